@@ -1,0 +1,3 @@
+//! The `ringfab` program.
+
+fn main() {}

@@ -1,0 +1,74 @@
+//! Transfers that a device makes between two memories, with no frames and no copy.
+#![allow(unsafe_code)]
+
+/// Which way a [`Transfer`] goes, as the side that starts it sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From the exposed memory to the starter's.
+    Read,
+    /// From the starter's memory to the exposed one.
+    Write,
+}
+
+/// Memory that one side has opened to its peer's device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Exposure {
+    /// The address that the peer's device must use.
+    pub address: u64,
+    /// The key that the peer's device must present.
+    pub key: u64,
+}
+
+/// One movement of bytes between local memory and a peer's [`Exposure`].
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer {
+    /// Which way the bytes go.
+    pub direction: Direction,
+    /// The local memory.
+    pub local: *mut u8,
+    /// How many bytes; the link splits what its device cannot move at once.
+    pub len: usize,
+    /// The peer's memory, as the peer described it: untrusted.
+    pub remote: Exposure,
+    /// Handed back by [`Direct::finished`].
+    pub ticket: u32,
+}
+
+/// What became of a [`Transfer`] that was offered to the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// It is under way.
+    Started,
+    /// No room now: offer it again when there is room to write.
+    Busy,
+    /// The device cannot do it, so the bytes must travel as frames.
+    Refused,
+}
+
+/// A link's own remote reads and writes.
+///
+/// The side that asks for bytes to move exposes its buffer; the other side checks the request and
+/// starts the transfer. So a device never sees a key or a range that its owner has not vouched for.
+/// A transfer that fails, fails the link.
+pub trait Direct {
+    /// The length from which a transfer beats frames.
+    fn threshold(&self) -> usize;
+
+    /// Opens memory to transfers that the peer starts in `direction`; `None` if that is not possible.
+    ///
+    /// # Safety
+    /// The memory must stay valid until it is concealed or the link is dropped.
+    unsafe fn expose(&mut self, start: *mut u8, len: usize, direction: Direction) -> Option<Exposure>;
+
+    /// Ends an exposure.
+    fn conceal(&mut self, exposure: Exposure);
+
+    /// Starts a transfer, at the latest at the link's next flush.
+    ///
+    /// # Safety
+    /// The local memory must stay valid until the transfer is finished or the link is dropped.
+    unsafe fn start(&mut self, transfer: Transfer) -> Start;
+
+    /// The ticket of a transfer whose bytes are all in place, as of the link's last fetch.
+    fn finished(&mut self) -> Option<u32>;
+}

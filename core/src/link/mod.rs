@@ -1,0 +1,142 @@
+//! What a driver owes the endpoint engine: [`Link`]s to peers, and a [`Network`] that makes them.
+
+mod direct;
+mod inbound;
+mod network;
+
+pub use direct::{Direct, Direction, Exposure, Start, Transfer};
+pub use inbound::Inbound;
+pub use network::{Network, Port, Token};
+
+use crate::Fault;
+
+/// The most bytes that a link may add to the handshake to move itself to a faster path.
+pub const MAX_UPGRADE: usize = 96;
+
+/// What carries a link's bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Transport {
+    /// A TCP connection.
+    Tcp,
+    /// Memory shared with a process on the same host.
+    Shm,
+    /// A queue pair of an RDMA device.
+    Verbs,
+    /// A memory window shared with a device.
+    Window,
+    /// UDP datagrams.
+    Udp,
+    /// Memory within one process.
+    Local,
+}
+
+impl Transport {
+    /// Every transport.
+    pub const ALL: &[Self] = &[Self::Tcp, Self::Shm, Self::Verbs, Self::Window, Self::Udp, Self::Local];
+
+    /// The name used in settings and reports.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Tcp => "tcp",
+            Self::Shm => "shm",
+            Self::Verbs => "verbs",
+            Self::Window => "window",
+            Self::Udp => "udp",
+            Self::Local => "local",
+        }
+    }
+}
+
+/// A reliable, ordered stream of bytes to one peer and back. No call blocks.
+///
+/// Only [`fetch`](Link::fetch) and [`read`](Link::read) report failure, and only once every byte
+/// that arrived has been handed over. A link that is still connecting, or has failed, refuses
+/// writes. Dropping a link closes it and ends all its access to memory.
+pub trait Link {
+    /// What carries the bytes.
+    fn transport(&self) -> Transport;
+
+    /// Whether looking for input costs a system call. Such a link is polled only while it is busy.
+    fn is_costly(&self) -> bool;
+
+    /// Takes `head` followed by `body` whole, or takes nothing. It may refuse for any reason, such
+    /// as size; the engine then uses [`write`](Link::write).
+    fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool;
+
+    /// Takes as much of `head` followed by `body` as there is room for, and says how much. A long
+    /// `body` should go to the device with no copy in between.
+    fn write(&mut self, head: &[u8], body: &[u8]) -> usize;
+
+    /// Sends on what earlier writes held back, and wakes the peer if it sleeps. Returns `false` if
+    /// some bytes are still held back. Also called after input was consumed, so that a link can
+    /// tell its peer about the room.
+    fn flush(&mut self) -> bool;
+
+    /// Asks the device for more input, unless some is at hand.
+    ///
+    /// # Errors
+    /// [`Fault::Refused`] or [`Fault::Unreachable`] if the link never connected, and
+    /// [`Fault::Reset`] for any kind of hang-up.
+    fn fetch(&mut self) -> Result<(), Fault>;
+
+    /// The next run of input that can be had without a system call; empty if there is none.
+    fn input(&mut self) -> Inbound<'_>;
+
+    /// Drops the first `count` bytes of the run that [`input`](Link::input) last returned.
+    fn consume(&mut self, count: usize);
+
+    /// Moves input into `into`, asking the device if need be, and says how much; 0 if none has come.
+    ///
+    /// # Errors
+    /// As for [`fetch`](Link::fetch).
+    fn read(&mut self, into: &mut [u8]) -> Result<usize, Fault>;
+
+    /// Prepares for sleep. After `true`, the network reports this link's token, and wakes whoever
+    /// sleeps on the network, as soon as there is input, a failure, a finished [`Transfer`] or,
+    /// if `wants_room` is set or bytes are held back, room to write. That holds until the token
+    /// is reported or input is consumed; writes that succeed and polls that find nothing leave it
+    /// so. `false` means that there is work now.
+    fn arm(&mut self, wants_room: bool) -> bool;
+
+    /// The network reported this link's token: clear the cause, so that it is not reported for ever.
+    fn notify(&mut self) {}
+
+    /// Whether the link could be dropped now without losing bytes that it took.
+    fn is_drained(&mut self) -> bool {
+        self.flush()
+    }
+
+    /// The address that the link comes from, for a peer that does not know its own.
+    fn remote_ip(&self) -> Option<core::net::IpAddr> {
+        None
+    }
+
+    /// On the dialling side: describes a faster path to the peer, and returns the length used.
+    fn offer_upgrade(&mut self, _offer: &mut [u8; MAX_UPGRADE]) -> usize {
+        0
+    }
+
+    /// On the accepting side, once the peer is admitted: answers its offer, which may be empty.
+    ///
+    /// # Errors
+    /// If the link cannot be used; the engine passes the fault on to the peer.
+    fn answer_upgrade(&mut self, _offer: &[u8], _answer: &mut [u8; MAX_UPGRADE]) -> Result<usize, Fault> {
+        Ok(0)
+    }
+
+    /// The handshake is written, flushed and read to its last byte: later bytes take the agreed
+    /// path. Both sides are given the accepting side's answer.
+    ///
+    /// # Errors
+    /// If the link cannot be used.
+    fn finish_upgrade(&mut self, _answer: &[u8]) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// The link's own way to move memory, if it has one.
+    fn direct(&mut self) -> Option<&mut dyn Direct> {
+        None
+    }
+}

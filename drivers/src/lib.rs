@@ -1,0 +1,2 @@
+//! Links.
+#![cfg_attr(not(feature = "std"), no_std)]

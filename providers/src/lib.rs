@@ -1,0 +1,2 @@
+//! The endpoint engine.
+#![no_std]

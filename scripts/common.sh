@@ -1,0 +1,41 @@
+# shellcheck shell=bash
+# Shared by the test stages, which run from the project's root.
+set -euo pipefail
+
+# Tools and downloads that outlive a checkout.
+CACHE=${RINGFAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ringfab}
+TARGET=${CARGO_TARGET_DIR:-$PWD/target}
+export CACHE TARGET
+mkdir -p "$CACHE"
+
+fail() {
+    echo "FAILED: $*" >&2
+    exit 1
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# Installs those of the named Debian packages that are missing.
+need_packages() {
+    local package missing=()
+    for package; do
+        [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+        -o DPkg::Lock::Timeout=300 "${missing[@]}" >/dev/null
+}
+
+# need_conda NAME SPEC...: makes the conda-forge environment $CACHE/NAME, unless it is there.
+need_conda() {
+    local prefix=$CACHE/$1
+    shift
+    [ "$(cat "$prefix/ringfab-specs" 2>/dev/null)" != "$*" ] || return 0
+    command -v micromamba >/dev/null || fail "micromamba is needed to install $*"
+    rm -rf "$prefix"
+    micromamba create -q -y -p "$prefix" -c conda-forge "$@" >&2
+    echo "$*" >"$prefix/ringfab-specs"
+}

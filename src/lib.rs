@@ -1,0 +1,2 @@
+//! ringfab.
+#![cfg_attr(not(feature = "std"), no_std)]
