@@ -1,1 +1,3 @@
-//! The Linux shim.
+//! The Linux side of the ringfab core.
+
+pub mod sys;
