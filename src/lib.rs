@@ -1,2 +1,4 @@
 //! ringfab.
 #![cfg_attr(not(feature = "std"), no_std)]
+
+pub mod pingpong;
