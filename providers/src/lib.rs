@@ -1,2 +1,4 @@
 //! The endpoint engine.
 #![no_std]
+
+pub mod hooks;
