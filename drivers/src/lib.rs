@@ -1,5 +1,33 @@
-//! Links.
+//! The links of ringfab: what carries bytes between two endpoints.
+//!
+//! With no operating system there are the shared-memory [`ring`] and the [`Loopback`].
+//! The `std` feature adds `HostNetwork`, which joins the transports of a Linux host behind one file descriptor.
 #![cfg_attr(not(feature = "std"), no_std)]
 
+mod loopback;
+mod queue;
+pub mod ring;
 #[cfg(feature = "smoltcp")]
 pub mod smoltcp;
+
+#[cfg(feature = "std")]
+mod host;
+#[cfg(feature = "std")]
+mod local;
+#[cfg(feature = "std")]
+mod mapping;
+#[cfg(feature = "std")]
+mod shm;
+#[cfg(feature = "std")]
+mod tcp;
+#[cfg(feature = "std")]
+mod udp;
+
+#[cfg(feature = "std")]
+pub use host::{
+    HostLink, HostNetwork, HostPort, Interface, LocalAddress, NetworkSettings, PortKind, SetupError, TransportReport,
+    Transports,
+};
+pub use loopback::Loopback;
+#[cfg(feature = "std")]
+pub use udp::MAX_DATAGRAM;

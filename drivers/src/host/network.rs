@@ -1,0 +1,253 @@
+//! The transports of one domain behind one descriptor.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringfab_core::Fault;
+use ringfab_core::link::{Network, Token, Transport};
+use ringfab_std::sys::{Event, coarse_monotonic, monotonic};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use super::link::Kind;
+use super::poller::Poller;
+use super::socket::Reserve;
+use super::{Alarm, HostLink, HostPort, NetworkSettings, PortKind, SetupError, Transports, address, fault};
+use crate::local::{LocalLink, SelfLink};
+use crate::shm::ShmLink;
+use crate::tcp::{Spares, TcpLink};
+
+/// After this many shared-memory links of one dial have hung up, TCP gets its turn.
+const SHM_ATTEMPTS: u32 = 3;
+
+/// The transports of one domain on Linux.
+///
+/// Its descriptor is an epoll instance, the same for its whole life. Once the links are armed it is readable exactly
+/// while [`collect`](Network::collect) would find something, or the time given to [`wake_at`](Network::wake_at) has
+/// come.
+///
+/// ```
+/// use ringfab_core::link::{Link, Network, Port, Transport};
+/// use ringfab_drivers::{HostNetwork, NetworkSettings, PortKind};
+///
+/// let mut network = HostNetwork::new(NetworkSettings::default().with_interface("lo".parse()?))?;
+/// let mut server = network.open_port(PortKind::Listener, None, None)?;
+/// let mut client = network.open_port(PortKind::Dialler, None, None)?;
+///
+/// let mut near = network.dial(&mut client, server.name(), 0)?;
+/// assert_eq!(near.transport(), Transport::Shm);
+/// assert!(near.write_whole(b"hel", b"lo") && near.flush());
+///
+/// let mut far = network.accept(&mut server).expect("a link is waiting");
+/// far.fetch()?;
+/// assert_eq!(far.input().first(), Some(*b"hello"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct HostNetwork {
+    settings: NetworkSettings,
+    poller: Arc<Poller>,
+    events: Vec<Event>,
+    ready: VecDeque<Token>,
+    /// The coarse clock at the last collection.
+    collected: Duration,
+    alarm: Alarm,
+    reserve: Reserve,
+    spares: Arc<Spares>,
+}
+
+impl HostNetwork {
+    /// A network with no ports yet.
+    ///
+    /// # Errors
+    /// If a setting is not valid, or descriptors or memory have run out.
+    pub fn new(settings: NetworkSettings) -> Result<Self, SetupError> {
+        let settings = settings.checked()?;
+        fill_random(&mut [0]).map_err(|error| SetupError::system("get random numbers", error))?;
+        let poller = Poller::new().map_err(|error| SetupError::system("create an epoll instance", error))?;
+        Ok(Self {
+            settings,
+            alarm: poller.owner_alarm(),
+            poller,
+            events: vec![Event::EMPTY; 64],
+            ready: VecDeque::with_capacity(64),
+            collected: Duration::ZERO,
+            reserve: Reserve::new(),
+            spares: Arc::default(),
+        })
+    }
+
+    /// The settings that it was made with.
+    pub fn settings(&self) -> &NetworkSettings {
+        &self.settings
+    }
+
+    /// Opens a port at `address`, with `transports` in place of those of the settings.
+    ///
+    /// The settings choose the address if there is none, and the port number if it is 0. A port that is bound to a
+    /// wildcard is reached at every address of that family, and is named by the best one.
+    ///
+    /// # Errors
+    /// If the address is taken or is not this host's, or no reliable transport is allowed for a port that needs one.
+    pub fn open_port(
+        &mut self,
+        kind: PortKind,
+        address: Option<SocketAddr>,
+        transports: Option<Transports>,
+    ) -> Result<HostPort, SetupError> {
+        HostPort::open(&self.settings, kind, address, transports.unwrap_or(self.settings.transports()))
+    }
+
+    /// Makes [`is_collect_due`](Network::is_collect_due) true until the next collection: for an owner that has
+    /// seen the descriptor readable.
+    #[inline]
+    pub fn expect_work(&mut self) {
+        self.collected = Duration::ZERO;
+    }
+
+    /// Tells the transports of memory that will be used often, so that a device can register it once.
+    ///
+    /// # Safety
+    /// The memory must stay mapped until it is deregistered or the network and its links are dropped.
+    #[allow(unsafe_code)]
+    pub unsafe fn register_region(&mut self, _start: *mut u8, _len: usize) {}
+
+    /// Undoes one [`register_region`](Self::register_region) of the same memory.
+    pub fn deregister_region(&mut self, _start: *mut u8, _len: usize) {}
+
+    /// A link to a listener on this host, if there is one and `transports` can reach it without TCP.
+    fn dial_nearby(transports: Transports, to: SocketAddr, attempt: u32) -> Result<Option<Kind>, Fault> {
+        let may_share = transports.contains(Transport::Shm) && (attempt < SHM_ATTEMPTS || !transports.use_tcp());
+        if !may_share && !transports.contains(Transport::Local) {
+            return Ok(None);
+        }
+        let any = std::iter::once_with(|| address::is_local(to).then(|| address::wildcard(to, to.port())));
+        for bound in [to].into_iter().chain(any.flatten()) {
+            if let Some(link) = transports.contains(Transport::Local).then(|| LocalLink::dial(bound)).flatten() {
+                return Ok(Some(Kind::Local(link)));
+            }
+            if may_share && let Some(link) = ShmLink::dial(bound)? {
+                return Ok(Some(Kind::Shm(link)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Every TCP connection, dialled or accepted, becomes a link here.
+    fn over_tcp(&mut self, tcp: TcpLink, transports: Transports) -> Result<Kind, Fault> {
+        if transports.contains(Transport::Tcp) { Ok(Kind::Tcp(tcp)) } else { Err(Fault::Unsupported) }
+    }
+
+    fn accept_tcp(&mut self, socket: OwnedFd, transports: Transports) -> Result<Kind, Fault> {
+        let tcp = TcpLink::accepted(socket, self.settings.peer_timeout(), &self.spares)?;
+        self.over_tcp(tcp, transports)
+    }
+}
+
+fn fill_random(mut bytes: &mut [u8]) -> rustix::io::Result<()> {
+    while !bytes.is_empty() {
+        let count = rustix::io::retry_on_intr(|| getrandom(&mut *bytes, GetRandomFlags::empty()))?;
+        bytes = &mut bytes[count..];
+    }
+    Ok(())
+}
+
+impl AsFd for HostNetwork {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.poller.as_fd()
+    }
+}
+
+impl Network for HostNetwork {
+    type Link = HostLink;
+    type Port = HostPort;
+
+    const REPORTS_READY: bool = true;
+
+    fn dial(&mut self, from: &mut HostPort, to: SocketAddr, attempt: u32) -> Result<HostLink, Fault> {
+        let (to, transports) = (address::canonical(to), from.transports);
+        let kind = match Self::dial_nearby(transports, to, attempt) {
+            Ok(Some(kind)) => kind,
+            _ if transports.use_tcp() => {
+                let tcp = TcpLink::dial(to, self.settings.peer_timeout(), &self.spares)?;
+                self.over_tcp(tcp, transports)?
+            }
+            Ok(None) if address::is_local(to) => return Err(Fault::Refused),
+            Ok(None) => {
+                log::warn!("{to} is on another host, which the transports `{transports}` cannot reach");
+                return Err(Fault::Unreachable);
+            }
+            Err(fault) => return Err(fault),
+        };
+        Ok(HostLink(kind))
+    }
+
+    fn loopback(&mut self) -> Result<HostLink, Fault> {
+        Ok(HostLink(Kind::ToSelf(SelfLink::new())))
+    }
+
+    fn accept(&mut self, port: &mut HostPort) -> Option<HostLink> {
+        if let Some(link) = port.local.as_ref().and_then(|listener| listener.accept()) {
+            return Some(HostLink(Kind::Local(link)));
+        }
+        // A connection that is turned down leaves its listener ready if more are waiting.
+        let shm = port.shm.as_mut().and_then(|listener| listener.accept(&mut self.reserve, port.retry.as_mut()));
+        if let Some(link) = shm.and_then(ShmLink::accepted) {
+            return Some(HostLink(Kind::Shm(link)));
+        }
+        let socket = port.tcp.as_mut()?.accept(&mut self.reserve, port.retry.as_mut())?;
+        self.accept_tcp(socket, port.transports).ok().map(HostLink)
+    }
+
+    fn watch_port(&mut self, port: &mut HostPort, number: u32) -> Result<(), Fault> {
+        port.watch(&self.poller.watcher(Token::Port(number))).map_err(|error| fault("watch a port", error))
+    }
+
+    fn watch_link(&mut self, link: &mut HostLink, number: u32) -> Result<(), Fault> {
+        link.unwatch();
+        link.watch(&self.poller.watcher(Token::Link(number))).map_err(|error| fault("watch a link", error))
+    }
+
+    fn unwatch_link(&mut self, link: &mut HostLink) {
+        link.unwatch();
+    }
+
+    #[inline]
+    fn is_collect_due(&mut self) -> bool {
+        coarse_monotonic() != self.collected
+    }
+
+    fn collect(&mut self) {
+        self.collected = coarse_monotonic();
+        let has_leftovers = !self.ready.is_empty();
+        self.poller.collect(&mut self.events, &mut self.ready);
+        if has_leftovers {
+            // An edge comes only once, so none may be forgotten; nor may an owner that skips some make this grow.
+            let mut seen = std::collections::HashSet::new();
+            self.ready.retain(|&token| match token {
+                Token::Link(number) => seen.insert((false, number)),
+                Token::Port(number) => seen.insert((true, number)),
+            });
+        }
+    }
+
+    #[inline]
+    fn next_ready(&mut self) -> Option<Token> {
+        self.ready.pop_front()
+    }
+
+    #[inline]
+    fn now(&mut self) -> u64 {
+        monotonic().as_nanos() as u64
+    }
+
+    fn wake_at(&mut self, time: Option<u64>) {
+        self.alarm.set(time.map(Duration::from_nanos));
+    }
+
+    fn random(&mut self, bytes: &mut [u8]) {
+        fill_random(bytes).expect("`getrandom` worked when the network was made, and cannot fail after that");
+    }
+}

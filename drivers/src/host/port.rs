@@ -1,0 +1,140 @@
+//! An endpoint's place on a host's network.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+
+use ringfab_core::Fault;
+use ringfab_core::link::{Inbound, Port, Transport};
+
+use super::socket::{Listener, local_address};
+use super::{Alarm, NetworkSettings, SetupError, Transports, Watcher, address};
+use crate::udp::UdpPort;
+use crate::{local, shm, tcp};
+
+/// How many ports of the kernel's choice are tried, should others have taken the names that derive from them.
+const ANY_PORT_TRIES: usize = 16;
+
+/// What a port is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PortKind {
+    /// It accepts links, and dials them.
+    Listener,
+    /// It only dials, but has a name of its own.
+    Dialler,
+    /// It sends and receives UDP datagrams.
+    Datagram,
+}
+
+/// An endpoint's sockets. Its name is unique among ports of its kind until it is dropped.
+#[derive(Debug)]
+pub struct HostPort {
+    name: SocketAddr,
+    pub(super) transports: Transports,
+    pub(super) tcp: Option<Listener>,
+    pub(super) shm: Option<Listener>,
+    pub(super) local: Option<local::Listener>,
+    pub(super) retry: Option<Alarm>,
+    udp: Option<UdpPort>,
+    /// Holds the TCP port, and so the name, if nothing listens on it.
+    _claim: Option<OwnedFd>,
+}
+
+impl HostPort {
+    pub(super) fn open(
+        settings: &NetworkSettings,
+        kind: PortKind,
+        address: Option<SocketAddr>,
+        transports: Transports,
+    ) -> Result<Self, SetupError> {
+        if kind != PortKind::Datagram && transports.iter().all(|transport| transport == Transport::Udp) {
+            return Err(SetupError::invalid(format!("no reliable transport is among `{transports}`")));
+        }
+        let mut address = match address {
+            Some(address) => address::canonical(address),
+            None => SocketAddr::new(settings.addresses()?[0].ip, 0),
+        };
+        let name = settings.name_for(address)?;
+        let range = settings.ports.clone().filter(|_| address.port() == 0 && kind != PortKind::Dialler);
+        let ports: Vec<u16> = match (&range, address.port()) {
+            (Some(range), _) => range.clone().collect(),
+            (None, 0) => vec![0; ANY_PORT_TRIES],
+            (None, port) => vec![port],
+        };
+        let mut error = io::Error::from(ErrorKind::AddrInUse);
+        for port in ports {
+            address.set_port(port);
+            match Self::bind(kind, address, name, transports) {
+                Ok(port) => return Ok(port),
+                Err(failure) => error = failure,
+            }
+            if error.kind() != ErrorKind::AddrInUse {
+                break;
+            }
+        }
+        Err(match range {
+            Some(range) => {
+                let (ip, first, last) = (address.ip(), range.start(), range.end());
+                SetupError::system(format_args!("listen on {ip} at a port in {first}-{last}"), error)
+            }
+            None => SetupError::system(format_args!("listen on {address}"), error),
+        })
+    }
+
+    fn bind(kind: PortKind, address: SocketAddr, name: SocketAddr, transports: Transports) -> io::Result<Self> {
+        let mut port =
+            Self { name, transports, tcp: None, shm: None, local: None, retry: None, udp: None, _claim: None };
+        if kind == PortKind::Datagram {
+            let (udp, bound) = UdpPort::bind(address)?;
+            port.name.set_port(bound.port());
+            port.udp = Some(udp);
+            return Ok(port);
+        }
+        let listens = kind == PortKind::Listener;
+        let listens_on_tcp = listens && transports.use_tcp();
+        let socket = if listens_on_tcp { tcp::bind_to_listen(address) } else { tcp::bind_to_claim(address) }?;
+        let bound = local_address(&socket)?;
+        port.name.set_port(bound.port());
+        // The nearer transports come first: a peer that finds the TCP listener would not look for them again.
+        if listens && transports.contains(Transport::Local) {
+            port.local = Some(local::Listener::bind(bound)?);
+        }
+        if listens && transports.contains(Transport::Shm) {
+            match shm::listen(bound) {
+                Ok(listener) => port.shm = Some(listener),
+                Err(error) if listens_on_tcp && error.raw_os_error() == Some(libc::EACCES) => {
+                    log::warn!("{bound} takes no shared-memory links: {error}");
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        if listens_on_tcp {
+            port.tcp = Some(Listener::new(socket)?);
+        } else {
+            port._claim = Some(socket);
+        }
+        Ok(port)
+    }
+
+    pub(super) fn watch(&mut self, watcher: &Watcher) -> io::Result<()> {
+        self.retry = Some(watcher.alarm());
+        self.local.iter().for_each(|listener| listener.watch(watcher));
+        self.tcp.iter_mut().chain(&mut self.shm).try_for_each(|listener| listener.watch(watcher))?;
+        self.udp.iter_mut().try_for_each(|udp| udp.watch(watcher))
+    }
+}
+
+impl Port for HostPort {
+    fn name(&self) -> SocketAddr {
+        self.name
+    }
+
+    fn send_datagram(&mut self, to: SocketAddr, parts: &[&[u8]]) -> Result<bool, Fault> {
+        self.udp.as_mut().ok_or(Fault::Unsupported)?.send(address::canonical(to), parts)
+    }
+
+    fn receive_datagram(&mut self) -> Option<(SocketAddr, Inbound<'_>)> {
+        self.udp.as_mut()?.receive()
+    }
+}

@@ -1,0 +1,44 @@
+//! Which transports work on this host.
+
+use std::net::SocketAddr;
+
+use ringfab_core::link::Transport;
+
+use super::{HostPort, NetworkSettings, PortKind, SetupError};
+use crate::shm;
+
+/// Whether one transport can be used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TransportReport {
+    /// The transport.
+    pub transport: Transport,
+    /// Why it cannot be used, if so.
+    pub unavailable: Option<String>,
+}
+
+impl NetworkSettings {
+    /// Tries what each transport needs, under these settings. Nothing is sent.
+    pub fn report(&self) -> Vec<TransportReport> {
+        let report = |&transport| TransportReport { transport, unavailable: self.probe(transport).err() };
+        Transport::ALL.iter().map(report).collect()
+    }
+
+    fn probe(&self, transport: Transport) -> Result<(), String> {
+        let is_chosen = self.transports().contains(transport);
+        match transport {
+            Transport::Udp => self.probe_port(PortKind::Datagram, transport),
+            Transport::Window => return Err("it needs a window file or BAR, which is given to an endpoint".into()),
+            _ if !is_chosen => return Err(format!("it is not among the chosen transports ({})", self.transports())),
+            Transport::Verbs => return Err("this build has no verbs driver".into()),
+            Transport::Shm => shm::probe().and_then(|()| self.probe_port(PortKind::Listener, transport)),
+            _ => self.probe_port(PortKind::Dialler, transport),
+        }
+        .map_err(|error| error.to_string())
+    }
+
+    fn probe_port(&self, kind: PortKind, transport: Transport) -> Result<(), SetupError> {
+        let address = SocketAddr::new(self.addresses()?[0].ip, 0);
+        HostPort::open(self, kind, Some(address), transport.into()).map(drop)
+    }
+}

@@ -1,0 +1,258 @@
+//! What the user may choose about a network.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::Duration;
+
+use ringfab_core::link::Transport;
+
+use super::{Interface, SetupError};
+
+/// A set of transports for reliable endpoints. As text it is a comma list, such as `shm,tcp`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Transports(u32);
+
+impl Transports {
+    /// TCP, shared memory and verbs.
+    pub const DEFAULT: Self = Self(bit(Transport::Tcp) | bit(Transport::Shm) | bit(Transport::Verbs));
+
+    /// Whether `transport` is in the set.
+    pub const fn contains(self, transport: Transport) -> bool {
+        self.0 & bit(transport) != 0
+    }
+
+    /// The transports in the set.
+    pub fn iter(self) -> impl Iterator<Item = Transport> {
+        Transport::ALL.iter().copied().filter(move |&transport| self.contains(transport))
+    }
+
+    /// Verbs links are set up over TCP too.
+    pub(crate) const fn use_tcp(self) -> bool {
+        self.contains(Transport::Tcp) || self.contains(Transport::Verbs)
+    }
+}
+
+const fn bit(transport: Transport) -> u32 {
+    1 << transport as u32
+}
+
+impl Default for Transports {
+    fn default() -> Self {
+        Self::DEFAULT
+    }
+}
+
+impl From<Transport> for Transports {
+    fn from(transport: Transport) -> Self {
+        Self(bit(transport))
+    }
+}
+
+impl<const N: usize> From<[Transport; N]> for Transports {
+    fn from(transports: [Transport; N]) -> Self {
+        transports.into_iter().collect()
+    }
+}
+
+impl FromIterator<Transport> for Transports {
+    fn from_iter<I: IntoIterator<Item = Transport>>(transports: I) -> Self {
+        Self(transports.into_iter().fold(0, |bits, transport| bits | bit(transport)))
+    }
+}
+
+impl FromStr for Transports {
+    type Err = SetupError;
+
+    fn from_str(list: &str) -> Result<Self, SetupError> {
+        let find = |name: &str| {
+            Transport::ALL.iter().copied().find(|known| known.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
+                SetupError::invalid(format!(
+                    "`{name}` is not a transport; choose from tcp, shm, verbs, window and local"
+                ))
+            })
+        };
+        list.split(',').map(str::trim).map(find).collect()
+    }
+}
+
+impl fmt::Display for Transports {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.iter().map(Transport::name).collect::<Vec<_>>().join(","))
+    }
+}
+
+impl fmt::Debug for Transports {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_set().entries(self.iter()).finish()
+    }
+}
+
+const TRANSPORTS: &str = "FI_RINGFAB_TRANSPORTS";
+const IFACE: &str = "FI_RINGFAB_IFACE";
+const PORTS: &str = "FI_RINGFAB_PORTS";
+const PEER_TIMEOUT: &str = "FI_RINGFAB_PEER_TIMEOUT";
+
+/// The kernel's keepalive counts in seconds, and needs one of silence and one for an answer.
+const PEER_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(2)..=Duration::from_secs(3600);
+
+/// The choices for a [`HostNetwork`](super::HostNetwork), which checks them.
+///
+/// ```
+/// use std::time::Duration;
+/// use ringfab_core::link::Transport;
+/// use ringfab_drivers::NetworkSettings;
+///
+/// let settings = NetworkSettings::default()
+///     .with_transports([Transport::Shm, Transport::Tcp])
+///     .with_interface("127.0.0.0/8".parse()?)
+///     .with_peer_timeout(Duration::from_secs(5));
+/// assert!(settings.addresses()?[0].ip.is_loopback());
+/// # Ok::<(), ringfab_drivers::SetupError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct NetworkSettings {
+    transports: Transports,
+    pub(super) interface: Option<Interface>,
+    pub(super) ports: Option<RangeInclusive<u16>>,
+    peer_timeout: Duration,
+}
+
+impl Default for NetworkSettings {
+    fn default() -> Self {
+        Self { transports: Transports::DEFAULT, interface: None, ports: None, peer_timeout: Duration::from_secs(30) }
+    }
+}
+
+impl NetworkSettings {
+    /// The name of each environment variable that [`from_env`](Self::from_env) reads, with a line of help.
+    pub const VARIABLES: &[(&str, &str)] = &[
+        (
+            TRANSPORTS,
+            "Transports for reliable endpoints: a comma list of tcp, shm, verbs and local (default: tcp,shm,verbs)",
+        ),
+        (IFACE, "Interface name or subnet to listen on when no address is given (default: the first but loopback)"),
+        (PORTS, "Port or range of ports, such as 7000-7099, to listen on when none is given (default: any)"),
+        (PEER_TIMEOUT, "Seconds after which a silent peer counts as dead, from 2 to 3600 (default: 30)"),
+    ];
+
+    /// The defaults, changed by those of the [`VARIABLES`](Self::VARIABLES) that are set and not empty.
+    ///
+    /// # Errors
+    /// If a value is not valid; the error names the variable.
+    pub fn from_env() -> Result<Self, SetupError> {
+        Self::from_variables(|name| std::env::var_os(name))
+    }
+
+    fn from_variables(get: impl Fn(&str) -> Option<OsString>) -> Result<Self, SetupError> {
+        type Apply = fn(NetworkSettings, &str) -> Result<NetworkSettings, SetupError>;
+        let steps: [(&str, Apply); 4] = [
+            (TRANSPORTS, |settings, text| Ok(settings.with_transports(text.parse::<Transports>()?))),
+            (IFACE, |settings, text| Ok(settings.with_interface(text.parse()?))),
+            (PORTS, |settings, text| Ok(settings.with_ports(parse_ports(text)?))),
+            (PEER_TIMEOUT, |settings, text| Ok(settings.with_peer_timeout(parse_seconds(text)?))),
+        ];
+        steps.into_iter().try_fold(Self::default(), |settings, (name, apply)| {
+            match get(name).unwrap_or_default().to_string_lossy().trim() {
+                "" => Ok(settings),
+                text => apply(settings, text).and_then(Self::checked).map_err(|error| error.within(name)),
+            }
+        })
+    }
+
+    /// Narrows or widens the transports of reliable endpoints. Datagram endpoints always use UDP.
+    #[must_use]
+    pub fn with_transports(self, transports: impl Into<Transports>) -> Self {
+        Self { transports: transports.into(), ..self }
+    }
+
+    /// Chooses where to listen when no address is given.
+    #[must_use]
+    pub fn with_interface(self, interface: Interface) -> Self {
+        Self { interface: Some(interface), ..self }
+    }
+
+    /// Chooses the ports to listen on when none is given.
+    #[must_use]
+    pub fn with_ports(self, ports: RangeInclusive<u16>) -> Self {
+        Self { ports: Some(ports), ..self }
+    }
+
+    /// Sets how long a peer's host or device may stay silent: from 2 seconds to an hour.
+    #[must_use]
+    pub fn with_peer_timeout(self, peer_timeout: Duration) -> Self {
+        Self { peer_timeout, ..self }
+    }
+
+    /// The transports of reliable endpoints.
+    pub fn transports(&self) -> Transports {
+        self.transports
+    }
+
+    /// How long a peer's host or device may stay silent.
+    pub fn peer_timeout(&self) -> Duration {
+        self.peer_timeout
+    }
+
+    pub(super) fn checked(self) -> Result<Self, SetupError> {
+        if let Some(ports) = self.ports.as_ref().filter(|ports| ports.is_empty() || *ports.start() == 0) {
+            let (first, last) = (ports.start(), ports.end());
+            return Err(SetupError::invalid(format!("the ports {first}-{last} must rise, and start at 1 or above")));
+        }
+        if !PEER_TIMEOUTS.contains(&self.peer_timeout) {
+            let given = self.peer_timeout;
+            return Err(SetupError::invalid(format!("the peer time-out must be 2 to 3600 seconds, not {given:?}")));
+        }
+        Ok(self)
+    }
+}
+
+fn parse_ports(text: &str) -> Result<RangeInclusive<u16>, SetupError> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first), Ok(last)) => Ok(first..=last),
+        _ => Err(SetupError::invalid(format!("`{text}` is neither a port nor a range such as 7000-7099"))),
+    }
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, SetupError> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.ok_or_else(|| SetupError::invalid(format!("`{text}` is not a number of seconds")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(variable: &str, value: &str) -> Result<NetworkSettings, SetupError> {
+        NetworkSettings::from_variables(|name| (name == variable).then(|| value.into()))
+    }
+
+    #[test]
+    fn variables_are_read() {
+        assert_eq!(with(TRANSPORTS, "SHM, tcp").unwrap().transports().to_string(), "tcp,shm");
+        assert_eq!(with(TRANSPORTS, " ").unwrap().transports(), Transports::DEFAULT);
+        assert_eq!(with(IFACE, "lo").unwrap().interface.unwrap().to_string(), "lo");
+        assert_eq!(with(PORTS, "7000-7099").unwrap().ports, Some(7000..=7099));
+        assert_eq!(with(PORTS, "7000").unwrap().ports, Some(7000..=7000));
+        assert_eq!(with(PEER_TIMEOUT, "2.5").unwrap().peer_timeout(), Duration::from_millis(2500));
+    }
+
+    #[test]
+    fn a_bad_value_names_its_variable() {
+        let bad: [(&str, &[&str]); 4] = [
+            (TRANSPORTS, &["tpc", "tcp,", ","]),
+            (IFACE, &["10.0.0.0/33", "::/129", "eth0/8", "10.0.0.0/"]),
+            (PORTS, &["0", "9-8", "70000", "1-2-3", "-"]),
+            (PEER_TIMEOUT, &["1", "-3", "nan", "1e99", "3601", "soon"]),
+        ];
+        for (variable, values) in bad {
+            for value in values {
+                let error = with(variable, value).expect_err(value);
+                assert_eq!(error.kind(), std::io::ErrorKind::InvalidInput);
+                assert!(error.to_string().starts_with(variable), "{error}");
+            }
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The memory under one direction of a ring pair.
+#![allow(unsafe_code)]
+
+use core::ptr::{NonNull, copy_nonoverlapping};
+use core::sync::atomic::{AtomicU32, Ordering, fence};
+
+use ringfab_core::link::Inbound;
+
+use super::layout::{CELL, FIRST_CELL};
+
+/// One direction of a [`RingPair`](super::RingPair): memory, zeroed at first, that both sides can reach.
+///
+/// Places are offsets in bytes, and always lie within [`LEN`](Memory::LEN). [`Mapped`] is the real thing; the trait
+/// lets a model checker see every access.
+pub trait Memory {
+    /// How many cells there are: a power of two, up to 65,536.
+    const CELLS: u32;
+    /// The length of the bulk area: a power of two, at least 64.
+    const BULK: u32;
+    /// The length of the whole.
+    const LEN: usize = (FIRST_CELL + Self::CELLS * CELL + Self::BULK) as usize;
+
+    /// Loads an aligned little-endian word.
+    fn load(&self, at: u32, order: Ordering) -> u32;
+
+    /// Stores an aligned little-endian word.
+    fn store(&mut self, at: u32, value: u32, order: Ordering);
+
+    /// Copies `head` followed by `body` in.
+    fn put(&mut self, at: u32, head: &[u8], body: &[u8]);
+
+    /// Bytes that the peer has put.
+    fn view(&mut self, at: u32, len: u32) -> Inbound<'_>;
+
+    /// A sequentially consistent fence.
+    fn fence(&self);
+
+    /// A hint that this cache line will be written soon.
+    fn will_write(&self, _at: u32) {}
+}
+
+/// Cache-coherent memory with `CELLS` cells and a bulk area of `BULK` bytes.
+#[derive(Debug)]
+pub struct Mapped<const CELLS: u32, const BULK: u32>(NonNull<u8>);
+
+// SAFETY: the memory belongs to no thread, and all changes go through `&mut self`.
+unsafe impl<const CELLS: u32, const BULK: u32> Send for Mapped<CELLS, BULK> {}
+
+impl<const CELLS: u32, const BULK: u32> Mapped<CELLS, BULK> {
+    /// The [`Memory::LEN`] bytes from `start`.
+    ///
+    /// # Safety
+    /// `start` must be aligned to 64 bytes. The bytes must stay readable and writable for as long as the value is
+    /// used, and nothing in this program may touch them but the other side of the same ring pair.
+    pub const unsafe fn new(start: NonNull<u8>) -> Self {
+        Self(start)
+    }
+
+    /// The ring masks its offsets, so the compiler drops this check wherever `len` is known.
+    #[inline(always)]
+    fn place(&self, at: u32, len: usize) -> *mut u8 {
+        assert!(at as u64 + len as u64 <= Self::LEN as u64);
+        self.0.as_ptr().wrapping_add(at as usize)
+    }
+
+    #[inline(always)]
+    fn word(&self, at: u32) -> &AtomicU32 {
+        // SAFETY: the word is in bounds and aligned. Any bit pattern is valid, whatever the peer does to it.
+        unsafe { AtomicU32::from_ptr(self.place(at & !3, 4).cast()) }
+    }
+}
+
+impl<const CELLS: u32, const BULK: u32> Memory for Mapped<CELLS, BULK> {
+    const CELLS: u32 = CELLS;
+    const BULK: u32 = BULK;
+
+    #[inline(always)]
+    fn load(&self, at: u32, order: Ordering) -> u32 {
+        u32::from_le(self.word(at).load(order))
+    }
+
+    #[inline(always)]
+    fn store(&mut self, at: u32, value: u32, order: Ordering) {
+        self.word(at).store(value.to_le(), order);
+    }
+
+    #[inline(always)]
+    fn put(&mut self, at: u32, head: &[u8], body: &[u8]) {
+        let place = self.place(at, head.len() + body.len());
+        // SAFETY: both runs are in bounds, and no slice covers the shared memory.
+        unsafe {
+            copy(head, place);
+            copy(body, place.add(head.len()));
+        }
+    }
+
+    #[inline(always)]
+    fn view(&mut self, at: u32, len: u32) -> Inbound<'_> {
+        // SAFETY: the run is in bounds, and is never covered by a `&mut`.
+        unsafe { Inbound::shared(self.place(at, len as usize), len as usize) }
+    }
+
+    #[inline(always)]
+    fn fence(&self) {
+        fence(Ordering::SeqCst);
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    fn will_write(&self, at: u32) {
+        // SAFETY: a prefetch changes no state, and processors that lack this one ignore it.
+        unsafe {
+            core::arch::asm!("prefetchw [{}]", in(reg) self.place(at, 1), options(nostack, preserves_flags, readonly))
+        };
+    }
+}
+
+/// Copies a short run as two overlapping pieces of fixed length, which spares the call to `memcpy`.
+///
+/// # Safety
+/// `into` must be writable for the length of `from`, and must not overlap it.
+#[inline(always)]
+unsafe fn copy(from: &[u8], into: *mut u8) {
+    let (len, from) = (from.len(), from.as_ptr());
+    // SAFETY: each call below passes a `piece` no longer than `len`, so both copies are within the two runs.
+    let ends = |piece: usize| unsafe {
+        copy_nonoverlapping(from, into, piece);
+        copy_nonoverlapping(from.add(len - piece), into.add(len - piece), piece);
+    };
+    match len {
+        8..=16 => ends(8),
+        17..=32 => ends(16),
+        4..=7 => ends(4),
+        0 => {}
+        // SAFETY: as the caller says.
+        _ => unsafe { copy_nonoverlapping(from, into, len) },
+    }
+}

@@ -1,0 +1,93 @@
+//! The receiving half of a ring pair.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use ringfab_core::link::Inbound;
+
+use super::Memory;
+use super::layout::{self, BULK_DONE, CELLS_DONE, INLINE};
+
+/// Counts run freely, and wrap.
+#[derive(Debug)]
+pub(super) struct Reader<M> {
+    pub(super) memory: M,
+    /// The cells before the current one.
+    cells: u32,
+    /// The bulk bytes up to the end of the current run.
+    bulk: u32,
+    /// What is left of the current run. A stamp is read once, so the peer cannot change a run that was checked.
+    run_at: u32,
+    run_len: u32,
+    is_run_in_bulk: bool,
+    /// The peer has not been told of the latest room.
+    pub(super) has_news: bool,
+}
+
+impl<M: Memory> Reader<M> {
+    /// Cells are given back in batches of this many. A writer with none left has a whole batch outstanding.
+    const BATCH: u32 = M::CELLS.div_ceil(8);
+
+    pub(super) fn new(memory: M) -> Self {
+        Self { memory, cells: 0, bulk: 0, run_at: 0, run_len: 0, is_run_in_bulk: false, has_news: false }
+    }
+
+    /// Whether there is a current run, after looking for the next if need be.
+    #[inline(always)]
+    pub(super) fn has_input(&mut self) -> bool {
+        if self.run_len != 0 {
+            return true;
+        }
+        let cell = layout::cell_at::<M>(self.cells);
+        // Acquire: the run was written before its stamp.
+        let Some(len) = layout::stamped_len::<M>(self.cells, self.memory.load(cell + INLINE, Acquire)) else {
+            return false;
+        };
+        if len <= INLINE {
+            self.run_at = cell;
+        } else if len <= layout::bulk_to_end::<M>(self.bulk) {
+            self.run_at = layout::bulk_at::<M>(self.bulk);
+            (self.bulk, self.is_run_in_bulk) = (layout::bulk_after(self.bulk, len), true);
+        } else {
+            return false;
+        }
+        self.run_len = len;
+        len != 0
+    }
+
+    /// Whether the next cell holds what no writer would leave there.
+    #[inline]
+    pub(super) fn is_corrupt(&self) -> bool {
+        // Relaxed: nothing is read on the strength of it.
+        let found = self.memory.load(layout::cell_at::<M>(self.cells) + INLINE, Relaxed);
+        self.run_len == 0
+            && layout::stamped_len::<M>(self.cells.wrapping_sub(M::CELLS), found).is_none()
+            && layout::stamped_len::<M>(self.cells, found)
+                .is_none_or(|len| len == 0 || len > layout::bulk_to_end::<M>(self.bulk))
+    }
+
+    #[inline(always)]
+    pub(super) fn input(&mut self) -> Inbound<'_> {
+        if self.has_input() { self.memory.view(self.run_at, self.run_len) } else { Inbound::EMPTY }
+    }
+
+    #[inline(always)]
+    pub(super) fn consume(&mut self, count: usize) {
+        if count < self.run_len as usize {
+            self.run_at += count as u32;
+            self.run_len -= count as u32;
+        } else if self.run_len != 0 {
+            (self.cells, self.run_len) = (self.cells.wrapping_add(1), 0);
+            if self.is_run_in_bulk || self.cells.is_multiple_of(Self::BATCH) {
+                self.give_back();
+            }
+        }
+    }
+
+    #[inline]
+    fn give_back(&mut self) {
+        // Release: our copies out of these places come before the writer's next writes to them.
+        self.memory.store(BULK_DONE, self.bulk, Release);
+        self.memory.store(CELLS_DONE, self.cells, Release);
+        (self.is_run_in_bulk, self.has_news) = (false, true);
+    }
+}

@@ -1,0 +1,40 @@
+//! Links over the kernel's TCP.
+
+mod link;
+mod liveness;
+mod output;
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+
+pub(crate) use link::TcpLink;
+pub(crate) use output::Spares;
+use rustix::net::{self, SocketType, sockopt};
+
+use crate::host::socket::open_ip_socket;
+
+/// A socket whose closed connections keep nobody from its port, so that a server can restart at once.
+fn open_reusable(address: SocketAddr) -> io::Result<OwnedFd> {
+    let socket = open_ip_socket(address, SocketType::STREAM)?;
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    Ok(socket)
+}
+
+pub(crate) fn bind_to_listen(address: SocketAddr) -> io::Result<OwnedFd> {
+    let socket = open_reusable(address)?;
+    net::bind(&socket, &address)?;
+    Ok(socket)
+}
+
+/// Holds a port without listening on it.
+pub(crate) fn bind_to_claim(address: SocketAddr) -> io::Result<OwnedFd> {
+    // Reusable sockets may share a port while none listens, so that kind is only for getting past closed connections.
+    let socket = open_ip_socket(address, SocketType::STREAM)?;
+    if net::bind(&socket, &address).is_ok() {
+        return Ok(socket);
+    }
+    let socket = bind_to_listen(address)?;
+    sockopt::set_socket_reuseaddr(&socket, false)?;
+    Ok(socket)
+}
