@@ -15,6 +15,8 @@ use super::TcpConfig;
 const LINGER_NS: u64 = 2_000_000_000;
 /// The most packets that one poll takes in, so that a flood cannot hold the CPU.
 const PACKETS_PER_POLL: usize = 64;
+/// An acknowledgement waits this long for a reply that could carry it.
+const ACK_DELAY: Duration = Duration::from_millis(10);
 const FIRST_EPHEMERAL_PORT: u16 = 0xc000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,6 +112,8 @@ impl<'a, D: Device, const N: usize> Sockets<'a, D, N> {
     }
 
     pub fn release(&mut self, slot: usize) {
+        // The last acknowledgement must leave before the socket is used again.
+        self.socket(slot).set_ack_delay(None);
         self.socket(slot).close();
         self.slots[slot].1 = Role::Closing { until: (self.config.now)().saturating_add(LINGER_NS) };
         self.transmit();
@@ -125,14 +129,19 @@ impl<'a, D: Device, const N: usize> Sockets<'a, D, N> {
         self.interface.poll_maintenance(instant(now));
         self.is_behind = (0..PACKETS_PER_POLL).all(|_| {
             let result = self.interface.poll_ingress_single(instant(now), &mut self.device, &mut self.set);
-            if result == PollIngressSingleResult::SocketStateChanged {
+            if result == PollIngressSingleResult::SocketStateChanged && self.is_any_closing() {
                 // The next packet may be a connection that needs the socket which this one freed.
+                self.transmit();
                 self.recycle(now);
             }
             result != PollIngressSingleResult::None
         });
         self.transmit();
         self.recycle(now);
+    }
+
+    fn is_any_closing(&self) -> bool {
+        self.slots.iter().any(|(_, role)| matches!(role, Role::Closing { .. }))
     }
 
     fn recycle(&mut self, now: u64) {
@@ -143,6 +152,7 @@ impl<'a, D: Device, const N: usize> Sockets<'a, D, N> {
                 Role::Listening | Role::Closing { .. } if !socket.is_open() => {
                     // It cannot fail: the socket is closed, and it has listened on this address before.
                     let _ = socket.listen(self.config.name);
+                    socket.set_ack_delay(Some(ACK_DELAY));
                     *role = Role::Listening;
                 }
                 Role::Closing { until } if now >= until => socket.abort(),
