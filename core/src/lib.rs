@@ -2,8 +2,30 @@
 #![no_std]
 
 mod completion;
+mod counter;
+mod error;
 mod fault;
 pub mod link;
+mod queue;
+mod ring;
+mod set;
+mod shared;
+mod signal;
+mod storage;
+mod sync;
+mod watch;
 
 pub use completion::{Addr, Completion, CompletionFlags};
+#[cfg(loom)]
+pub use counter::wide::split::SplitU64;
+pub use counter::{Counter, Threshold, Trigger};
+pub use error::{Full, ReadError, TriggerError, WaitError, WatchError};
 pub use fault::Fault;
+pub use queue::{
+    CompletionQueue, ContextEntry, DataEntry, MessageEntry, Queue, QueueEntry, SignalCount, StaticQueue, TaggedEntry,
+};
+pub use ring::{Consumer, Producer, Ring, SharedProducer, Slot, StaticRing};
+pub use set::{Mark, Member, Membership, PollSet, ReadyMap, SetSlot, StaticPollSet, StaticWaitSet, WaitSet};
+pub use signal::{Clock, Raise, Signal};
+pub use storage::Storage;
+pub use watch::{Registration, Spares, Waitable, WatchBlock, WatchList};

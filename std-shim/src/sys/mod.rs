@@ -40,12 +40,13 @@ fn time_left(deadline: Option<Instant>) -> Option<Duration> {
     deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
 }
 
-/// Takes the count out of an eventfd or a timerfd, and says whether there was one.
-fn drain(fd: &OwnedFd) -> bool {
+/// Takes the count out of an eventfd or a timerfd.
+fn drain(fd: &OwnedFd) -> u64 {
     use std::os::fd::AsRawFd;
     let mut count = 0u64;
     // SAFETY: `count` is eight writable bytes. The descriptor is non-blocking, so there is no EINTR.
-    unsafe { libc::read(fd.as_raw_fd(), (&raw mut count).cast(), 8) == 8 }
+    unsafe { libc::read(fd.as_raw_fd(), (&raw mut count).cast(), 8) };
+    count
 }
 
 macro_rules! impl_fd {

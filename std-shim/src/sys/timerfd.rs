@@ -41,7 +41,7 @@ impl TimerFd {
 
     /// Makes the descriptor quiet, and says whether the timer had fired.
     pub fn clear(&self) -> bool {
-        super::drain(&self.fd)
+        super::drain(&self.fd) != 0
     }
 
     fn program(&self, flags: libc::c_int, first: Duration, period: Duration) -> io::Result<()> {

@@ -1,0 +1,201 @@
+//! Who is told when an object changes: its sleepers, and the sets that it is in.
+//!
+//! The places belong to the object and not to the waiters, so a producer never follows a pointer into a stack frame or
+//! a future. Forgetting a waiter leaks one place, and nothing worse.
+
+mod gate;
+mod place;
+mod registration;
+
+use core::task::Waker;
+
+use crate::WatchError;
+use crate::set::MarkTarget;
+use crate::sync::{AtomicUsize, Relaxed, const_fn};
+use gate::Gate;
+pub(crate) use gate::Urgency;
+use place::{ARMED, IDLE, LINKED, PLACES, Place};
+pub use place::{Spares, WatchBlock};
+pub use registration::Registration;
+
+/// A level that meets every threshold.
+pub(crate) const EVERYONE: u64 = u64::MAX;
+
+/// An object that can be slept on.
+pub trait Waitable {
+    /// Its list. A wrapper returns that of the object inside it.
+    fn watchers(&self) -> &WatchList;
+}
+
+/// The waiters of one object and the sets that it is in: four, and more if it has [`Spares`].
+pub struct WatchList {
+    gate: Gate,
+    /// The [`Urgency`] of a counter's triggers.
+    triggers: AtomicUsize,
+    first: WatchBlock,
+    spares: Option<&'static dyn Spares>,
+}
+
+impl Waitable for WatchList {
+    fn watchers(&self) -> &WatchList {
+        self
+    }
+}
+
+impl WatchList {
+    const_fn! {
+        pub(crate) fn new() -> Self {
+            Self { gate: Gate::new(), triggers: AtomicUsize::new(0), first: WatchBlock::new(), spares: None }
+        }
+    }
+
+    /// The first source stays, because blocks go back to where they came from.
+    pub(crate) const fn set_spares(&mut self, spares: &'static dyn Spares) {
+        if self.spares.is_none() {
+            self.spares = Some(spares);
+        }
+    }
+
+    /// Wakes every armed waiter, so that each checks again. Sets are not marked.
+    pub fn wake_all(&self) {
+        crate::sync::full_fence();
+        if !self.is_idle() {
+            self.blocks()
+                .flat_map(|block| &block.places)
+                .filter(|place| place.mode.load(Relaxed) == ARMED)
+                .for_each(Place::fire);
+        }
+    }
+
+    /// Whether a producer can skip [`notify`](Self::notify).
+    #[inline(always)]
+    pub(crate) fn is_idle(&self) -> bool {
+        self.gate.is_idle()
+    }
+
+    /// Wakes the waiters and marks the sets whose threshold `level` meets, and says whether there was such a waiter.
+    ///
+    /// The caller has published its work and passed a full fence.
+    #[inline(never)]
+    pub(crate) fn notify(&self, level: u64) -> bool {
+        let gate = self.gate.urgency();
+        if !gate.is_met_by(level) {
+            return false;
+        }
+        let (mut woke, mut lowest) = (false, None::<u64>);
+        for block in self.blocks() {
+            for place in &block.places {
+                let mode = place.mode.load(Relaxed);
+                if mode == IDLE {
+                    continue;
+                }
+                let threshold = place.threshold();
+                if level >= threshold {
+                    if mode == ARMED {
+                        place.fire();
+                        woke = true;
+                        continue;
+                    }
+                    place.target.mark();
+                }
+                lowest = Some(lowest.map_or(threshold, |lowest| lowest.min(threshold)));
+            }
+        }
+        if lowest.map_or(Urgency::NOBODY, Urgency::of) < gate && self.trigger_urgency() < gate {
+            self.raise_gate();
+        }
+        woke
+    }
+
+    #[inline(never)]
+    fn raise_gate(&self) {
+        self.gate.raise(|| {
+            let mut most = self.trigger_urgency();
+            for block in self.blocks() {
+                for place in block.places.iter().filter(|place| place.mode.load(Relaxed) != IDLE) {
+                    most = most.max(Urgency::of(place.threshold()));
+                }
+            }
+            most
+        });
+    }
+
+    #[inline]
+    pub(crate) fn trigger_urgency(&self) -> Urgency {
+        Urgency(self.triggers.load(Relaxed))
+    }
+
+    /// Ends in a full fence.
+    pub(crate) fn set_trigger_urgency(&self, urgency: Urgency) {
+        self.triggers.store(urgency.0, Relaxed);
+        self.gate.lower(urgency);
+    }
+
+    /// Takes a place for a set, which `aim` points at its mark.
+    pub(crate) fn link(&self, aim: impl FnOnce(&MarkTarget)) -> Result<usize, WatchError> {
+        let (number, place) = self.claim(Waker::noop())?;
+        aim(&place.target);
+        Ok(number)
+    }
+
+    /// Starts marking the set at `threshold`. Ends in a full fence.
+    pub(crate) fn arm_link(&self, number: usize, threshold: u64) {
+        self.arm(number, LINKED, threshold);
+    }
+
+    pub(crate) fn release(&self, number: usize) {
+        if let Some(place) = self.place(number) {
+            place.vacate();
+        }
+    }
+
+    fn arm(&self, number: usize, mode: u32, threshold: u64) {
+        if let Some(place) = self.place(number) {
+            place.enter(mode, threshold);
+            self.gate.lower(Urgency::of(threshold));
+        }
+    }
+
+    fn claim(&self, waker: &Waker) -> Result<(usize, &Place), WatchError> {
+        let (mut block, mut number) = (&self.first, 0usize);
+        loop {
+            for place in &block.places {
+                if place.waker.fill(|| waker.clone()) {
+                    return Ok((number, place));
+                }
+                number = number.wrapping_add(1);
+            }
+            block = block.next.get().or_else(|| self.grow(block)).ok_or(WatchError::TooManyWatchers)?;
+        }
+    }
+
+    #[cold]
+    fn grow(&self, last: &WatchBlock) -> Option<&'static WatchBlock> {
+        let spares = self.spares?;
+        if let Some(block) = WatchBlock::borrow_from(spares)
+            && last.next.replace(None, block).is_err()
+        {
+            block.return_to(spares);
+        }
+        last.next.get()
+    }
+
+    fn place(&self, number: usize) -> Option<&Place> {
+        self.blocks().nth(number / PLACES)?.places.get(number % PLACES)
+    }
+
+    #[inline]
+    fn blocks(&self) -> impl Iterator<Item = &WatchBlock> {
+        core::iter::successors(Some(&self.first), |block| block.next.get())
+    }
+}
+
+impl Drop for WatchList {
+    fn drop(&mut self) {
+        let mut next = self.first.next.get();
+        while let (Some(block), Some(spares)) = (next, self.spares) {
+            next = block.next.get();
+            block.return_to(spares);
+        }
+    }
+}
