@@ -31,3 +31,4 @@ pub use host::{
 pub use loopback::Loopback;
 #[cfg(feature = "std")]
 pub use udp::MAX_DATAGRAM;
+pub mod verbs;

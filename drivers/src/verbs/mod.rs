@@ -1,0 +1,45 @@
+//! RDMA devices: reliable queue pairs, driven through their mapped rings and doorbells.
+//!
+//! [`QueuePair`] and [`CompletionRing`] need no operating system. They take a format, [`mlx5`] or [`rxe`], which in
+//! turn takes addresses and a [`Doorbell`]. On Linux the `verbs` transport is built on them.
+//!
+//! ```
+//! use ringfab_drivers::verbs::{MmioDoorbell, Payload, QueuePair, Request, mlx5};
+//!
+//! // Ordinary memory stands in for the rings and the register that a device's set-up would provide.
+//! let (mut send_ring, mut receive_ring) = ([0_u64; 16 * 8], [0_u64; 16 * 2]);
+//! let (mut record, mut register) = ([0_u32; 2], 0_u64);
+//! let layout = mlx5::WorkLayout {
+//!     number: 7,
+//!     send_ring: send_ring.as_mut_ptr().cast(),
+//!     send_blocks: 16,
+//!     max_inline: 64,
+//!     receive_ring: receive_ring.as_mut_ptr().cast(),
+//!     receive_entries: 16,
+//!     receive_stride: 16,
+//!     record: &raw mut record,
+//! };
+//! // SAFETY: the memory outlives the queue pair, and inline payloads borrow nothing.
+//! unsafe {
+//!     let doorbell = MmioDoorbell::new((&raw mut register).cast(), 0);
+//!     let mut pair = QueuePair::new(mlx5::Work::new(layout, doorbell)?);
+//!     for word in [b"one", b"two"] {
+//!         pair.post(&Request::Send { payload: Payload::Inline(word), immediate: None }, false)?;
+//!     }
+//!     pair.ring()?;
+//! }
+//! assert_eq!(u32::from_be(record[1]), 2);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#[macro_use]
+mod c_layout;
+mod copy;
+pub mod mlx5;
+mod queue;
+pub mod rxe;
+
+pub use queue::{
+    BadLayout, Completion, CompletionFormat, CompletionRing, Doorbell, MmioDoorbell, Outcome, Payload, PostError,
+    QueuePair, Remote, Request, Segment, Status, Ticket, WorkFormat,
+};
