@@ -1,6 +1,6 @@
 //! The links of ringfab: what carries bytes between two endpoints.
 //!
-//! With no operating system there are the shared-memory [`ring`] and the [`Loopback`].
+//! With no operating system there are the shared-memory [`ring`], the [`window`] link and the [`Loopback`].
 //! The `std` feature adds `HostNetwork`, which joins the transports of a Linux host behind one file descriptor.
 #![cfg_attr(not(feature = "std"), no_std)]
 
@@ -9,6 +9,7 @@ mod queue;
 pub mod ring;
 #[cfg(feature = "smoltcp")]
 pub mod smoltcp;
+pub mod window;
 
 #[cfg(feature = "std")]
 mod host;
@@ -31,4 +32,6 @@ pub use host::{
 pub use loopback::Loopback;
 #[cfg(feature = "std")]
 pub use udp::MAX_DATAGRAM;
+#[cfg(feature = "std")]
+pub use window::file::WindowSettings;
 pub mod verbs;

@@ -10,6 +10,7 @@ use super::Watcher;
 use crate::local::{LocalLink, SelfLink};
 use crate::shm::ShmLink;
 use crate::tcp::TcpLink;
+use crate::window::file::FileLink;
 
 /// A link of a [`HostNetwork`](super::HostNetwork), over any transport.
 pub struct HostLink(pub(super) Kind);
@@ -19,6 +20,7 @@ pub struct HostLink(pub(super) Kind);
 pub(super) enum Kind {
     Shm(ShmLink),
     Tcp(TcpLink),
+    Window(FileLink),
     Local(LocalLink),
     ToSelf(SelfLink),
 }
@@ -28,6 +30,7 @@ macro_rules! each {
         match $kind {
             Kind::Shm($link) => $call,
             Kind::Tcp($link) => $call,
+            Kind::Window($link) => $call,
             Kind::Local($link) => $call,
             Kind::ToSelf($link) => $call,
         }

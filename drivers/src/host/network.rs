@@ -9,15 +9,15 @@ use std::time::Duration;
 use ringfab_core::Fault;
 use ringfab_core::link::{Network, Token, Transport};
 use ringfab_std::sys::{Event, coarse_monotonic, monotonic};
-use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::link::Kind;
 use super::poller::Poller;
 use super::socket::Reserve;
-use super::{Alarm, HostLink, HostPort, NetworkSettings, PortKind, SetupError, Transports, address, fault};
+use super::{Alarm, HostLink, HostPort, NetworkSettings, PortKind, SetupError, Transports, address, fault, sys};
 use crate::local::{LocalLink, SelfLink};
 use crate::shm::ShmLink;
 use crate::tcp::{Spares, TcpLink};
+use crate::window::file::{WindowFile, WindowSettings};
 
 /// After this many shared-memory links of one dial have hung up, TCP gets its turn.
 const SHM_ATTEMPTS: u32 = 3;
@@ -65,7 +65,7 @@ impl HostNetwork {
     /// If a setting is not valid, or descriptors or memory have run out.
     pub fn new(settings: NetworkSettings) -> Result<Self, SetupError> {
         let settings = settings.checked()?;
-        fill_random(&mut [0]).map_err(|error| SetupError::system("get random numbers", error))?;
+        sys::try_random(&mut [0]).map_err(|error| SetupError::system("get random numbers", error))?;
         let poller = Poller::new().map_err(|error| SetupError::system("create an epoll instance", error))?;
         Ok(Self {
             settings,
@@ -98,6 +98,21 @@ impl HostNetwork {
         transports: Option<Transports>,
     ) -> Result<HostPort, SetupError> {
         HostPort::open(&self.settings, kind, address, transports.unwrap_or(self.settings.transports()))
+    }
+
+    /// Lets `port` reach a device through a window, whatever its transports. The device need not be running yet.
+    ///
+    /// The file must keep its length while it is in use: like any mapped file that is cut short, it raises `SIGBUS`.
+    ///
+    /// # Errors
+    /// If the file cannot be mapped or is too short, or the window or the device's address is in use.
+    pub fn attach_window(&mut self, port: &mut HostPort, settings: WindowSettings) -> Result<(), SetupError> {
+        let window = WindowFile::open(settings)?;
+        if port.windows.iter().any(|other| other.device() == window.device()) {
+            return Err(SetupError::invalid(format!("another window already leads to {}", window.device())));
+        }
+        port.windows.push(window);
+        Ok(())
     }
 
     /// Makes [`is_collect_due`](Network::is_collect_due) true until the next collection: for an owner that has
@@ -146,14 +161,6 @@ impl HostNetwork {
     }
 }
 
-fn fill_random(mut bytes: &mut [u8]) -> rustix::io::Result<()> {
-    while !bytes.is_empty() {
-        let count = rustix::io::retry_on_intr(|| getrandom(&mut *bytes, GetRandomFlags::empty()))?;
-        bytes = &mut bytes[count..];
-    }
-    Ok(())
-}
-
 impl AsFd for HostNetwork {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.poller.as_fd()
@@ -167,6 +174,9 @@ impl Network for HostNetwork {
     const REPORTS_READY: bool = true;
 
     fn dial(&mut self, from: &mut HostPort, to: SocketAddr, attempt: u32) -> Result<HostLink, Fault> {
+        if let Some(window) = from.windows.iter().find(|window| window.device() == to) {
+            return Ok(HostLink(Kind::Window(window.dial(self.settings.peer_timeout())?)));
+        }
         let (to, transports) = (address::canonical(to), from.transports);
         let kind = match Self::dial_nearby(transports, to, attempt) {
             Ok(Some(kind)) => kind,
@@ -248,6 +258,6 @@ impl Network for HostNetwork {
     }
 
     fn random(&mut self, bytes: &mut [u8]) {
-        fill_random(bytes).expect("`getrandom` worked when the network was made, and cannot fail after that");
+        sys::random(bytes);
     }
 }

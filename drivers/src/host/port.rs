@@ -10,6 +10,7 @@ use ringfab_core::link::{Inbound, Port, Transport};
 use super::socket::{Listener, local_address};
 use super::{Alarm, NetworkSettings, SetupError, Transports, Watcher, address};
 use crate::udp::UdpPort;
+use crate::window::file::WindowFile;
 use crate::{local, shm, tcp};
 
 /// How many ports of the kernel's choice are tried, should others have taken the names that derive from them.
@@ -35,6 +36,7 @@ pub struct HostPort {
     pub(super) tcp: Option<Listener>,
     pub(super) shm: Option<Listener>,
     pub(super) local: Option<local::Listener>,
+    pub(super) windows: Vec<WindowFile>,
     pub(super) retry: Option<Alarm>,
     udp: Option<UdpPort>,
     /// Holds the TCP port, and so the name, if nothing listens on it.
@@ -83,8 +85,17 @@ impl HostPort {
     }
 
     fn bind(kind: PortKind, address: SocketAddr, name: SocketAddr, transports: Transports) -> io::Result<Self> {
-        let mut port =
-            Self { name, transports, tcp: None, shm: None, local: None, retry: None, udp: None, _claim: None };
+        let mut port = Self {
+            name,
+            transports,
+            tcp: None,
+            shm: None,
+            local: None,
+            windows: Vec::new(),
+            retry: None,
+            udp: None,
+            _claim: None,
+        };
         if kind == PortKind::Datagram {
             let (udp, bound) = UdpPort::bind(address)?;
             port.name.set_port(bound.port());

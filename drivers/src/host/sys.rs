@@ -1,4 +1,4 @@
-//! The system calls for which rustix has no safe form.
+//! The system calls for which rustix has no ready form.
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
@@ -7,10 +7,24 @@ use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
+use rustix::rand::{GetRandomFlags, getrandom};
+
 use super::LocalAddress;
 
 fn check(result: libc::c_int) -> io::Result<()> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+pub(super) fn try_random(mut bytes: &mut [u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        let count = rustix::io::retry_on_intr(|| getrandom(&mut *bytes, GetRandomFlags::empty()))?;
+        bytes = &mut bytes[count..];
+    }
+    Ok(())
+}
+
+pub(crate) fn random(bytes: &mut [u8]) {
+    try_random(bytes).expect("`getrandom` worked when the network was made, and cannot fail after that");
 }
 
 /// The addresses of the interfaces that are up and have a carrier, in the kernel's order.
