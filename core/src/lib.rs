@@ -6,6 +6,7 @@ mod counter;
 mod error;
 mod fault;
 pub mod link;
+mod pool;
 mod queue;
 mod ring;
 mod set;
@@ -21,6 +22,7 @@ pub use counter::wide::split::SplitU64;
 pub use counter::{Counter, Threshold, Trigger};
 pub use error::{Full, ReadError, TriggerError, WaitError, WatchError};
 pub use fault::Fault;
+pub use pool::{Pool, PoolOwner, PoolSlot, Pooled, StaticPool};
 pub use queue::{
     CompletionQueue, ContextEntry, DataEntry, MessageEntry, Queue, QueueEntry, SignalCount, StaticQueue, TaggedEntry,
 };

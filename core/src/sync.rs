@@ -5,7 +5,7 @@ pub(crate) use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release,
 #[cfg(not(loom))]
 pub(crate) use core::sync::atomic;
 #[cfg(loom)]
-pub(crate) use loom::{cell::UnsafeCell, hint::spin_loop, sync::atomic};
+pub(crate) use loom::{cell::UnsafeCell, sync::atomic};
 
 pub(crate) use atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 
@@ -39,8 +39,6 @@ impl Backoff {
     pub(crate) fn pause(&self) {
         #[cfg(not(loom))]
         self.0.spin();
-        #[cfg(loom)]
-        spin_loop();
     }
 }
 

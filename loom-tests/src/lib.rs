@@ -1,1 +1,11 @@
-//! Loom models of the core.
+//! Loom models of the core, as it ships. `scripts/test loom` runs them; without `--cfg loom` this crate is empty.
+#![cfg(all(loom, test))]
+
+mod counter;
+mod pool;
+mod ring;
+mod set;
+mod sleep;
+mod support;
+mod trigger;
+mod wide;

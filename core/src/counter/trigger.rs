@@ -190,7 +190,8 @@ impl Counter {
                 Err(newer) => newest = newer,
             }
         }
-        self.run_triggers(false);
+        // A cancel that came before we reached the inbox found nothing to purge.
+        self.run_triggers(trigger.state.load(Relaxed) == CANCELED);
         Ok(())
     }
 

@@ -11,7 +11,7 @@ use core::task::Waker;
 
 use crate::WatchError;
 use crate::set::MarkTarget;
-use crate::sync::{AtomicUsize, Relaxed, const_fn};
+use crate::sync::{Acquire, AtomicUsize, Relaxed, const_fn};
 use gate::Gate;
 pub(crate) use gate::Urgency;
 use place::{ARMED, IDLE, LINKED, PLACES, Place};
@@ -85,7 +85,8 @@ impl WatchList {
         let (mut woke, mut lowest) = (false, None::<u64>);
         for block in self.blocks() {
             for place in &block.places {
-                let mode = place.mode.load(Relaxed);
+                // Acquire: see the threshold that goes with the mode, and not an older, lower one.
+                let mode = place.mode.load(Acquire);
                 if mode == IDLE {
                     continue;
                 }

@@ -45,7 +45,7 @@ impl Place {
     pub(super) fn enter(&self, mode: u32, threshold: u64) {
         self.threshold[0].store(threshold as u32, Relaxed);
         self.threshold[1].store((threshold >> 32) as u32, Relaxed);
-        // Release: whoever disarms us finds our waker.
+        // Release: whoever sees the mode sees our threshold and our waker.
         self.mode.store(mode, Release);
     }
 

@@ -1,0 +1,82 @@
+//! Rings: each value arrives once, in its producer's order, and whole.
+
+use ringfab_core::{StaticQueue, StaticRing};
+
+use crate::support::{Item, check, leak, spawn};
+
+#[test]
+fn a_finished_push_is_never_hidden_by_an_unfinished_one() {
+    check(3, || {
+        let ring = leak(StaticRing::<u8, 2>::new());
+        let other = spawn(|| ring.push(1).unwrap());
+        ring.push(2).unwrap();
+        let first = ring.pop().expect("our own value, if no other");
+        other.join().unwrap();
+        assert_eq!(first + ring.pop().unwrap(), 3);
+        assert_eq!((ring.pop(), ring.len()), (None, 0));
+    });
+}
+
+#[test]
+fn passing_a_gap_keeps_each_producers_order() {
+    check(3, || {
+        let ring = leak(StaticRing::<u8, 4>::new());
+        let producers =
+            [spawn(|| (1..=2).for_each(|value| ring.push(value).unwrap())), spawn(|| ring.push(9).unwrap())];
+        let mut seen = Vec::from_iter(ring.pop());
+        producers.into_iter().for_each(|producer| producer.join().unwrap());
+        seen.extend(std::iter::from_fn(|| ring.pop()));
+        assert!([[1, 2, 9], [1, 9, 2], [9, 1, 2]].iter().any(|order| seen == order), "{seen:?}");
+    });
+}
+
+#[test]
+fn consumers_share_the_values_while_the_ring_laps() {
+    check(3, || {
+        let ring = leak(StaticRing::<u8, 2>::new());
+        (1..=2).for_each(|value| ring.push(value).unwrap());
+        let other = spawn(|| ring.pop().expect("there are two values for two consumers"));
+        let mut seen = vec![ring.pop().expect("there are two values for two consumers")];
+        let refused = ring.push(3).err().map(|full| full.0);
+        seen.push(other.join().unwrap());
+        seen.extend(std::iter::from_fn(|| ring.pop()).chain(refused));
+        seen.sort();
+        assert_eq!((seen, ring.len()), (vec![1, 2, 3], 0));
+    });
+}
+
+#[test]
+fn owned_halves_reuse_a_slot() {
+    check(4, || {
+        let (mut producer, mut consumer) = Box::leak(Box::new(StaticRing::<u8, 1>::new())).split();
+        let pushing = spawn(move || (1..=3).filter(|&value| producer.push(value).is_ok()).collect::<Vec<_>>());
+        let mut seen: Vec<_> = (0..2).filter_map(|_| consumer.pop()).collect();
+        let pushed = pushing.join().unwrap();
+        seen.extend(consumer.pop());
+        assert_eq!(seen, pushed);
+    });
+}
+
+#[test]
+fn an_owned_consumer_serves_shared_producers() {
+    check(3, || {
+        let (producer, mut consumer) = Box::leak(Box::new(StaticRing::<u8, 2>::new())).split_consumer();
+        let producers = [1, 2].map(|value| spawn(move || producer.push(value).unwrap()));
+        let early = consumer.pop().unwrap_or(0);
+        producers.into_iter().for_each(|producer| producer.join().unwrap());
+        assert_eq!(early + std::iter::from_fn(|| consumer.pop()).sum::<u8>(), 3);
+    });
+}
+
+#[test]
+fn a_peek_lets_no_reader_pass_or_take_its_entry() {
+    check(3, || {
+        let queue = leak(StaticQueue::<Item, 2>::new());
+        (1..=2).for_each(|value| queue.push(Item(value)).unwrap());
+        let peeker = spawn(|| queue.peek(|item| *item));
+        let mut seen = Vec::from_iter(queue.pop());
+        assert!(peeker.join().unwrap().is_some());
+        seen.extend(std::iter::from_fn(|| queue.pop()));
+        assert_eq!(seen, [Item(1), Item(2)]);
+    });
+}
