@@ -1,4 +1,5 @@
 //! ringfab.
 #![cfg_attr(not(feature = "std"), no_std)]
 
+pub mod device;
 pub mod pingpong;
