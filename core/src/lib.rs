@@ -1,6 +1,18 @@
-//! The lock-free core of ringfab. It needs no heap and no operating system.
+//! The lock-free core of ringfab. It needs no heap and no operating system, and every object can be a `static`.
+//!
+//! | To | Use |
+//! |---|---|
+//! | pass values between contexts, or lend out memory | [`Ring`], [`Pool`] |
+//! | report each finished operation, or each event | [`Queue`], [`CompletionQueue`] |
+//! | count them, and act at a threshold | [`Counter`], [`Trigger`] |
+//! | learn which of many is ready, or sleep on them all | [`PollSet`], [`WaitSet`] |
+//! | sleep on your platform, or in your own loop | [`Signal`], [`Registration`] |
+//!
+//! An interrupt may preempt any call at any instruction, and itself push, read, add and poll.
 #![no_std]
 
+#[cfg(doctest)]
+mod compile_fail;
 mod completion;
 mod counter;
 mod error;

@@ -63,14 +63,15 @@ fn waiters_that_grow_the_list_together_are_all_woken() {
         let counter = leak(Counter::new().with_spares(leak([WatchBlock::new(), WatchBlock::new()])));
         (0..2).for_each(|_| std::mem::forget(Registration::new(counter, Waker::noop())));
         let join = move || {
-            let registration = Registration::new(counter, Waker::noop()).unwrap();
+            let sleeper = Sleeper::default();
+            let registration = Registration::new(counter, &sleeper.waker()).unwrap();
             registration.arm(1);
-            registration
+            (sleeper, registration)
         };
         let other = spawn(join);
         let both = [join(), other.join().unwrap()];
         counter.add(1);
-        assert!(both.iter().all(|registration| !registration.is_armed()));
+        assert!(both.iter().all(|(sleeper, _)| sleeper.is_raised()));
     });
 }
 

@@ -214,6 +214,7 @@ impl Drop for PollSet {
         for entry in entries.into_iter().flatten() {
             self.map.unlink(entry.membership, &*entry.member);
         }
+        self.map.rewind();
         lock(&UNUSED_MAPS).push(self.map);
     }
 }

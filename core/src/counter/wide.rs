@@ -136,3 +136,17 @@ pub(crate) mod split {
         }
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::split::SplitU64;
+
+    #[test]
+    fn the_split_value_carries_and_wraps() {
+        let wide = SplitU64::new();
+        assert_eq!(wide.swap(u64::from(u32::MAX) - 50), 0);
+        (1..=100).for_each(|step| assert_eq!(wide.add(1), u64::from(u32::MAX) - 50 + step));
+        assert_eq!(wide.add(u64::MAX), (1 << 32) + 48);
+        assert_eq!(wide.get(), (1 << 32) + 48);
+    }
+}

@@ -15,6 +15,8 @@
 #![allow(unsafe_code)]
 
 mod halves;
+#[cfg(all(test, not(loom)))]
+mod tests;
 
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
@@ -304,21 +306,16 @@ impl<T, S: Storage<Slot<T>> + ?Sized> Ring<T, S> {
     #[cold]
     #[inline(never)]
     fn search(&self) -> Option<(usize, usize, usize)> {
+        // Passing a gap keeps the order: the tail shows us every push that had finished before one in the span began.
         let (start, end) = self.span();
-        let (mut position, mut first_gap, mut candidate) = (start, None, None);
+        let (mut position, mut first_gap) = (start, None);
         while position != end {
-            match (self.state(position), first_gap) {
-                (state @ (FULL | FLAGGED), None) => return Some((position, state, position.wrapping_add(STEP))),
-                (state @ (FULL | FLAGGED), Some(gap)) if candidate == Some(position) => {
-                    return Some((position, state, gap));
+            match self.state(position) {
+                state @ (FULL | FLAGGED) => {
+                    return Some((position, state, first_gap.unwrap_or(position.wrapping_add(STEP))));
                 }
-                (FULL | FLAGGED, Some(gap)) => {
-                    // This value's producer may have filled a gap first, after we looked. Now we would see that.
-                    (candidate, position, first_gap) = (Some(position), gap, None);
-                    continue;
-                }
-                (PEEKED, _) => return None,
-                (FREE, None) => first_gap = Some(position),
+                PEEKED => return None,
+                FREE if first_gap.is_none() => first_gap = Some(position),
                 _ => {}
             }
             position = position.wrapping_add(STEP);

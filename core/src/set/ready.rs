@@ -143,6 +143,11 @@ impl<const WORDS: usize> ReadyMap<WORDS> {
         member.watchers().release(membership.place);
     }
 
+    /// Has the next scan start at the first member.
+    pub fn rewind(&self) {
+        self.cursor.store(0, Relaxed);
+    }
+
     /// Visits each marked member once, round the map from where [`Mark::yield_turn`] last left off.
     #[inline]
     pub fn scan(&self, mut visit: impl FnMut(Mark<'_, WORDS>) -> ControlFlow<()>) {
