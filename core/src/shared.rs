@@ -57,6 +57,8 @@ impl<T> SharedCell<T> {
     }
 
     /// If `fill` gets in first, it drops the old value instead.
+    #[cold]
+    #[inline(never)]
     fn sweep(&self) {
         self.replace_if_vacant(|| None, VACANT);
     }

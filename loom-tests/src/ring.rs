@@ -46,6 +46,17 @@ fn consumers_share_the_values_while_the_ring_laps() {
 }
 
 #[test]
+fn a_ring_that_is_never_empty_never_seems_so() {
+    check(3, || {
+        let ring = leak(StaticRing::<u8, 4>::new());
+        ring.push(0).unwrap();
+        let other = spawn(|| (1..=2).for_each(|value| _ = (ring.push(value).unwrap(), ring.pop().unwrap())));
+        assert!(!ring.is_empty());
+        other.join().unwrap();
+    });
+}
+
+#[test]
 fn owned_halves_reuse_a_slot() {
     check(4, || {
         let (mut producer, mut consumer) = Box::leak(Box::new(StaticRing::<u8, 1>::new())).split();

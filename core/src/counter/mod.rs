@@ -117,9 +117,7 @@ impl Counter {
 
     #[inline(never)]
     fn announce(&self, level: u64) -> bool {
-        if self.watchers.trigger_urgency().is_met_by(level) {
-            self.run_triggers(false);
-        }
+        self.run_triggers_at(level);
         self.watchers.notify(level)
     }
 }

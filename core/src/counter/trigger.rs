@@ -94,7 +94,17 @@ const RUNNING: u32 = 1;
 const LOOK_AGAIN: u32 = 2;
 const PURGE: u32 = 4;
 
+/// The counter's way to the code for triggers, so that a program which submits none links none of it.
+struct Calls {
+    run: fn(&Counter, bool),
+    abandon: fn(&mut Triggers),
+}
+
+static CALLS: Calls = Calls { run: Counter::run_triggers, abandon: Triggers::abandon };
+
 pub(super) struct Triggers {
+    /// Set by the first submission.
+    calls: StaticRef<Calls>,
     turn: AtomicU32,
     /// Not yet sorted in, newest first.
     inbox: StaticRef<Trigger>,
@@ -105,7 +115,7 @@ pub(super) struct Triggers {
 impl Triggers {
     const_fn! {
         pub(super) fn new() -> Self {
-            Self { turn: AtomicU32::new(0), inbox: StaticRef::none(), sorted: StaticRef::none() }
+            Self { calls: StaticRef::none(), turn: AtomicU32::new(0), inbox: StaticRef::none(), sorted: StaticRef::none() }
         }
     }
 
@@ -159,16 +169,22 @@ impl Triggers {
         }
         next_due
     }
-}
 
-impl Drop for Triggers {
     /// Pending triggers never fire, and can be submitted elsewhere.
-    fn drop(&mut self) {
+    fn abandon(&mut self) {
         for mut next in [self.inbox.get(), self.sorted.get()] {
             while let Some(trigger) = next {
                 next = trigger.next.get();
                 trigger.state.swap(IDLE, AcqRel);
             }
+        }
+    }
+}
+
+impl Drop for Triggers {
+    fn drop(&mut self) {
+        if let Some(calls) = self.calls.get() {
+            (calls.abandon)(self);
         }
     }
 }
@@ -182,6 +198,7 @@ impl Counter {
         // SAFETY: SUBMITTING makes the trigger ours, and it is on no list.
         trigger.request.with_mut(|request| unsafe { *request = (threshold, context) });
         trigger.state.store(PENDING, Release);
+        self.triggers.calls.set(Some(&CALLS));
         let mut newest = None;
         loop {
             trigger.next.set(newest);
@@ -207,8 +224,17 @@ impl Counter {
         canceled
     }
 
+    #[inline]
+    pub(super) fn run_triggers_at(&self, level: u64) {
+        if let Some(calls) = self.triggers.calls.get()
+            && self.watchers.trigger_urgency().is_met_by(level)
+        {
+            (calls.run)(self, false);
+        }
+    }
+
     #[inline(never)]
-    pub(super) fn run_triggers(&self, purge: bool) {
+    fn run_triggers(&self, purge: bool) {
         let turn = &self.triggers.turn;
         // AcqRel on `turn` hands the list from runner to runner, and shows the runner what each note is about.
         if turn.fetch_or(RUNNING | LOOK_AGAIN | if purge { PURGE } else { 0 }, AcqRel) & RUNNING != 0 {

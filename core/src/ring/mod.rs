@@ -306,30 +306,40 @@ impl<T, S: Storage<Slot<T>> + ?Sized> Ring<T, S> {
     #[cold]
     #[inline(never)]
     fn search(&self) -> Option<(usize, usize, usize)> {
-        // Passing a gap keeps the order: the tail shows us every push that had finished before one in the span began.
-        let (start, end) = self.span();
-        let (mut position, mut first_gap) = (start, None);
-        while position != end {
-            match self.state(position) {
-                state @ (FULL | FLAGGED) => {
-                    return Some((position, state, first_gap.unwrap_or(position.wrapping_add(STEP))));
+        let mut last_walk = None;
+        loop {
+            // Passing a gap keeps the order: the tail shows us every push that ended before one in the span began.
+            let (start, end) = self.span();
+            let (mut position, mut first_gap, mut gaps) = (start, end, 0usize);
+            while position != end {
+                let next = position.wrapping_add(STEP);
+                match self.state(position) {
+                    state @ (FULL | FLAGGED) => {
+                        return Some((position, state, if gaps == 0 { next } else { first_gap }));
+                    }
+                    PEEKED => return None,
+                    FREE if gaps == 0 => (first_gap, gaps) = (position, 1),
+                    FREE => gaps = gaps.wrapping_add(1),
+                    _ => {}
                 }
-                PEEKED => return None,
-                FREE if first_gap.is_none() => first_gap = Some(position),
-                _ => {}
+                position = next;
             }
-            position = position.wrapping_add(STEP);
+            if first_gap != start {
+                // Spare the next walk this stretch.
+                self.head.store(first_gap, Release);
+            }
+            // Others may have pushed behind us and popped ahead of us. Two walks that agree show a moment of emptiness.
+            if last_walk.replace((end, gaps)) == Some((end, gaps)) {
+                return None;
+            }
         }
-        // Spare the next call this walk.
-        let head = first_gap.unwrap_or(end);
-        if head != start {
-            self.head.store(head, Release);
-        }
-        None
     }
 
     /// Whether a consumer would find `count` values, or a flagged one among fewer.
     pub(crate) fn holds(&self, count: usize) -> bool {
+        if count <= 1 {
+            return !self.is_empty();
+        }
         let (mut position, end) = self.span();
         let mut missing = count;
         while position != end {

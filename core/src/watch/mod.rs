@@ -33,7 +33,15 @@ pub struct WatchList {
     /// The [`Urgency`] of a counter's triggers.
     triggers: AtomicUsize,
     first: WatchBlock,
-    spares: Option<&'static dyn Spares>,
+    growth: Option<Growth>,
+}
+
+/// A list's way to its spares and to the code that uses them, so that a program with no spares links none of it.
+#[derive(Clone, Copy)]
+struct Growth {
+    spares: &'static dyn Spares,
+    append: fn(&WatchBlock, &'static dyn Spares),
+    give_back: fn(&WatchBlock, &'static dyn Spares),
 }
 
 impl Waitable for WatchList {
@@ -45,14 +53,14 @@ impl Waitable for WatchList {
 impl WatchList {
     const_fn! {
         pub(crate) fn new() -> Self {
-            Self { gate: Gate::new(), triggers: AtomicUsize::new(0), first: WatchBlock::new(), spares: None }
+            Self { gate: Gate::new(), triggers: AtomicUsize::new(0), first: WatchBlock::new(), growth: None }
         }
     }
 
     /// The first source stays, because blocks go back to where they came from.
     pub(crate) const fn set_spares(&mut self, spares: &'static dyn Spares) {
-        if self.spares.is_none() {
-            self.spares = Some(spares);
+        if self.growth.is_none() {
+            self.growth = Some(Growth { spares, append: WatchBlock::append, give_back: WatchBlock::give_back_rest });
         }
     }
 
@@ -60,10 +68,11 @@ impl WatchList {
     pub fn wake_all(&self) {
         crate::sync::full_fence();
         if !self.is_idle() {
-            self.blocks()
-                .flat_map(|block| &block.places)
-                .filter(|place| place.mode.load(Relaxed) == ARMED)
-                .for_each(Place::fire);
+            self.for_each_active(|place, mode, _| {
+                if mode == ARMED {
+                    place.fire();
+                }
+            });
         }
     }
 
@@ -82,41 +91,29 @@ impl WatchList {
         if !gate.is_met_by(level) {
             return false;
         }
-        let (mut woke, mut lowest) = (false, None::<u64>);
-        for block in self.blocks() {
-            for place in &block.places {
-                // Acquire: see the threshold that goes with the mode, and not an older, lower one.
-                let mode = place.mode.load(Acquire);
-                if mode == IDLE {
-                    continue;
+        let (mut woke, mut gate_is_needed) = (false, false);
+        self.for_each_active(|place, mode, threshold| {
+            if level >= threshold {
+                if mode == ARMED {
+                    place.fire();
+                    woke = true;
+                    return;
                 }
-                let threshold = place.threshold();
-                if level >= threshold {
-                    if mode == ARMED {
-                        place.fire();
-                        woke = true;
-                        continue;
-                    }
-                    place.target.mark();
-                }
-                lowest = Some(lowest.map_or(threshold, |lowest| lowest.min(threshold)));
+                place.target.mark();
             }
-        }
-        if lowest.map_or(Urgency::NOBODY, Urgency::of) < gate && self.trigger_urgency() < gate {
+            gate_is_needed |= Urgency::of(threshold) >= gate;
+        });
+        if !gate_is_needed && self.trigger_urgency() < gate {
             self.raise_gate();
         }
         woke
     }
 
-    #[inline(never)]
+    #[cold]
     fn raise_gate(&self) {
         self.gate.raise(|| {
             let mut most = self.trigger_urgency();
-            for block in self.blocks() {
-                for place in block.places.iter().filter(|place| place.mode.load(Relaxed) != IDLE) {
-                    most = most.max(Urgency::of(place.threshold()));
-                }
-            }
+            self.for_each_active(|_, _, threshold| most = most.max(Urgency::of(threshold)));
             most
         });
     }
@@ -166,37 +163,43 @@ impl WatchList {
                 }
                 number = number.wrapping_add(1);
             }
-            block = block.next.get().or_else(|| self.grow(block)).ok_or(WatchError::TooManyWatchers)?;
+            if let (None, Some(growth)) = (block.next.get(), &self.growth) {
+                (growth.append)(block, growth.spares);
+            }
+            block = block.next.get().ok_or(WatchError::TooManyWatchers)?;
         }
     }
 
-    #[cold]
-    fn grow(&self, last: &WatchBlock) -> Option<&'static WatchBlock> {
-        let spares = self.spares?;
-        if let Some(block) = WatchBlock::borrow_from(spares)
-            && last.next.replace(None, block).is_err()
-        {
-            block.return_to(spares);
-        }
-        last.next.get()
-    }
-
+    #[inline(never)]
     fn place(&self, number: usize) -> Option<&Place> {
-        self.blocks().nth(number / PLACES)?.places.get(number % PLACES)
+        let mut block = &self.first;
+        for _ in 0..number / PLACES {
+            block = block.next.get()?;
+        }
+        block.places.get(number % PLACES)
     }
 
-    #[inline]
-    fn blocks(&self) -> impl Iterator<Item = &WatchBlock> {
-        core::iter::successors(Some(&self.first), |block| block.next.get())
+    /// Calls `visit` with each place that is armed or linked, its mode and its threshold.
+    #[inline(always)]
+    fn for_each_active(&self, mut visit: impl FnMut(&Place, u32, u64)) {
+        let mut next = Some(&self.first);
+        while let Some(block) = next {
+            for place in &block.places {
+                // Acquire: see the threshold that goes with the mode, and not an older, lower one.
+                let mode = place.mode.load(Acquire);
+                if mode != IDLE {
+                    visit(place, mode, place.threshold());
+                }
+            }
+            next = block.next.get();
+        }
     }
 }
 
 impl Drop for WatchList {
     fn drop(&mut self) {
-        let mut next = self.first.next.get();
-        while let (Some(block), Some(spares)) = (next, self.spares) {
-            next = block.next.get();
-            block.return_to(spares);
+        if let Some(growth) = &self.growth {
+            (growth.give_back)(&self.first, growth.spares);
         }
     }
 }

@@ -79,13 +79,26 @@ impl WatchBlock {
         }
     }
 
-    /// Takes a block from `spares` for one list.
-    pub(super) fn borrow_from(spares: &'static dyn Spares) -> Option<&'static Self> {
+    /// Puts a spare block after this one, unless there is none or another context does so first.
+    pub(super) fn append(&self, spares: &'static dyn Spares) {
         // Acquire: the list that had it before has emptied it.
-        spares.offer(&mut |block| !block.lent.swap(true, Acquire))
+        if let Some(block) = spares.offer(&mut |block| !block.lent.swap(true, Acquire))
+            && self.next.replace(None, block).is_err()
+        {
+            block.give_back(spares);
+        }
     }
 
-    pub(super) fn return_to(&'static self, spares: &'static dyn Spares) {
+    /// Gives back every block after this one.
+    pub(super) fn give_back_rest(&self, spares: &'static dyn Spares) {
+        let mut next = self.next.get();
+        while let Some(block) = next {
+            next = block.next.get();
+            block.give_back(spares);
+        }
+    }
+
+    fn give_back(&'static self, spares: &'static dyn Spares) {
         self.places.iter().for_each(Place::vacate);
         self.next.set(None);
         self.lent.store(false, Release);

@@ -83,27 +83,43 @@ impl WatchList {
         deadline: Option<S::Instant>,
         mut check: impl FnMut() -> Option<T>,
     ) -> Option<T> {
-        let (mut registration, mut armed) = (None, false);
-        loop {
-            if let Some(result) = check() {
-                return Some(result);
+        let mut result = check();
+        if result.is_none() {
+            self.block(threshold, signal, deadline, &mut || {
+                result = check();
+                result.is_some()
+            });
+        }
+        result
+    }
+
+    /// One copy of the loop serves every kind of wait.
+    #[inline(never)]
+    fn block<S: Signal + ?Sized>(
+        &self,
+        threshold: u64,
+        signal: &S,
+        deadline: Option<S::Instant>,
+        is_done: &mut dyn FnMut() -> bool,
+    ) {
+        let (waker, mut registration) = (signal.waker(), None);
+        while deadline.is_none_or(|deadline| signal.now() < deadline) {
+            if registration.is_none() {
+                registration = Registration::new(self, &waker).ok();
             }
-            if deadline.is_some_and(|deadline| signal.now() >= deadline) {
-                return None;
-            }
-            if armed {
-                signal.sleep(deadline);
-                armed = false;
-                continue;
-            }
-            registration = registration.or_else(|| Registration::new(self, &signal.waker()).ok());
             signal.clear();
             match &registration {
                 Some(registration) => registration.arm(threshold),
                 // The sleep then ends at once, but still lets a clock that counts its own delays advance.
-                None => signal.waker().wake(),
+                None => waker.wake_by_ref(),
             }
-            armed = true;
+            if is_done() {
+                return;
+            }
+            signal.sleep(deadline);
+            if is_done() {
+                return;
+            }
         }
     }
 
