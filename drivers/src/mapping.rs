@@ -1,13 +1,13 @@
-//! A file mapped into memory.
+//! Mapped memory.
 #![allow(unsafe_code)]
 
 use std::io;
 use std::os::fd::AsFd;
 use std::ptr::{NonNull, null_mut};
 
-use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 
-/// A shared, writable mapping of the start of a file.
+/// A writable mapping.
 #[derive(Debug)]
 pub(crate) struct Mapping {
     start: NonNull<u8>,
@@ -20,9 +20,26 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
+    /// The start of a file, shared.
     pub(crate) fn new(file: impl AsFd, len: usize) -> io::Result<Self> {
+        Self::at(file, 0, len)
+    }
+
+    pub(crate) fn at(file: impl AsFd, offset: u64, len: usize) -> io::Result<Self> {
         // SAFETY: the kernel chooses the place, so no memory that is in use changes.
-        let start = unsafe { mmap(null_mut(), len, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, file, 0) }?;
+        let start =
+            unsafe { mmap(null_mut(), len, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, file, offset) }?;
+        Self::of(start, len)
+    }
+
+    /// Zeroed pages that nothing else shares.
+    pub(crate) fn private(len: usize) -> io::Result<Self> {
+        // SAFETY: as for a file.
+        let start = unsafe { mmap_anonymous(null_mut(), len, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE) }?;
+        Self::of(start, len)
+    }
+
+    fn of(start: *mut std::ffi::c_void, len: usize) -> io::Result<Self> {
         Ok(Self { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?, len })
     }
 

@@ -10,6 +10,7 @@ use super::Watcher;
 use crate::local::{LocalLink, SelfLink};
 use crate::shm::ShmLink;
 use crate::tcp::TcpLink;
+use crate::verbs::VerbsLink;
 use crate::window::file::FileLink;
 
 /// A link of a [`HostNetwork`](super::HostNetwork), over any transport.
@@ -20,6 +21,7 @@ pub struct HostLink(pub(super) Kind);
 pub(super) enum Kind {
     Shm(ShmLink),
     Tcp(TcpLink),
+    Verbs(Box<VerbsLink>),
     Window(FileLink),
     Local(LocalLink),
     ToSelf(SelfLink),
@@ -30,6 +32,7 @@ macro_rules! each {
         match $kind {
             Kind::Shm($link) => $call,
             Kind::Tcp($link) => $call,
+            Kind::Verbs($link) => $call,
             Kind::Window($link) => $call,
             Kind::Local($link) => $call,
             Kind::ToSelf($link) => $call,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringfab_core::Fault;
-use ringfab_core::link::{Network, Token, Transport};
+use ringfab_core::link::{Network, Port, Token, Transport};
 use ringfab_std::sys::{Event, coarse_monotonic, monotonic};
 
 use super::link::Kind;
@@ -17,6 +17,7 @@ use super::{Alarm, HostLink, HostPort, NetworkSettings, PortKind, SetupError, Tr
 use crate::local::{LocalLink, SelfLink};
 use crate::shm::ShmLink;
 use crate::tcp::{Spares, TcpLink};
+use crate::verbs::{self, VerbsLink};
 use crate::window::file::{WindowFile, WindowSettings};
 
 /// After this many shared-memory links of one dial have hung up, TCP gets its turn.
@@ -56,6 +57,7 @@ pub struct HostNetwork {
     alarm: Alarm,
     reserve: Reserve,
     spares: Arc<Spares>,
+    pub(crate) verbs: Arc<verbs::Domain>,
 }
 
 impl HostNetwork {
@@ -68,6 +70,7 @@ impl HostNetwork {
         sys::try_random(&mut [0]).map_err(|error| SetupError::system("get random numbers", error))?;
         let poller = Poller::new().map_err(|error| SetupError::system("create an epoll instance", error))?;
         Ok(Self {
+            verbs: Arc::new(verbs::Domain::new(settings.verbs().clone())),
             settings,
             alarm: poller.owner_alarm(),
             poller,
@@ -90,14 +93,21 @@ impl HostNetwork {
     /// wildcard is reached at every address of that family, and is named by the best one.
     ///
     /// # Errors
-    /// If the address is taken or is not this host's, or no reliable transport is allowed for a port that needs one.
+    /// If the address is taken or is not this host's, or no reliable transport is allowed for a port that needs one,
+    /// or only verbs is allowed and cannot be used.
     pub fn open_port(
         &mut self,
         kind: PortKind,
         address: Option<SocketAddr>,
         transports: Option<Transports>,
     ) -> Result<HostPort, SetupError> {
-        HostPort::open(&self.settings, kind, address, transports.unwrap_or(self.settings.transports()))
+        let transports = transports.unwrap_or(self.settings.transports());
+        let port = HostPort::open(&self.settings, kind, address, transports)?;
+        if kind != PortKind::Datagram && transports == Transport::Verbs.into() {
+            let refusal = |why| SetupError::new(std::io::ErrorKind::Unsupported, format!("cannot use verbs: {why}"));
+            self.verbs.probe(port.name().ip(), false).map_err(refusal)?;
+        }
+        Ok(port)
     }
 
     /// Lets `port` reach a device through a window, whatever its transports. The device need not be running yet.
@@ -127,10 +137,15 @@ impl HostNetwork {
     /// # Safety
     /// The memory must stay mapped until it is deregistered or the network and its links are dropped.
     #[allow(unsafe_code)]
-    pub unsafe fn register_region(&mut self, _start: *mut u8, _len: usize) {}
+    pub unsafe fn register_region(&mut self, start: *mut u8, len: usize) {
+        // SAFETY: passed on to the caller.
+        unsafe { self.verbs.regions.add(start, len) }
+    }
 
     /// Undoes one [`register_region`](Self::register_region) of the same memory.
-    pub fn deregister_region(&mut self, _start: *mut u8, _len: usize) {}
+    pub fn deregister_region(&mut self, start: *mut u8, len: usize) {
+        self.verbs.regions.remove(start, len);
+    }
 
     /// A link to a listener on this host, if there is one and `transports` can reach it without TCP.
     fn dial_nearby(transports: Transports, to: SocketAddr, attempt: u32) -> Result<Option<Kind>, Fault> {
@@ -151,13 +166,17 @@ impl HostNetwork {
     }
 
     /// Every TCP connection, dialled or accepted, becomes a link here.
-    fn over_tcp(&mut self, tcp: TcpLink, transports: Transports) -> Result<Kind, Fault> {
-        if transports.contains(Transport::Tcp) { Ok(Kind::Tcp(tcp)) } else { Err(Fault::Unsupported) }
+    fn over_tcp(&mut self, tcp: TcpLink, transports: Transports) -> Kind {
+        let allows_tcp = transports.contains(Transport::Tcp);
+        if allows_tcp && !(transports.contains(Transport::Verbs) && self.verbs.has_devices()) {
+            return Kind::Tcp(tcp);
+        }
+        Kind::Verbs(Box::new(VerbsLink::new(tcp, Arc::clone(&self.verbs), allows_tcp)))
     }
 
     fn accept_tcp(&mut self, socket: OwnedFd, transports: Transports) -> Result<Kind, Fault> {
         let tcp = TcpLink::accepted(socket, self.settings.peer_timeout(), &self.spares)?;
-        self.over_tcp(tcp, transports)
+        Ok(self.over_tcp(tcp, transports))
     }
 }
 
@@ -182,7 +201,7 @@ impl Network for HostNetwork {
             Ok(Some(kind)) => kind,
             _ if transports.use_tcp() => {
                 let tcp = TcpLink::dial(to, self.settings.peer_timeout(), &self.spares)?;
-                self.over_tcp(tcp, transports)?
+                self.over_tcp(tcp, transports)
             }
             Ok(None) if address::is_local(to) => return Err(Fault::Refused),
             Ok(None) => {
@@ -217,6 +236,9 @@ impl Network for HostNetwork {
 
     fn watch_link(&mut self, link: &mut HostLink, number: u32) -> Result<(), Fault> {
         link.unwatch();
+        if let Kind::Verbs(link) = &mut link.0 {
+            link.join(&self.verbs);
+        }
         link.watch(&self.poller.watcher(Token::Link(number))).map_err(|error| fault("watch a link", error))
     }
 

@@ -1,11 +1,12 @@
 //! Which transports work on this host.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use ringfab_core::link::Transport;
 
 use super::{HostPort, NetworkSettings, PortKind, SetupError};
-use crate::shm;
+use crate::{shm, verbs};
 
 /// Whether one transport can be used.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,11 +31,16 @@ impl NetworkSettings {
             Transport::Udp => self.probe_port(PortKind::Datagram, transport),
             Transport::Window => return Err("it needs a window file or BAR, which is given to an endpoint".into()),
             _ if !is_chosen => return Err(format!("it is not among the chosen transports ({})", self.transports())),
-            Transport::Verbs => return Err("this build has no verbs driver".into()),
+            Transport::Verbs => return self.probe_verbs(),
             Transport::Shm => shm::probe().and_then(|()| self.probe_port(PortKind::Listener, transport)),
             _ => self.probe_port(PortKind::Dialler, transport),
         }
         .map_err(|error| error.to_string())
+    }
+
+    fn probe_verbs(&self) -> Result<(), String> {
+        let ip = self.addresses().map_err(|error| error.to_string())?[0].ip;
+        Arc::new(verbs::Domain::new(self.verbs().clone())).probe(ip, self.transports().contains(Transport::Tcp))
     }
 
     fn probe_port(&self, kind: PortKind, transport: Transport) -> Result<(), SetupError> {

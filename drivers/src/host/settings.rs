@@ -9,6 +9,7 @@ use std::time::Duration;
 use ringfab_core::link::Transport;
 
 use super::{Interface, SetupError};
+use crate::verbs;
 
 /// A set of transports for reliable endpoints. As text it is a comma list, such as `shm,tcp`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -93,6 +94,10 @@ const TRANSPORTS: &str = "FI_RINGFAB_TRANSPORTS";
 const IFACE: &str = "FI_RINGFAB_IFACE";
 const PORTS: &str = "FI_RINGFAB_PORTS";
 const PEER_TIMEOUT: &str = "FI_RINGFAB_PEER_TIMEOUT";
+const VERBS_DEVICE: &str = "FI_RINGFAB_VERBS_DEVICE";
+const VERBS_PORT: &str = "FI_RINGFAB_VERBS_PORT";
+const VERBS_GID: &str = "FI_RINGFAB_VERBS_GID";
+const VERBS_DRIVER: &str = "FI_RINGFAB_VERBS_DRIVER";
 
 /// The kernel's keepalive counts in seconds, and needs one of silence and one for an answer.
 const PEER_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(2)..=Duration::from_secs(3600);
@@ -117,11 +122,18 @@ pub struct NetworkSettings {
     pub(super) interface: Option<Interface>,
     pub(super) ports: Option<RangeInclusive<u16>>,
     peer_timeout: Duration,
+    verbs: verbs::Settings,
 }
 
 impl Default for NetworkSettings {
     fn default() -> Self {
-        Self { transports: Transports::DEFAULT, interface: None, ports: None, peer_timeout: Duration::from_secs(30) }
+        Self {
+            transports: Transports::DEFAULT,
+            interface: None,
+            ports: None,
+            peer_timeout: Duration::from_secs(30),
+            verbs: verbs::Settings::default(),
+        }
     }
 }
 
@@ -135,6 +147,13 @@ impl NetworkSettings {
         (IFACE, "Interface name or subnet to listen on when no address is given (default: the first but loopback)"),
         (PORTS, "Port or range of ports, such as 7000-7099, to listen on when none is given (default: any)"),
         (PEER_TIMEOUT, "Seconds after which a silent peer counts as dead, from 2 to 3600 (default: 30)"),
+        (
+            VERBS_DEVICE,
+            "RDMA device to use, such as mlx5_0 (default: the one with the link's address, else InfiniBand)",
+        ),
+        (VERBS_PORT, "Port of the RDMA device, from 1 (default: the best that is active)"),
+        (VERBS_GID, "Index of the GID to send from (default: the RoCE v2 one with the link's address)"),
+        (VERBS_DRIVER, "What drives the RDMA device: auto, rxe, mlx5 or library (default: auto)"),
     ];
 
     /// The defaults, changed by those of the [`VARIABLES`](Self::VARIABLES) that are set and not empty.
@@ -147,11 +166,27 @@ impl NetworkSettings {
 
     fn from_variables(get: impl Fn(&str) -> Option<OsString>) -> Result<Self, SetupError> {
         type Apply = fn(NetworkSettings, &str) -> Result<NetworkSettings, SetupError>;
-        let steps: [(&str, Apply); 4] = [
+        let steps: [(&str, Apply); 8] = [
             (TRANSPORTS, |settings, text| Ok(settings.with_transports(text.parse::<Transports>()?))),
             (IFACE, |settings, text| Ok(settings.with_interface(text.parse()?))),
             (PORTS, |settings, text| Ok(settings.with_ports(parse_ports(text)?))),
             (PEER_TIMEOUT, |settings, text| Ok(settings.with_peer_timeout(parse_seconds(text)?))),
+            (VERBS_DEVICE, |mut settings, text| {
+                settings.verbs.device = Some(text.into());
+                Ok(settings)
+            }),
+            (VERBS_PORT, |mut settings, text| {
+                settings.verbs.port = Some(parse_byte(text, 1)?);
+                Ok(settings)
+            }),
+            (VERBS_GID, |mut settings, text| {
+                settings.verbs.gid_index = Some(parse_byte(text, 0)?);
+                Ok(settings)
+            }),
+            (VERBS_DRIVER, |mut settings, text| {
+                settings.verbs.driver = text.parse()?;
+                Ok(settings)
+            }),
         ];
         steps.into_iter().try_fold(Self::default(), |settings, (name, apply)| {
             match get(name).unwrap_or_default().to_string_lossy().trim() {
@@ -185,6 +220,17 @@ impl NetworkSettings {
         Self { peer_timeout, ..self }
     }
 
+    /// Chooses the RDMA device, its port and GID, and what drives it.
+    #[must_use]
+    pub fn with_verbs(self, verbs: verbs::Settings) -> Self {
+        Self { verbs, ..self }
+    }
+
+    /// The choices for the `verbs` transport.
+    pub fn verbs(&self) -> &verbs::Settings {
+        &self.verbs
+    }
+
     /// The transports of reliable endpoints.
     pub fn transports(&self) -> Transports {
         self.transports
@@ -216,6 +262,11 @@ fn parse_ports(text: &str) -> Result<RangeInclusive<u16>, SetupError> {
     }
 }
 
+fn parse_byte(text: &str, least: u8) -> Result<u8, SetupError> {
+    let number = text.parse().ok().filter(|&number| number >= least);
+    number.ok_or_else(|| SetupError::invalid(format!("`{text}` is not a number from {least} to 255")))
+}
+
 fn parse_seconds(text: &str) -> Result<Duration, SetupError> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.ok_or_else(|| SetupError::invalid(format!("`{text}` is not a number of seconds")))
@@ -237,15 +288,22 @@ mod tests {
         assert_eq!(with(PORTS, "7000-7099").unwrap().ports, Some(7000..=7099));
         assert_eq!(with(PORTS, "7000").unwrap().ports, Some(7000..=7000));
         assert_eq!(with(PEER_TIMEOUT, "2.5").unwrap().peer_timeout(), Duration::from_millis(2500));
+        assert_eq!(with(VERBS_DEVICE, "mlx5_1").unwrap().verbs.device.unwrap(), "mlx5_1");
+        assert_eq!(with(VERBS_PORT, "2").unwrap().verbs.port, Some(2));
+        assert_eq!(with(VERBS_GID, "0").unwrap().verbs.gid_index, Some(0));
+        assert_eq!(with(VERBS_DRIVER, "MLX5").unwrap().verbs.driver, verbs::Driver::Mlx5);
     }
 
     #[test]
     fn a_bad_value_names_its_variable() {
-        let bad: [(&str, &[&str]); 4] = [
+        let bad: [(&str, &[&str]); 7] = [
             (TRANSPORTS, &["tpc", "tcp,", ","]),
             (IFACE, &["10.0.0.0/33", "::/129", "eth0/8", "10.0.0.0/"]),
             (PORTS, &["0", "9-8", "70000", "1-2-3", "-"]),
             (PEER_TIMEOUT, &["1", "-3", "nan", "1e99", "3601", "soon"]),
+            (VERBS_PORT, &["0", "256"]),
+            (VERBS_GID, &["-1", "first"]),
+            (VERBS_DRIVER, &["mlx4"]),
         ];
         for (variable, values) in bad {
             for value in values {

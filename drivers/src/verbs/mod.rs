@@ -39,6 +39,26 @@ pub mod mlx5;
 mod queue;
 pub mod rxe;
 
+#[cfg(feature = "std")]
+mod device;
+#[cfg(feature = "std")]
+mod domain;
+#[cfg(feature = "std")]
+mod link;
+#[cfg(feature = "std")]
+mod regions;
+#[cfg(feature = "std")]
+mod select;
+#[cfg(feature = "std")]
+mod settings;
+#[cfg(all(test, feature = "std"))]
+mod tests;
+
+#[cfg(feature = "std")]
+pub use settings::{Driver, Settings};
+#[cfg(feature = "std")]
+pub(crate) use {domain::Domain, link::VerbsLink};
+
 pub use queue::{
     BadLayout, Completion, CompletionFormat, CompletionRing, Doorbell, MmioDoorbell, Outcome, Payload, PostError,
     QueuePair, Remote, Request, Segment, Status, Ticket, WorkFormat,

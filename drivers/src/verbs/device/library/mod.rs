@@ -1,0 +1,239 @@
+//! Any device that libibverbs knows. It sets everything up; posting and polling go through it too, unless the rings
+//! of an mlx5 device are taken over.
+#![allow(unsafe_code)]
+
+pub(in crate::verbs) mod abi;
+mod calls;
+pub(in crate::verbs) mod mlx5dv;
+mod symbols;
+
+use std::ffi::{CStr, c_int, c_void};
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use zerocopy::FromZeros;
+
+use self::symbols::{Ibverbs, Mlx5dv};
+use super::uverbs::abi::IBV_QPT_RC;
+use super::{
+    Access, COMPLETION_DEPTH, Control, Device, Keys, Limits, Queues, RECEIVE_DEPTH, SEND_DEPTH, Transition,
+    set_nonblocking, with_most_inline,
+};
+
+/// The library returns null and sets `errno`.
+fn created<T>(object: *mut T) -> io::Result<*mut T> {
+    if object.is_null() { Err(io::Error::last_os_error()) } else { Ok(object) }
+}
+
+/// The library returns the error's number.
+fn checked(result: c_int) -> io::Result<()> {
+    if result == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(result.abs())) }
+}
+
+fn released(what: &str, result: c_int) {
+    if let Err(error) = checked(result) {
+        log::error!("verbs: libibverbs did not release a {what}: {error}");
+    }
+}
+
+pub(in crate::verbs) struct Library {
+    verbs: &'static Ibverbs,
+    mlx5: Option<&'static Mlx5dv>,
+    context: *mut abi::Context,
+    domain: *mut c_void,
+}
+
+// SAFETY: libibverbs is thread-safe.
+unsafe impl Send for Library {}
+// SAFETY: as above.
+unsafe impl Sync for Library {}
+
+impl Library {
+    pub(in crate::verbs) fn open(name: &str, take_mlx5_rings: bool) -> io::Result<Self> {
+        if take_mlx5_rings && !cfg!(target_pointer_width = "64") {
+            return Err(io::Error::other("queue pairs share doorbell registers, which needs 64-bit stores"));
+        }
+        let verbs = Ibverbs::get()?;
+        let mlx5 = take_mlx5_rings.then(Mlx5dv::get).transpose()?;
+        // SAFETY: the list holds `count` devices, each with a C string for a name, and is used only until it is freed.
+        let context = unsafe {
+            let mut count = 0;
+            let list = created((verbs.ibv_get_device_list)(&raw mut count))?;
+            let mut devices = std::slice::from_raw_parts(list, count as usize).iter().copied();
+            let is_named =
+                |device: &*mut abi::DeviceEntry| CStr::from_ptr((**device).name.as_ptr()).to_bytes() == name.as_bytes();
+            let context = match devices.find(is_named) {
+                None => Err(io::Error::other("libibverbs has no provider for it")),
+                Some(device) if mlx5.is_some_and(|mlx5| !(mlx5.mlx5dv_is_supported)(device)) => {
+                    Err(io::Error::other("it is not an mlx5 device"))
+                }
+                Some(device) => created((verbs.ibv_open_device)(device)),
+            };
+            (verbs.ibv_free_device_list)(list);
+            context?
+        };
+        let mut library = Self { verbs, mlx5, context, domain: null_mut() };
+        // SAFETY: the context is open.
+        library.domain = created(unsafe { (verbs.ibv_alloc_pd)(context) })?;
+        Ok(library)
+    }
+}
+
+impl Drop for Library {
+    fn drop(&mut self) {
+        // SAFETY: everything that was made from the domain held a reference to this, so it is gone.
+        unsafe {
+            if !self.domain.is_null() {
+                released("protection domain", (self.verbs.ibv_dealloc_pd)(self.domain));
+            }
+            released("device", (self.verbs.ibv_close_device)(self.context));
+        }
+    }
+}
+
+impl Device for Library {
+    fn limits(&self, port_number: u8) -> io::Result<Limits> {
+        let (mut device, mut port) = (abi::DeviceInfo::new_zeroed(), abi::PortInfo::new_zeroed());
+        // SAFETY: the context is open. The exported `ibv_query_port` fills only the struct's original members.
+        unsafe {
+            checked((self.verbs.ibv_query_device)(self.context, &raw mut device))?;
+            checked((self.verbs.ibv_query_port)(self.context, port_number, (&raw mut port).cast()))?;
+        }
+        Ok(Limits::new(port.active_mtu, port.max_msg_sz, device.max_qp_init_rd_atom, device.max_qp_rd_atom))
+    }
+
+    unsafe fn register(&self, start: *mut u8, len: usize, access: Access) -> io::Result<Keys> {
+        // SAFETY: the domain is alive, the caller vouches for the memory, and the region is checked for null.
+        unsafe {
+            let region = created((self.verbs.ibv_reg_mr)(self.domain, start.cast(), len, access as c_int))?;
+            Ok(Keys { local: (*region).lkey, remote: (*region).rkey, handle: region.expose_provenance() })
+        }
+    }
+
+    unsafe fn deregister(&self, keys: Keys) {
+        let region = std::ptr::with_exposed_provenance_mut(keys.handle);
+        // SAFETY: the handle is the address of a live region.
+        released("registration", unsafe { (self.verbs.ibv_dereg_mr)(region) });
+    }
+
+    fn create_queues(self: Arc<Self>) -> io::Result<Queues> {
+        let Self { verbs, mlx5, context, domain } = *self;
+        // SAFETY: the context is open, each object is checked for null, and `owner` frees those made so far.
+        unsafe {
+            let channel = created((verbs.ibv_create_comp_channel)(context))?;
+            let mut owner = Owner { library: self, channel, cq: null_mut(), qp: null_mut() };
+            set_nonblocking(owner.channel())?;
+            let depth = if mlx5.is_some() { mlx5dv::COMPLETION_DEPTH } else { COMPLETION_DEPTH };
+            owner.cq = created((verbs.ibv_create_cq)(context, depth as c_int, null_mut(), channel, 0))?;
+
+            let mut wanted = abi::CreateQp {
+                send_cq: owner.cq,
+                recv_cq: owner.cq,
+                qp_type: IBV_QPT_RC.into(),
+                comp_mask: abi::IBV_QP_INIT_ATTR_PD,
+                pd: domain,
+                ..FromZeros::new_zeroed()
+            };
+            let max_inline;
+            (owner.qp, max_inline) = with_most_inline(|max_inline_data| {
+                let (max_send_wr, max_recv_wr) = (SEND_DEPTH, RECEIVE_DEPTH);
+                wanted.cap =
+                    abi::Capacity { max_send_wr, max_recv_wr, max_send_sge: 1, max_recv_sge: 1, max_inline_data };
+                let qp = match mlx5 {
+                    Some(mlx5) => (mlx5.mlx5dv_create_qp)(context, &raw mut wanted, &mut mlx5dv::creation_flags()),
+                    None => (verbs.ibv_create_qp)(domain, &raw mut wanted),
+                };
+                Ok((created(qp)?, max_inline_data as usize))
+            })?;
+
+            let rings = match mlx5 {
+                Some(mlx5) => mlx5dv::take_rings(mlx5, owner.qp, owner.cq, max_inline)?,
+                None => calls::rings(context, owner.qp, owner.cq, max_inline)?,
+            };
+            Ok(Queues { rings, control: Box::new(owner) })
+        }
+    }
+}
+
+struct Owner {
+    library: Arc<Library>,
+    channel: *mut abi::Channel,
+    cq: *mut abi::Cq,
+    qp: *mut abi::Qp,
+}
+
+// SAFETY: libibverbs is thread-safe.
+unsafe impl Send for Owner {}
+
+impl Control for Owner {
+    fn number(&self) -> u32 {
+        // SAFETY: an owner is handed out only with its queue pair.
+        unsafe { (*self.qp).qp_num }
+    }
+
+    fn modify(&mut self, Transition(step): &Transition) -> io::Result<()> {
+        let mut attributes = abi::ModifyQp {
+            qp_state: step.qp_state.into(),
+            path_mtu: step.path_mtu.into(),
+            rq_psn: step.rq_psn,
+            sq_psn: step.sq_psn,
+            dest_qp_num: step.dest_qp_num,
+            qp_access_flags: step.qp_access_flags,
+            ah_attr: abi::Address {
+                dgid: zerocopy::transmute!(step.dest.dgid),
+                sgid_index: step.dest.sgid_index,
+                hop_limit: step.dest.hop_limit,
+                dlid: step.dest.dlid,
+                is_global: step.dest.is_global,
+                port_num: step.dest.port_num,
+                ..FromZeros::new_zeroed()
+            },
+            max_rd_atomic: step.max_rd_atomic,
+            max_dest_rd_atomic: step.max_dest_rd_atomic,
+            min_rnr_timer: step.min_rnr_timer,
+            port_num: step.port_num,
+            timeout: step.timeout,
+            retry_cnt: step.retry_cnt,
+            rnr_retry: step.rnr_retry,
+            ..FromZeros::new_zeroed()
+        };
+        // SAFETY: the queue pair is alive.
+        checked(unsafe { (self.library.verbs.ibv_modify_qp)(self.qp, &raw mut attributes, step.attr_mask as c_int) })
+    }
+
+    fn channel(&self) -> BorrowedFd<'_> {
+        // SAFETY: the channel keeps its descriptor open until this is dropped.
+        unsafe { BorrowedFd::borrow_raw((*self.channel).fd) }
+    }
+
+    fn take_event(&mut self) -> bool {
+        let (mut cq, mut user_context) = (null_mut(), null_mut());
+        // SAFETY: the channel is alive, and its events name our ring.
+        unsafe {
+            let found = (self.library.verbs.ibv_get_cq_event)(self.channel, &raw mut cq, &raw mut user_context) == 0;
+            if found {
+                // Destroying the ring waits for every event to be acknowledged.
+                (self.library.verbs.ibv_ack_cq_events)(cq, 1);
+            }
+            found
+        }
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        let verbs = self.library.verbs;
+        // SAFETY: each object is freed once, before what it was made from.
+        unsafe {
+            if !self.qp.is_null() {
+                released("queue pair", (verbs.ibv_destroy_qp)(self.qp));
+            }
+            if !self.cq.is_null() {
+                released("completion ring", (verbs.ibv_destroy_cq)(self.cq));
+            }
+            released("completion channel", (verbs.ibv_destroy_comp_channel)(self.channel));
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Setting a device up on Linux: memory registrations and queue pairs, through the kernel or through libibverbs.
+#![allow(unsafe_code)]
+
+pub(super) mod library;
+mod rings;
+mod transition;
+pub(super) mod uverbs;
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+pub(super) use rings::{Rings, rings};
+pub(super) use transition::{Route, Transition};
+
+use self::uverbs::abi;
+use super::{Segment, Status};
+
+/// The requests that a send ring holds at least.
+const SEND_DEPTH: u32 = 63;
+/// The receives that a receive ring holds.
+pub(super) const RECEIVE_DEPTH: u32 = 32;
+/// The completions that a ring holds at least. A failure flushes every request and receive at once.
+const COMPLETION_DEPTH: u32 = 127;
+/// The inline sizes to ask for, in turn: a device refuses more than it has, and does not say how much that is.
+const INLINE_SIZES: [u32; 3] = [128, 32, 0];
+
+/// What a port and its device can do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Limits {
+    /// The packet size as verbs codes it: 1 for 256 bytes, up to 5 for 4096.
+    pub(super) mtu: u8,
+    /// How many reads may be outstanding on a queue pair, in either direction.
+    pub(super) reads: u8,
+    /// The most bytes that one request may move.
+    pub(super) max_message: u32,
+}
+
+/// What a registration allows, beyond reads by our own device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub(super) enum Access {
+    LocalRead = 0,
+    LocalWrite = abi::IBV_ACCESS_LOCAL_WRITE,
+    RemoteRead = abi::IBV_ACCESS_REMOTE_READ,
+    RemoteWrite = abi::IBV_ACCESS_LOCAL_WRITE | abi::IBV_ACCESS_REMOTE_WRITE,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Keys {
+    pub(super) local: u32,
+    pub(super) remote: u32,
+    /// Names the registration to its device.
+    pub(super) handle: usize,
+}
+
+/// An open device, with one protection domain.
+pub(super) trait Device: Send + Sync {
+    fn limits(&self, port: u8) -> io::Result<Limits>;
+
+    /// # Safety
+    /// The device may use the memory, as `access` allows, until it is deregistered.
+    unsafe fn register(&self, start: *mut u8, len: usize, access: Access) -> io::Result<Keys>;
+
+    /// # Safety
+    /// `keys` must come from this device's `register`, and be given back only once.
+    unsafe fn deregister(&self, keys: Keys);
+
+    /// A reliable queue pair in its reset state, with a completion ring and a completion channel of its own.
+    fn create_queues(self: Arc<Self>) -> io::Result<Queues>;
+}
+
+/// The owner of a queue pair. Dropping it ends all the queue pair's access to memory.
+pub(super) trait Control: Send {
+    fn number(&self) -> u32;
+
+    fn modify(&mut self, transition: &Transition) -> io::Result<()>;
+
+    /// The completion channel: readable while it holds an event.
+    fn channel(&self) -> BorrowedFd<'_>;
+
+    /// Takes an event from the channel, if there is one.
+    fn take_event(&mut self) -> bool;
+}
+
+pub(super) struct Queues {
+    pub(super) rings: Box<dyn Rings>,
+    /// Owns the memory that `rings` points into.
+    pub(super) control: Box<dyn Control>,
+}
+
+/// Memory that a device may use for as long as this lives.
+pub(super) struct Registration {
+    device: Arc<dyn Device>,
+    keys: Keys,
+}
+
+impl Registration {
+    /// # Safety
+    /// The memory must stay valid for whatever is done with the keys.
+    pub(super) unsafe fn new(device: &Arc<dyn Device>, start: *mut u8, len: usize, access: Access) -> io::Result<Self> {
+        // SAFETY: passed on to the caller.
+        let keys =
+            unsafe { device.register(start, len, access) }.map_err(|error| explain("registering memory", error))?;
+        Ok(Self { device: Arc::clone(device), keys })
+    }
+
+    pub(super) fn is_on(&self, device: &Arc<dyn Device>) -> bool {
+        Arc::ptr_eq(&self.device, device)
+    }
+
+    pub(super) fn remote_key(&self) -> u32 {
+        self.keys.remote
+    }
+
+    pub(super) fn segment(&self, address: u64, len: u32) -> Segment {
+        Segment { address, len, key: self.keys.local }
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // SAFETY: the keys are this device's, and this is their only owner.
+        unsafe { self.device.deregister(self.keys) }
+    }
+}
+
+/// Says what failed, and points at the limit on locked memory if that may be why.
+pub(super) fn explain(action: &str, error: io::Error) -> io::Error {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: `limit` is writable.
+    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &raw mut limit) };
+    let advice = match error.raw_os_error() {
+        Some(libc::ENOMEM | libc::EPERM) if limit.rlim_cur != libc::RLIM_INFINITY => {
+            format!("; locked memory is limited to {} KiB: raise `ulimit -l`", limit.rlim_cur / 1024)
+        }
+        _ => String::new(),
+    };
+    io::Error::new(error.kind(), format!("{action}: {error}{advice}"))
+}
+
+fn with_most_inline<T>(mut create: impl FnMut(u32) -> io::Result<T>) -> io::Result<T> {
+    let [most, fewer @ ..] = INLINE_SIZES;
+    fewer.into_iter().fold(create(most), |created, size| created.or_else(|_| create(size)))
+}
+
+fn set_nonblocking(fd: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: the call takes no pointer.
+    match unsafe { libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(&fd), libc::F_SETFL, libc::O_NONBLOCK) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}
+
+/// Logs the cause that a [`Status`] has no room for.
+#[cold]
+fn device_failure(action: &str, error: &io::Error) -> Status {
+    log::warn!("verbs: {action}: {error}");
+    Status::Device
+}
+
+impl Limits {
+    fn new(mtu: u32, max_message: u32, reads_started: u32, reads_served: u32) -> Self {
+        Self { mtu: mtu as u8, reads: reads_started.min(reads_served).min(16) as u8, max_message }
+    }
+}

@@ -1,0 +1,85 @@
+//! The three steps that take a reliable queue pair from reset to sending.
+
+use zerocopy::FromZeros;
+
+use super::Limits;
+use super::uverbs::abi::{self, Destination, ModifyQp};
+
+/// 4.096 µs × 2¹⁸: about a second for each try, so that a busy fabric is not taken for a dead peer.
+const ANSWER_TIMEOUT: u8 = 18;
+const RETRIES: u8 = 7;
+/// Credits keep a receive posted, so only a peer that breaks the protocol uses these up. 7 would mean for ever.
+const NO_RECEIVE_RETRIES: u8 = 6;
+/// 0.64 ms.
+const NO_RECEIVE_DELAY: u8 = 12;
+const HOP_LIMIT: u8 = 64;
+
+/// The way to the peer's queue pair.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::verbs) struct Route {
+    pub(in crate::verbs) port: u8,
+    pub(in crate::verbs) lid: u16,
+    /// Our GID's index and the peer's GID, if packets need a global route header.
+    pub(in crate::verbs) global: Option<(u8, [u8; 16])>,
+    pub(in crate::verbs) number: u32,
+    /// The sequence number of the peer's first packet.
+    pub(in crate::verbs) sequence: u32,
+}
+
+/// The attributes of one step, in the kernel's form.
+pub(in crate::verbs) struct Transition(pub(in crate::verbs) ModifyQp);
+
+impl Transition {
+    /// After this, receives can be posted. What a peer may really read or write is up to each registration.
+    pub(in crate::verbs) fn initialise(port: u8) -> Self {
+        Self(ModifyQp {
+            attr_mask: abi::IBV_QP_STATE | abi::IBV_QP_PKEY_INDEX | abi::IBV_QP_PORT | abi::IBV_QP_ACCESS_FLAGS,
+            qp_state: abi::IBV_QPS_INIT,
+            port_num: port,
+            qp_access_flags: abi::IBV_ACCESS_REMOTE_READ | abi::IBV_ACCESS_REMOTE_WRITE,
+            ..ModifyQp::new_zeroed()
+        })
+    }
+
+    pub(in crate::verbs) fn start_receiving(route: Route, limits: Limits) -> Self {
+        let mut dest = Destination { dlid: route.lid, port_num: route.port, ..Destination::new_zeroed() };
+        if let Some((sgid_index, dgid)) = route.global {
+            dest = Destination { dgid, sgid_index, hop_limit: HOP_LIMIT, is_global: 1, ..dest };
+        }
+        Self(ModifyQp {
+            attr_mask: abi::IBV_QP_STATE
+                | abi::IBV_QP_AV
+                | abi::IBV_QP_PATH_MTU
+                | abi::IBV_QP_DEST_QPN
+                | abi::IBV_QP_RQ_PSN
+                | abi::IBV_QP_MAX_DEST_RD_ATOMIC
+                | abi::IBV_QP_MIN_RNR_TIMER,
+            qp_state: abi::IBV_QPS_RTR,
+            dest,
+            path_mtu: limits.mtu,
+            dest_qp_num: route.number,
+            rq_psn: route.sequence,
+            max_dest_rd_atomic: limits.reads,
+            min_rnr_timer: NO_RECEIVE_DELAY,
+            ..ModifyQp::new_zeroed()
+        })
+    }
+
+    pub(in crate::verbs) fn start_sending(sequence: u32, limits: Limits) -> Self {
+        Self(ModifyQp {
+            attr_mask: abi::IBV_QP_STATE
+                | abi::IBV_QP_SQ_PSN
+                | abi::IBV_QP_TIMEOUT
+                | abi::IBV_QP_RETRY_CNT
+                | abi::IBV_QP_RNR_RETRY
+                | abi::IBV_QP_MAX_QP_RD_ATOMIC,
+            qp_state: abi::IBV_QPS_RTS,
+            sq_psn: sequence,
+            timeout: ANSWER_TIMEOUT,
+            retry_cnt: RETRIES,
+            rnr_retry: NO_RECEIVE_RETRIES,
+            max_rd_atomic: limits.reads,
+            ..ModifyQp::new_zeroed()
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! What the verbs links of one network share: open devices, and the regions registered with them.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use super::device::library::Library;
+use super::device::uverbs::Uverbs;
+use super::device::{Device, Limits};
+use super::link::Connection;
+use super::regions::Regions;
+use super::select::{self, SYSFS, Source};
+use super::{Driver, Settings};
+use crate::host::lock;
+
+/// A port may come up later, but a burst of new links should not each read sysfs to find that it has not.
+const FAILURE_LASTS: Duration = Duration::from_secs(1);
+
+/// An open device, and the port and GID to use on it.
+pub(super) struct Adapter {
+    pub(super) device: Arc<dyn Device>,
+    pub(super) source: Source,
+    pub(super) limits: Limits,
+}
+
+impl Adapter {
+    fn open(source: Source, driver: Driver) -> io::Result<Self> {
+        let (device, driver): (Arc<dyn Device>, _) = match (driver, select::rxe_file(SYSFS.as_ref(), &source.device)) {
+            (Driver::Auto | Driver::Rxe, Some(file)) => (Arc::new(Uverbs::open(&file)?), Driver::Rxe),
+            (Driver::Rxe, None) => return Err(io::Error::other("it is not a Soft-RoCE device")),
+            (Driver::Mlx5, _) => (Arc::new(Library::open(&source.device, true)?), driver),
+            (Driver::Auto | Driver::Library, _) => (Arc::new(Library::open(&source.device, false)?), Driver::Library),
+        };
+        let Source { device: name, port, gid_index, gid, .. } = &source;
+        log::info!("verbs: {name} port {port}, GID {gid_index} ({gid}), driver {driver}");
+        Ok(Self { limits: device.limits(source.port)?, device, source })
+    }
+}
+
+struct Choice {
+    ip: IpAddr,
+    may_fall_back: bool,
+    made: Instant,
+    adapter: Result<Arc<Adapter>, String>,
+}
+
+/// Opens nothing until a link needs it.
+pub(crate) struct Domain {
+    settings: Settings,
+    has_devices: OnceLock<bool>,
+    choices: Mutex<Vec<Choice>>,
+    pub(crate) regions: Regions,
+}
+
+impl Domain {
+    pub(crate) fn new(settings: Settings) -> Self {
+        Self { settings, has_devices: OnceLock::new(), choices: Mutex::default(), regions: Regions::default() }
+    }
+
+    /// Whether the host had an RDMA device when this was first asked.
+    pub(crate) fn has_devices(&self) -> bool {
+        *self.has_devices.get_or_init(|| !select::devices(Path::new(SYSFS)).is_empty())
+    }
+
+    /// The adapter for a link whose socket has the address `ip`, or why there is none.
+    pub(super) fn adapter(&self, ip: IpAddr, may_fall_back: bool) -> Result<Arc<Adapter>, String> {
+        let mut choices = lock(&self.choices);
+        choices.retain(|choice| choice.adapter.is_ok() || choice.made.elapsed() < FAILURE_LASTS);
+        if let Some(choice) = choices.iter().find(|choice| (choice.ip, choice.may_fall_back) == (ip, may_fall_back)) {
+            return choice.adapter.clone();
+        }
+        let adapter = select::choose(Path::new(SYSFS), &self.settings, ip, may_fall_back).and_then(|source| {
+            let name = source.device.clone();
+            let adapter = Adapter::open(source, self.settings.driver);
+            adapter.map(Arc::new).map_err(|error| format!("cannot open {name}: {error}"))
+        });
+        choices.push(Choice { ip, may_fall_back, made: Instant::now(), adapter: adapter.clone() });
+        adapter
+    }
+
+    /// Makes and frees all that one link needs. Nothing is sent.
+    pub(crate) fn probe(self: &Arc<Self>, ip: IpAddr, may_fall_back: bool) -> Result<(), String> {
+        let adapter = self.adapter(ip, may_fall_back)?;
+        Connection::new(adapter, Arc::clone(self)).map(drop).map_err(|error| error.to_string())
+    }
+
+    /// Makes links from `ip` use `adapter`, whatever sysfs lists.
+    #[cfg(test)]
+    pub(super) fn install(&self, ip: IpAddr, adapter: &Arc<Adapter>) {
+        self.has_devices.set(true).expect("no link was made yet");
+        let choice = |may_fall_back| Choice { ip, may_fall_back, made: Instant::now(), adapter: Ok(adapter.clone()) };
+        lock(&self.choices).extend([false, true].map(choice));
+    }
+}
+
+impl fmt::Debug for Domain {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Domain").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}

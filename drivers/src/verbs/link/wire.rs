@@ -1,0 +1,90 @@
+//! What the two sides tell each other in the handshake, in version 1. docs/verbs.md has the table.
+
+use std::net::Ipv6Addr;
+
+use ringfab_core::Fault;
+use zerocopy::little_endian::{U16, U32};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::verbs::device::{Limits, Route};
+use crate::verbs::domain::Adapter;
+use crate::verbs::select::Addressing;
+
+/// Tells a verbs offer from that of some other faster path.
+const KIND: u8 = b'V';
+/// It also fixes the buffer size and the credits of the stream.
+const VERSION: u8 = 1;
+pub(super) const NUMBER_MASK: u32 = 0xff_ffff;
+/// Every device can move this much at once; and no format more than that.
+const MESSAGE_SIZES: std::ops::RangeInclusive<u32> = 1 << 16..=1 << 30;
+
+/// One side's queue pair: the offer, and also the answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub(in crate::verbs) struct Card {
+    kind: u8,
+    version: u8,
+    addressing: u8,
+    mtu: u8,
+    reads: u8,
+    reserved: u8,
+    lid: U16,
+    number: U32,
+    sequence: U32,
+    max_message: U32,
+    gid: [u8; 16],
+}
+
+impl Card {
+    pub(in crate::verbs) fn new(Adapter { source, limits, .. }: &Adapter, number: u32, sequence: u32) -> Self {
+        Self {
+            kind: KIND,
+            version: VERSION,
+            addressing: source.addressing as u8,
+            mtu: limits.mtu,
+            reads: limits.reads,
+            reserved: 0,
+            lid: source.lid.into(),
+            number: number.into(),
+            sequence: sequence.into(),
+            max_message: limits.max_message.min(*MESSAGE_SIZES.end()).into(),
+            gid: source.gid.octets(),
+        }
+    }
+
+    pub(in crate::verbs) fn parse(bytes: &[u8]) -> Result<Self, Fault> {
+        match bytes {
+            [KIND, VERSION, ..] => {}
+            [KIND, _, ..] => return Err(Fault::Version),
+            _ => return Err(Fault::Unsupported),
+        }
+        let card = Self::read_from_bytes(bytes).map_err(|_| Fault::Protocol)?;
+        let is_valid = (1..=5).contains(&card.mtu)
+            && card.reads > 0
+            && card.number.get() <= NUMBER_MASK
+            && card.sequence.get() <= NUMBER_MASK
+            && MESSAGE_SIZES.contains(&card.max_message.get());
+        if is_valid { Ok(card) } else { Err(Fault::Protocol) }
+    }
+
+    /// The way to this card's queue pair and the limits that both sides can keep, unless the fabrics differ.
+    pub(in crate::verbs) fn route_from(&self, Adapter { source, limits, .. }: &Adapter) -> Option<(Route, Limits)> {
+        let subnet = |gid: Ipv6Addr| gid.to_bits() >> 64;
+        let is_switched = source.addressing == Addressing::InfiniBand
+            && subnet(source.gid) == subnet(self.gid.into())
+            && (source.gid_index == 0 && self.lid.get() != 0);
+        let route = Route {
+            port: source.port,
+            lid: self.lid.get(),
+            global: (!is_switched).then_some((source.gid_index, self.gid)),
+            number: self.number.get(),
+            sequence: self.sequence.get(),
+        };
+        let shared = Limits {
+            mtu: limits.mtu.min(self.mtu),
+            reads: limits.reads.min(self.reads),
+            max_message: limits.max_message.min(self.max_message.get()),
+        };
+        (source.addressing as u8 == self.addressing).then_some((route, shared))
+    }
+}

@@ -1,0 +1,11 @@
+//! The tests of links run on a software mlx5 device. With `RINGFAB_TEST_VERBS` set to two drivers, such as
+//! `rxe,library`, the same tests run on the host's RDMA device, with one driver for each side.
+#![allow(unsafe_code)]
+
+mod handshake;
+mod harness;
+mod rings;
+mod selection;
+mod soft_mlx5;
+mod stream;
+mod transfers;
