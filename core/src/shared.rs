@@ -41,10 +41,9 @@ impl<T> SharedCell<T> {
 
     /// Shows the value to `reader`, unless it has been retired.
     pub(crate) fn read<R>(&self, reader: impl FnOnce(&T) -> R) -> Option<R> {
-        // Acquire: see the value that `fill` stored.
-        self.state
-            .fetch_update(Acquire, Relaxed, |state| (state & LIVE != 0).then(|| state.wrapping_add(READER)))
-            .ok()?;
+        if !enter(&self.state) {
+            return None;
+        }
         let _leave = Leave(self);
         // SAFETY: the value changes only under BUSY, which needs a count of zero.
         self.value.with(|value| unsafe { &*value }.as_ref().map(reader))
@@ -77,9 +76,16 @@ impl<T> SharedCell<T> {
     }
 }
 
+#[cfg_attr(target_os = "none", inline(never))]
+fn enter(state: &AtomicUsize) -> bool {
+    // Acquire: see the value that `fill` stored.
+    state.fetch_update(Acquire, Relaxed, |state| (state & LIVE != 0).then(|| state.wrapping_add(READER))).is_ok()
+}
+
 struct Leave<'a, T>(&'a SharedCell<T>);
 
 impl<T> Drop for Leave<'_, T> {
+    #[cfg_attr(target_os = "none", inline(never))]
     fn drop(&mut self) {
         // Release: our reading is over before the value is replaced.
         if self.0.state.fetch_sub(READER, Release) == READER {

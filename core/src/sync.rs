@@ -27,7 +27,7 @@ pub(crate) fn fence_after_rmw() {
 }
 
 /// A pause after losing a race, so that the winner keeps the cache line for a moment. It is short and bounded.
-pub(crate) struct Backoff(#[cfg_attr(loom, allow(dead_code))] crossbeam_utils::Backoff);
+pub(crate) struct Backoff(#[cfg_attr(any(loom, target_os = "none"), allow(dead_code))] crossbeam_utils::Backoff);
 
 impl Backoff {
     #[inline(always)]
@@ -35,9 +35,10 @@ impl Backoff {
         Self(crossbeam_utils::Backoff::new())
     }
 
+    /// In firmware the winner is most often an interrupt, which has finished.
     #[inline]
     pub(crate) fn pause(&self) {
-        #[cfg(not(loom))]
+        #[cfg(not(any(loom, target_os = "none")))]
         self.0.spin();
     }
 }

@@ -143,7 +143,7 @@ impl Waitable for Counter {
 
 impl Member for Counter {
     fn is_ready(&self, threshold: u64) -> bool {
-        if threshold == 0 { self.value() != 0 || self.errors() != 0 } else { self.value() >= threshold }
+        self.value() >= threshold.max(1) || (threshold == 0 && self.errors() != 0)
     }
 
     fn counts(&self) -> Option<(u64, u64)> {

@@ -4,7 +4,7 @@ mod exclusive;
 mod formats;
 mod waiting;
 
-use crate::ring::{Ring, Slot};
+use crate::ring::{Claimed, Ring, Slot, Wanted};
 use crate::sync::{AtomicU32, SeqCst, const_fn, fence_after_rmw, full_fence};
 use crate::watch::EVERYONE;
 use crate::{Completion, Full, Member, ReadError, Spares, Storage, Waitable, WatchList};
@@ -126,20 +126,18 @@ impl<T: QueueEntry, S: Storage<Slot<T>> + ?Sized> Queue<T, S> {
     /// With a `max` of zero it only says what is first in line.
     #[inline]
     pub fn read(&self, max: usize, mut each: impl FnMut(T)) -> Result<usize, ReadError> {
-        let mut count = 0;
-        loop {
-            match self.ring.pop_if(|is_error| !is_error && count < max) {
-                Ok(entry) => each(entry),
+        if max == 0 {
+            return self.front().map(|()| 0);
+        }
+        for count in 0..max {
+            match self.ring.claim_front(Wanted::Plain) {
+                Ok(claimed) => each(claimed.take()),
                 Err(_) if count > 0 => return Ok(count),
                 Err(false) => return Err(ReadError::Empty),
-                Err(true) if max > 0 => return Err(ReadError::ErrorPending),
-                Err(true) => return self.front().map(|()| 0),
-            }
-            count += 1;
-            if count == max {
-                return Ok(count);
+                Err(true) => return Err(ReadError::ErrorPending),
             }
         }
+        Ok(max)
     }
 
     /// [`read`](Self::read) into a buffer, of whole entries or of a shorter format such as [`ContextEntry`].
@@ -150,7 +148,7 @@ impl<T: QueueEntry, S: Storage<Slot<T>> + ?Sized> Queue<T, S> {
 
     /// Takes the entry that is first in line, if it is an error.
     pub fn read_error(&self) -> Option<T> {
-        self.ring.pop_if(|is_error| is_error).ok()
+        self.ring.claim_front(Wanted::Flagged).ok().map(Claimed::take)
     }
 
     /// Takes the entry that is first in line, good or bad.

@@ -147,6 +147,26 @@ impl<T> Front<'_, T> {
     }
 }
 
+/// Which values a consumer takes, as a mask of states.
+#[derive(Clone, Copy)]
+#[repr(usize)]
+pub(crate) enum Wanted {
+    Plain = FULL,
+    Flagged = FLAGGED,
+    Any = FULL | FLAGGED,
+}
+
+/// A value that one consumer has won.
+pub(crate) struct Claimed<'a, T, S: ?Sized>(&'a Ring<T, S>, Front<'a, T>);
+
+impl<T, S: Storage<Slot<T>> + ?Sized> Claimed<'_, T, S> {
+    #[inline(always)]
+    pub(crate) fn take(self) -> T {
+        // SAFETY: the exchange in `claim_front` made the value ours.
+        unsafe { self.0.take(self.1) }
+    }
+}
+
 /// A slot that holds a value which consumers cannot see yet.
 pub(crate) struct Written<'a> {
     pub(crate) stamp: &'a AtomicUsize,
@@ -183,7 +203,7 @@ impl<T, S: Storage<Slot<T>> + ?Sized> Ring<T, S> {
     /// Takes the value at the front.
     #[inline]
     pub fn pop(&self) -> Option<T> {
-        self.pop_if(|_| true).ok()
+        self.claim_front(Wanted::Any).ok().map(Claimed::take)
     }
 
     /// Claims a slot and writes `value` to it.
@@ -238,18 +258,18 @@ impl<T, S: Storage<Slot<T>> + ?Sized> Ring<T, S> {
         Written { stamp: &slot.stamp, full: lap | if flagged { FLAGGED } else { FULL } }
     }
 
-    /// Takes the front value if `wanted` accepts its flag. The error says whether there was a value at all.
-    #[inline]
-    pub(crate) fn pop_if(&self, wanted: impl Fn(bool) -> bool) -> Result<T, bool> {
+    /// Wins the front value if it is `wanted`. The error says whether there was a value at all.
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub(crate) fn claim_front(&self, wanted: Wanted) -> Result<Claimed<'_, T, S>, bool> {
         let backoff = Backoff::new();
         loop {
             let front = self.front().ok_or(false)?;
-            if !wanted(front.is_flagged()) {
+            if front.state & wanted as usize == 0 {
                 return Err(true);
             }
             if front.claim(TAKEN) {
-                // SAFETY: the exchange made the value ours.
-                return Ok(unsafe { self.take(front) });
+                return Ok(Claimed(self, front));
             }
             backoff.pause();
         }
@@ -286,7 +306,9 @@ impl<T, S: Storage<Slot<T>> + ?Sized> Ring<T, S> {
         }
     }
 
-    #[inline(always)]
+    /// Firmware shares one copy of this, as of the other steps that are marked so, to save flash.
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn front(&self) -> Option<Front<'_, T>> {
         let head = self.head.load(Acquire);
         let (slot, lap) = self.locate(head);
@@ -336,6 +358,7 @@ impl<T, S: Storage<Slot<T>> + ?Sized> Ring<T, S> {
     }
 
     /// Whether a consumer would find `count` values, or a flagged one among fewer.
+    #[inline(never)]
     pub(crate) fn holds(&self, count: usize) -> bool {
         if count <= 1 {
             return !self.is_empty();

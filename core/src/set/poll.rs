@@ -15,7 +15,6 @@ const WORDS: usize = if cfg!(loom) { 1 } else { 1024 / usize::BITS as usize };
 struct Entry {
     member: &'static dyn Member,
     context: u64,
-    is_counter: bool,
 }
 
 /// The place of one member in a [`PollSet`].
@@ -108,9 +107,8 @@ impl<S: Storage<SetSlot> + ?Sized> PollSet<S> {
         if self.find(member).is_ok() {
             return Err(WatchError::AlreadyMember);
         }
-        let is_counter = member.counts().is_some();
         let mut slots = self.slots.slots().iter().enumerate();
-        let vacant = slots.find(|(_, slot)| slot.entry.fill(|| Entry { member, context, is_counter }));
+        let vacant = slots.find(|(_, slot)| slot.entry.fill(|| Entry { member, context }));
         let (index, slot) = vacant.ok_or(WatchError::SetFull)?;
         slot.note_threshold(threshold);
         let membership = self.map.link(index, member, threshold).inspect_err(|_| slot.entry.retire())?;
@@ -207,7 +205,7 @@ impl<S: Storage<SetSlot> + ?Sized> PollSet<S> {
         };
         loop {
             let report = slot.entry.read(|entry| {
-                let ready = match entry.is_counter {
+                let ready = match entry.member.counts().is_some() {
                     true => !consume || mark.take(),
                     false => mark.keep_if(|| entry.member.is_ready(slot.threshold.load(Relaxed).into())),
                 };

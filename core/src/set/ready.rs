@@ -26,7 +26,8 @@ struct Root {
 
 impl Root {
     /// The caller has passed a full fence since it made its work visible.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     fn mark(&self, word: &AtomicUsize, member: usize, group: usize) {
         for (word, bit) in [(word, member), (&self.summary, group)] {
             if word.load(Relaxed) & bit == 0 {
@@ -185,7 +186,8 @@ impl<const WORDS: usize> ReadyMap<WORDS> {
         None
     }
 
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     fn first_in_group(&self, group: usize, from: usize) -> Option<usize> {
         let end = group.wrapping_add(1).wrapping_mul(Self::GROUP_WORDS).min(WORDS);
         let (mut base, mut wanted) = (from & !(BITS - 1), usize::MAX << (from % BITS));
@@ -247,7 +249,8 @@ impl<const WORDS: usize> Mark<'_, WORDS> {
     }
 
     /// For a counter, whose mark is the news: clears it, and returns `false` if another scan just did.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub fn take(&self) -> bool {
         self.map.words.get(self.index / BITS).is_some_and(|word| clear(word, bit(self.index)))
     }

@@ -18,7 +18,8 @@ pub(crate) struct Urgency(pub(crate) usize);
 impl Urgency {
     pub(crate) const NOBODY: Self = Self(0);
 
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub(crate) fn of(threshold: u64) -> Self {
         Self(MAX_URGENCY - threshold.min(MAX_URGENCY as u64 - 1) as usize)
     }

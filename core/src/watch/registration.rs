@@ -83,13 +83,11 @@ impl WatchList {
         deadline: Option<S::Instant>,
         mut check: impl FnMut() -> Option<T>,
     ) -> Option<T> {
-        let mut result = check();
-        if result.is_none() {
-            self.block(threshold, signal, deadline, &mut || {
-                result = check();
-                result.is_some()
-            });
-        }
+        let mut result = None;
+        self.block(threshold, signal, deadline, &mut || {
+            result = check();
+            result.is_some()
+        });
         result
     }
 
@@ -102,6 +100,9 @@ impl WatchList {
         deadline: Option<S::Instant>,
         is_done: &mut dyn FnMut() -> bool,
     ) {
+        if is_done() {
+            return;
+        }
         let (waker, mut registration) = (signal.waker(), None);
         while deadline.is_none_or(|deadline| signal.now() < deadline) {
             if registration.is_none() {
