@@ -82,18 +82,6 @@ impl<'a> Request<'a> {
             _ => None,
         }
     }
-
-    /// The opcode in the numbering of the verbs API.
-    #[inline]
-    pub(crate) fn verbs_opcode(&self) -> u32 {
-        use crate::verbs::rxe::abi;
-        match self {
-            Self::Write { .. } => abi::IBV_WR_RDMA_WRITE,
-            Self::Send { immediate: None, .. } => abi::IBV_WR_SEND,
-            Self::Send { .. } => abi::IBV_WR_SEND_WITH_IMM,
-            Self::Read { .. } => abi::IBV_WR_RDMA_READ,
-        }
-    }
 }
 
 /// One entry of a completion ring.

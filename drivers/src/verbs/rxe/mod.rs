@@ -97,6 +97,19 @@ impl<D: Doorbell> Work<D> {
     }
 }
 
+impl Request<'_> {
+    /// The opcode in the numbering of the verbs API.
+    #[inline]
+    pub(crate) fn verbs_opcode(&self) -> u32 {
+        match self {
+            Self::Write { .. } => abi::IBV_WR_RDMA_WRITE,
+            Self::Send { immediate: None, .. } => abi::IBV_WR_SEND,
+            Self::Send { .. } => abi::IBV_WR_SEND_WITH_IMM,
+            Self::Read { .. } => abi::IBV_WR_RDMA_READ,
+        }
+    }
+}
+
 impl Dma {
     #[inline]
     fn of(len: u32, segments: u32) -> Self {
