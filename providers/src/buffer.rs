@@ -1,0 +1,179 @@
+//! The caller's memory, for as long as an operation holds it.
+#![allow(unsafe_code)]
+
+use core::slice;
+
+use ringfab_core::link::{Direct, Direction, Exposure, Inbound, Start, Transfer};
+
+use crate::{MAX_SEGMENTS, PostError, Segment};
+
+/// Up to [`MAX_SEGMENTS`] runs of memory, addressed as one.
+///
+/// Making one is the promise that the memory outlasts it. Each slice that it hands out is used for
+/// one copy and dropped, so buffers may overlap one another.
+#[derive(Clone, Copy)]
+pub(crate) struct Buffer {
+    segments: [Segment; MAX_SEGMENTS],
+    len: usize,
+}
+
+// SAFETY: whoever made the buffer lent the memory to the engine, on whichever thread that runs.
+unsafe impl Send for Buffer {}
+
+impl Buffer {
+    pub(crate) const EMPTY: Self = Self { segments: [Segment::EMPTY; MAX_SEGMENTS], len: 0 };
+
+    /// # Safety
+    /// Until the buffer and its copies are last used, the memory must stay valid, and writable if
+    /// the buffer is written to; nothing else may write it, or read what the buffer writes.
+    #[inline]
+    pub(crate) unsafe fn new(segments: &[Segment]) -> Result<Self, PostError> {
+        if segments.len() > MAX_SEGMENTS {
+            return Err(PostError::TooManySegments);
+        }
+        let mut buffer = Self::EMPTY;
+        for (own, segment) in buffer.segments.iter_mut().zip(segments) {
+            *own = *segment;
+            buffer.len = buffer.len.saturating_add(segment.len);
+        }
+        if buffer.len > isize::MAX as usize { Err(PostError::TooLong) } else { Ok(buffer) }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The memory, if it is all in the first segment.
+    #[inline]
+    pub(crate) fn contiguous(&self) -> Option<Segment> {
+        (self.segments[0].len == self.len).then_some(self.segments[0])
+    }
+
+    /// The address of the first byte.
+    pub(crate) fn address(&self) -> usize {
+        self.segments[0].start.expose_provenance()
+    }
+
+    /// The run that starts at `offset`, cut to `most` bytes; empty past the end.
+    #[inline]
+    fn run(&self, mut offset: usize, most: usize) -> Segment {
+        for segment in &self.segments {
+            if offset < segment.len {
+                return Segment { start: segment.start.wrapping_add(offset), len: most.min(segment.len - offset) };
+            }
+            offset -= segment.len;
+        }
+        Segment::EMPTY
+    }
+
+    /// A buffer of the first segment from `offset` on, cut to `most` bytes.
+    pub(crate) fn part(&self, offset: usize, most: usize) -> Self {
+        let mut part = Self::EMPTY;
+        part.len = most.min(self.segments[0].len.saturating_sub(offset));
+        part.segments[0] = Segment { start: self.segments[0].start.wrapping_add(offset), len: part.len };
+        part
+    }
+
+    /// Makes `part`'s first run the segment numbered `place`, which must be unused.
+    pub(crate) fn join(&mut self, place: usize, part: &Self) {
+        self.segments[place] = part.segments[0];
+        self.len = self.len.saturating_add(part.segments[0].len);
+    }
+
+    /// The bytes from `offset` to the end of their segment, but no more than `most`.
+    #[inline]
+    pub(crate) fn piece(&self, offset: usize, most: usize) -> &[u8] {
+        let run = self.run(offset, most);
+        // SAFETY: the run lies inside a segment, which `new`'s caller keeps valid.
+        if run.len == 0 { &[] } else { unsafe { slice::from_raw_parts(run.start, run.len) } }
+    }
+
+    /// Like [`Buffer::piece`], for a buffer that may be written.
+    #[inline]
+    pub(crate) fn piece_mut(&mut self, offset: usize, most: usize) -> &mut [u8] {
+        let run = self.run(offset, most);
+        // SAFETY: as in `piece`; only receive buffers and writable regions get here.
+        if run.len == 0 { &mut [] } else { unsafe { slice::from_raw_parts_mut(run.start, run.len) } }
+    }
+
+    /// Copies in as much of `bytes` as fits from `offset` on.
+    #[inline]
+    pub(crate) fn scatter(&mut self, mut offset: usize, mut bytes: Inbound<'_>) {
+        while !bytes.is_empty() {
+            let count = bytes.copy_to(self.piece_mut(offset, bytes.len()));
+            if count == 0 {
+                break;
+            }
+            offset += count;
+            bytes = bytes.split(count).1;
+        }
+    }
+
+    /// Fills as much of `into` as there are bytes from `offset` on.
+    pub(crate) fn gather(&self, mut offset: usize, mut into: &mut [u8]) {
+        while !into.is_empty() {
+            let count = Inbound::new(self.piece(offset, into.len())).copy_to(into);
+            if count == 0 {
+                break;
+            }
+            offset += count;
+            into = &mut into[count..];
+        }
+    }
+
+    /// Replaces the element of `size` bytes at `offset` with what `change` makes of it, and returns the old
+    /// bytes. `change` returns `None` to leave it alone, and may be called more than once.
+    pub(crate) fn update(&mut self, offset: usize, size: usize, change: impl Fn(u128) -> Option<u128>) -> u128 {
+        let run = self.run(offset, size);
+        assert!(run.len == size, "an element straddles two segments");
+        macro_rules! try_lock_free {
+            ($($bits:literal $atomic:ident $word:ty,)*) => {$(
+                #[cfg(target_has_atomic = $bits)]
+                if size == size_of::<$word>() && run.start.addr().is_multiple_of(size) {
+                    use core::sync::atomic::{$atomic, Ordering};
+                    // SAFETY: the element is valid and aligned.
+                    let element = unsafe { $atomic::from_ptr(run.start.cast()) };
+                    // Other domains and processes may serve the same memory, and use it as a lock.
+                    let (Ok(old) | Err(old)) = element.fetch_update(Ordering::AcqRel, Ordering::Acquire, |old| {
+                        change(old.into()).map(|new| new as $word)
+                    });
+                    return old.into();
+                }
+            )*};
+        }
+        try_lock_free!("8" AtomicU8 u8, "16" AtomicU16 u16, "32" AtomicU32 u32, "64" AtomicU64 u64,);
+        let mut bytes = [0; 16];
+        self.gather(offset, &mut bytes[..size]);
+        let old = u128::from_le_bytes(bytes);
+        if let Some(new) = change(old) {
+            self.scatter(offset, Inbound::new(&new.to_le_bytes()[..size]));
+        }
+        old
+    }
+
+    /// Opens the first `len` bytes to the peer's device, if that is worth it. The engine conceals
+    /// them, or drops the link, before the operation ends.
+    pub(crate) fn expose(&self, device: &mut dyn Direct, len: usize, direction: Direction) -> Option<Exposure> {
+        let memory = self.contiguous().filter(|memory| (device.threshold().max(1)..=memory.len).contains(&len))?;
+        // SAFETY: the memory stays valid until the operation ends.
+        unsafe { device.expose(memory.start, len, direction) }
+    }
+
+    /// Has the device move the first `len` bytes. The operation does not end until the transfer has
+    /// finished or the link is dropped.
+    pub(crate) fn transfer(
+        &self,
+        device: &mut dyn Direct,
+        len: usize,
+        direction: Direction,
+        remote: Exposure,
+        ticket: u32,
+    ) -> Start {
+        let Some(memory) = self.contiguous().filter(|memory| (1..=memory.len).contains(&len)) else {
+            return Start::Refused;
+        };
+        // SAFETY: the memory stays valid until the operation ends.
+        unsafe { device.start(Transfer { direction, local: memory.start, len, remote, ticket }) }
+    }
+}

@@ -1,0 +1,193 @@
+//! The names of an engine's objects, and how they are set up.
+
+use crate::JobKey;
+
+macro_rules! object_ids {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub struct $name(pub(crate) u32);
+    )*};
+}
+
+object_ids! {
+    /// An endpoint, a listener, or one lane of a scalable endpoint.
+    EndpointId,
+    /// A completion queue.
+    QueueId,
+    /// A counter.
+    CounterId,
+    /// An event queue.
+    EventsId,
+    /// An address vector.
+    VectorId,
+    /// Posted receives and unexpected messages that several endpoints share.
+    SharedReceiveId,
+    /// A registered region.
+    RegionId,
+}
+
+/// A connection request that a listener holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RequestId {
+    pub(crate) slot: u32,
+    pub(crate) serial: u64,
+}
+
+/// The kinds of endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EndpointKind {
+    /// Reliable and connectionless: it reaches any address in its vector.
+    Reliable,
+    /// Reliable, with one connection in its life.
+    Connected,
+    /// Unreliable and connectionless.
+    Datagram,
+    /// Takes connection requests.
+    Listener,
+}
+
+/// The kinds of operation that a counter can be bound to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counted {
+    /// Sends and injects, tagged or not.
+    Send,
+    /// Receives, tagged or not.
+    Receive,
+    /// Our writes and plain atomics.
+    Write,
+    /// Our reads, and fetching and comparing atomics.
+    Read,
+    /// Peers' writes and plain atomics.
+    RemoteWrite,
+    /// Peers' reads, and fetching and comparing atomics.
+    RemoteRead,
+}
+
+/// A completion queue, as one direction of an endpoint is bound to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueBinding {
+    /// The queue.
+    pub queue: QueueId,
+    /// Only operations with [`Flags::COMPLETION`](crate::Flags::COMPLETION), and failures, make entries.
+    pub selective: bool,
+}
+
+/// Where an endpoint's results go. A result with nowhere to go is dropped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Bindings {
+    /// For sends, reads, writes and atomics.
+    pub transmit: Option<QueueBinding>,
+    /// For receives, and for peers' writes with data.
+    pub receive: Option<QueueBinding>,
+    /// Indexed by [`Counted`].
+    pub counters: [Option<CounterId>; 6],
+    /// For connection events and, on a connectionless endpoint, peer events.
+    pub events: Option<EventsId>,
+}
+
+/// How an endpoint is opened.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct EndpointConfig {
+    /// Its kind.
+    pub kind: EndpointKind,
+    /// Comes back in its events.
+    pub context: u64,
+    /// Where its results go; for a scalable endpoint, those of lane 0.
+    pub bindings: Bindings,
+    /// Names its peers, if it is connectionless. With none it can only answer.
+    pub vector: Option<VectorId>,
+    /// Takes its receives from a shared queue.
+    pub shared_receive: Option<SharedReceiveId>,
+    /// How many lanes it has: each has its own bindings and receives, and all share the links.
+    pub lanes: u8,
+    /// What its peers must prove that they hold.
+    pub job_key: Option<JobKey>,
+    /// Report a message from outside the vector with [`Fault::UnknownSender`](ringfab_core::Fault).
+    pub flag_unknown_senders: bool,
+    /// Leave receives posted when their peer closes in good order, as OFI programs expect.
+    /// Otherwise they fail, as they always do when the peer dies.
+    pub keep_receives_on_close: bool,
+}
+
+impl EndpointConfig {
+    /// One lane, nothing bound and no option set.
+    pub const fn new(kind: EndpointKind) -> Self {
+        Self {
+            kind,
+            context: 0,
+            bindings: Bindings { transmit: None, receive: None, counters: [None; 6], events: None },
+            vector: None,
+            shared_receive: None,
+            lanes: 1,
+            job_key: None,
+            flag_unknown_senders: false,
+            keep_receives_on_close: false,
+        }
+    }
+}
+
+/// Where a receive is posted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Receiver {
+    /// On an endpoint or lane, and so on its shared queue if it has one.
+    Endpoint(EndpointId),
+    /// On a shared queue. The completion goes to the endpoint that the message came to.
+    Shared(SharedReceiveId),
+}
+
+bitflags::bitflags! {
+    /// What peers may do to a region.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct Access: u8 {
+        /// Read it, and fetch from it.
+        const READ = 1;
+        /// Write it, and change it with atomics.
+        const WRITE = 2;
+    }
+}
+
+/// How memory is opened to peers.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct RegionConfig {
+    /// What peers may do.
+    pub access: Access,
+    /// The key, or `None` for a random one.
+    pub key: Option<u64>,
+    /// The address by which peers name the first byte: 0 for offsets, or its virtual address.
+    pub base: u64,
+}
+
+/// Messages and requests that one transport has carried.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// Messages and one-sided requests sent.
+    pub sent: u64,
+    /// Their payload.
+    pub sent_bytes: u64,
+    /// Messages and one-sided requests received.
+    pub received: u64,
+    /// Their payload.
+    pub received_bytes: u64,
+}
+
+impl Traffic {
+    pub(crate) const NONE: Self = Self { sent: 0, sent_bytes: 0, received: 0, received_bytes: 0 };
+
+    #[inline]
+    pub(crate) fn count_sent(&mut self, bytes: u64) {
+        self.sent += 1;
+        self.sent_bytes = self.sent_bytes.wrapping_add(bytes);
+    }
+
+    #[inline]
+    pub(crate) fn count_received(&mut self, bytes: u64) {
+        self.received += 1;
+        self.received_bytes = self.received_bytes.wrapping_add(bytes);
+    }
+}

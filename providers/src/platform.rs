@@ -1,0 +1,131 @@
+//! What the engine's owner supplies: a network, storage, and the objects that results go to.
+
+use core::ops::DerefMut;
+
+use ringfab_core::Completion;
+use ringfab_core::link::Network;
+
+use crate::Event;
+
+/// The types and options of one [`Engine`](crate::Engine). The linker drops what is not opted into.
+pub trait Platform {
+    /// Where links come from.
+    type Network: Network;
+    /// Where the engine's tables live.
+    type Storage: Storage;
+    /// A completion queue.
+    type Queue: CompletionSink;
+    /// A counter.
+    type Counter: CounterSink;
+    /// An event queue.
+    type Events: EventSink;
+
+    /// Remote reads and writes, in both roles.
+    const RMA: bool = true;
+    /// Atomic operations, in both roles.
+    const ATOMICS: bool = true;
+    /// Job keys.
+    const AUTH: bool = true;
+    /// Datagram endpoints.
+    const DATAGRAMS: bool = true;
+    /// Connected endpoints and listeners.
+    const CONNECTIONS: bool = true;
+    /// Deferred work.
+    const DEFERRED: bool = true;
+    /// Use of a link's own remote reads and writes.
+    const DIRECT: bool = true;
+}
+
+/// Takes completions.
+pub trait CompletionSink {
+    /// Returns `false` if there is no room. The engine then keeps the entry, and those after it.
+    fn push(&mut self, completion: &Completion) -> bool;
+}
+
+/// Counts finished operations, and tells deferred work when to start.
+pub trait CounterSink {
+    /// The successes so far.
+    fn value(&self) -> u64;
+    /// The failures so far.
+    fn errors(&self) -> u64;
+    /// Adds to the successes.
+    fn add(&mut self, amount: u64);
+    /// Adds to the failures.
+    fn add_errors(&mut self, amount: u64);
+    /// Replaces the successes.
+    fn set(&mut self, value: u64);
+}
+
+/// Takes events.
+pub trait EventSink {
+    /// Returns `false` if there is no room. The engine offers the event again later.
+    fn push(&mut self, event: &Event<'_>) -> bool;
+}
+
+/// For a platform with no event queues.
+impl EventSink for () {
+    fn push(&mut self, _event: &Event<'_>) -> bool {
+        true
+    }
+}
+
+/// A table that only grows.
+pub trait Store<T>: DerefMut<Target = [T]> {
+    /// A table with no items.
+    const EMPTY: Self;
+
+    /// Appends an item; `false` if there is no memory for it.
+    fn try_push(&mut self, item: T) -> bool;
+}
+
+impl<T, const N: usize> Store<T> for heapless::Vec<T, N> {
+    const EMPTY: Self = Self::new();
+
+    fn try_push(&mut self, item: T) -> bool {
+        self.push(item).is_ok()
+    }
+}
+
+/// The kinds of table that an engine has. [`Limits`](crate::Limits) caps their growth.
+pub trait Storage {
+    /// An item for each pending operation, ours or a peer's.
+    type Operations<T>: Store<T>;
+    /// An item for each [`CELL`](crate::CELL) bytes that the engine has to copy.
+    type Cells<T>: Store<T>;
+    /// An item for each peer, link, handshake or address.
+    type Peers<T>: Store<T>;
+    /// An item for each endpoint, address vector or event queue.
+    type Endpoints<T>: Store<T>;
+    /// An item for each completion queue, counter or region.
+    type Objects<T>: Store<T>;
+}
+
+/// Storage inside the engine itself, for firmware. [`Fixed::LIMITS`] are the limits that fit it.
+///
+/// A quarter of the operations is set aside for what peers send ahead of a receive. Half of the
+/// cells hold unexpected messages, and a quarter each injects and atomics.
+#[derive(Debug)]
+pub struct Fixed<
+    const PEERS: usize,
+    const OPERATIONS: usize,
+    const CELLS: usize,
+    const ENDPOINTS: usize = 1,
+    const OBJECTS: usize = 4,
+>;
+
+impl<const PEERS: usize, const OPERATIONS: usize, const CELLS: usize, const ENDPOINTS: usize, const OBJECTS: usize>
+    Storage for Fixed<PEERS, OPERATIONS, CELLS, ENDPOINTS, OBJECTS>
+{
+    type Operations<T> = heapless::Vec<T, OPERATIONS>;
+    type Cells<T> = heapless::Vec<T, CELLS>;
+    type Peers<T> = heapless::Vec<T, PEERS>;
+    type Endpoints<T> = heapless::Vec<T, ENDPOINTS>;
+    type Objects<T> = heapless::Vec<T, OBJECTS>;
+}
+
+impl<const PEERS: usize, const OPERATIONS: usize, const CELLS: usize, const ENDPOINTS: usize, const OBJECTS: usize>
+    Fixed<PEERS, OPERATIONS, CELLS, ENDPOINTS, OBJECTS>
+{
+    /// Limits under which no table overflows.
+    pub const LIMITS: crate::Limits = crate::Limits::fitting(PEERS as u32, OPERATIONS as u32, CELLS as u32);
+}
