@@ -12,6 +12,8 @@ bitflags::bitflags! {
         const SILENT = 1 << 0;
         /// The message or receive is tagged.
         const TAGGED = 1 << 3;
+        /// Nothing is done, and the operation ends with `Fault::Injected`: for the `faults` hook.
+        const FAIL = 1 << 14;
         /// The receive buffer takes messages until it is nearly full.
         const MULTI_RECEIVE = 1 << 16;
         /// [`Operation::data`] travels to the peer's completion.

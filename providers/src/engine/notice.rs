@@ -19,11 +19,15 @@ impl<P: Platform> State<P> {
     /// A peer is up, or with a fault down. Ups and downs alternate, so if two are untold already,
     /// this one undoes the second.
     pub(super) fn notice(&mut self, id: PeerId, change: Option<Fault>) {
-        let peer = &mut self.peers[id];
-        let endpoint = &self.endpoints[peer.endpoint];
-        if endpoint.bindings.events.is_none() || endpoint.life != Life::Open {
-            return;
+        if self.endpoints[self.peers[id].endpoint].life == Life::Open {
+            self.record_change(id, change);
         }
+    }
+
+    /// Like [`State::notice`], also for an endpoint that is shutting down.
+    pub(super) fn record_change(&mut self, id: PeerId, change: Option<Fault>) {
+        let peer = &mut self.peers[id];
+        peer.is_known_down = change.is_some();
         if peer.untold.push_back(change).is_err() {
             peer.untold.pop_back();
         }

@@ -57,6 +57,8 @@ pub(super) struct Peer {
     /// Kept without a link: the peer of a connected endpoint, or a recent sender of datagrams.
     pub(super) is_pinned: bool,
     pub(super) was_open: bool,
+    /// The last event about it, told or not, was the end of its link.
+    pub(super) is_known_down: bool,
     /// The other side has answered our dial, so `note` is its data and no longer ours.
     pub(super) has_answer: bool,
     /// Its own call waits for the outcome of our dial.
@@ -99,6 +101,7 @@ impl Peer {
             is_extra: false,
             is_pinned: false,
             was_open: false,
+            is_known_down: false,
             has_answer: false,
             is_calling: false,
             attempts: 0,

@@ -62,7 +62,7 @@ impl<P: Platform> Engine<P> {
     pub(super) fn launch_receive(&mut self, id: OpId) {
         let state = &mut self.state;
         state.ops[id].order = state.next_serial();
-        if state.ops[id].is_multi_receive() {
+        if state.ops[id].flags.intersects(Flags::MULTI_RECEIVE | Flags::FAIL) {
             return self.launch_multi_receive(id);
         }
         state.ops[id].marks |= Marks::RESTORABLE;
@@ -74,6 +74,9 @@ impl<P: Platform> Engine<P> {
 
     #[inline(never)]
     fn launch_multi_receive(&mut self, id: OpId) {
+        if self.state.ops[id].flags.contains(Flags::FAIL) {
+            return self.state.finish(id, Some(Fault::Injected));
+        }
         self.state.add_posted(id, true);
         while self.state.ops[id].state == Stage::Posted {
             let Some(message) = self.state.find_unexpected(id) else {

@@ -47,13 +47,18 @@ impl<P: Platform> Engine<P> {
     }
 
     /// Drops the endpoint's links, and ends each of its pending operations as [`Fault::Canceled`].
-    /// Messages that have arrived can still be received; nothing more can be sent.
+    /// Messages that have arrived can still be received; nothing more can be sent. The end of a
+    /// connection is one event on each side.
     ///
     /// # Errors
     /// If the endpoint is closed.
     pub fn abort(&mut self, endpoint: EndpointId) -> Result<(), SetupError> {
         let root = self.state.set_life(endpoint, Life::Draining)?;
         self.end_operations(root);
+        let state = &mut self.state;
+        if let Some(id) = state.endpoints[root].connection.get().filter(|id| !state.peers[*id].is_known_down) {
+            state.record_change(id, Some(if state.peers[id].was_open { Fault::Closed } else { Fault::Canceled }));
+        }
         Ok(())
     }
 

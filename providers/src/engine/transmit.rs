@@ -40,7 +40,7 @@ impl<P: Platform> Engine<P> {
     /// cannot be done, and nothing has changed.
     #[inline]
     pub(super) fn send_at_once(&mut self, endpoint: u32, operation: &Operation, bytes: &[u8]) -> bool {
-        const NOT_PLAIN: Flags = WANTS_ACK.union(Flags::MATCH_COMPLETE).union(Flags::FENCE);
+        const NOT_PLAIN: Flags = WANTS_ACK.union(Flags::MATCH_COMPLETE).union(Flags::FENCE).union(Flags::FAIL);
         let (state, flags) = (&mut self.state, operation.flags);
         if flags.intersects(NOT_PLAIN) || operation.timeout != 0 || !state.has_room_for_op() {
             return false;
@@ -90,6 +90,10 @@ impl<P: Platform> Engine<P> {
         let op = &state.ops[id];
         if op.kind == Kind::Receive {
             self.launch_receive(id);
+            return Ok(());
+        }
+        if op.flags.contains(Flags::FAIL) {
+            state.finish(id, Some(Fault::Injected));
             return Ok(());
         }
         let endpoint = &state.endpoints[op.endpoint];
