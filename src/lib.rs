@@ -3,3 +3,5 @@
 
 pub mod device;
 pub mod pingpong;
+#[cfg(feature = "std")]
+pub mod raw;

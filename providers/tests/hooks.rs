@@ -2,6 +2,7 @@
 
 use ringfab_core::link::Transport;
 use ringfab_core::{Addr, Completion, CompletionFlags, Fault};
+use ringfab_providers::Traffic;
 use ringfab_providers::hooks::{
     Activity, Admission, Faults, Hook, Object, ObjectKind, Operation, Post, Stats, Trace, Verdict,
 };
@@ -14,6 +15,7 @@ fn send(context: u64) -> Post {
 }
 
 fn send_and_complete(hook: &mut impl Hook, context: u64, start: u64, end: u64) {
+    hook.observe(start, &Activity::Posting { post: &send(context) });
     hook.observe(start, &Activity::Posted { post: &send(context), admission: Admission::Accepted });
     let completion = Completion::new(context, CompletionFlags::MESSAGE | CompletionFlags::SEND);
     hook.observe(end, &Activity::Completed { queue: QUEUE, completion: &completion });
@@ -75,11 +77,13 @@ fn the_table_shows_what_was_counted() {
     stats.observe(0, &Activity::Posted { post: &send(0), admission: Admission::Busy });
     [3, 9, 4].into_iter().for_each(|depth| stats.observe(0, &Activity::Reading { queue: QUEUE, depth }));
     stats.observe(0, &Activity::Woke { object: QUEUE });
-    stats.set_transport(Transport::Shm, 12_400, 48);
+    let mut traffic = Traffic::default();
+    (traffic.sent, traffic.sent_bytes) = (100, 10_000);
+    stats.set_traffic(Transport::Shm, traffic);
     let expected = "\
 operation     posted triggered      busy  completed   failed         bytes  median ns     99% ns
 send             100         0         1        100        0         10000       1023       8191
-transport shm: 12400 bytes sent, 48 bytes received
+transport shm: 100 sent (10000 bytes), 0 received (0 bytes)
 queue 2: high-water mark 9
 waits: 0 (0 timed out), wake-ups: 1
 try-waits: 0 (0 refused)
@@ -95,13 +99,13 @@ fn in_a_stack_the_first_objection_decides_and_all_observe() {
     assert_eq!(boxed.admit(&send(0)), Verdict::Fail);
 
     let mut stack = (Trace::new(String::new()), Stats::new());
-    stack.observe(1_500, &Activity::Posted { post: &send(16), admission: Admission::Accepted });
+    stack.observe(1_500, &Activity::Posting { post: &send(16) });
     let mut completion = Completion::new(16, CompletionFlags::SEND);
     completion.fault = Some(Fault::Canceled);
     stack.observe(2_000_000_000, &Activity::Completed { queue: QUEUE, completion: &completion });
     assert_eq!(
         stack.0.output(),
-        "0.000001500 endpoint 1: send context=0x10 len=100 peer=0x3: accepted\n\
+        "0.000001500 endpoint 1: send context=0x10 len=100 peer=0x3\n\
          2.000000000 queue 2: SEND context=0x10 len=0: the operation was cancelled\n"
     );
     assert_eq!(stack.1.operation(Operation::Send).failed, 1);

@@ -126,6 +126,11 @@ pub enum Admission {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Activity<'a> {
+    /// An operation is about to be posted. It may end before it is reported as [`Posted`](Self::Posted).
+    Posting {
+        /// The operation.
+        post: &'a Post,
+    },
     /// An operation was posted.
     Posted {
         /// The operation.
@@ -140,9 +145,9 @@ pub enum Activity<'a> {
         /// How many entries it holds.
         depth: usize,
     },
-    /// An entry was handed to the user.
+    /// An operation ended with an entry.
     Completed {
-        /// The queue that held it.
+        /// The queue that took it.
         queue: Object,
         /// The entry.
         completion: &'a Completion,

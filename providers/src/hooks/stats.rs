@@ -6,6 +6,7 @@ use ringfab_core::link::Transport;
 use ringfab_core::{Completion, CompletionFlags};
 
 use super::{Activity, Admission, Histogram, Hook, Object, Operation, Post};
+use crate::Traffic;
 
 /// Operations are timed in a table of `2^TIMED_BITS` slots; one that finds its slot taken evicts
 /// the older, so under load the histograms hold a sample.
@@ -23,24 +24,14 @@ pub struct OperationStats {
     pub triggered: u64,
     /// Posts that met back-pressure.
     pub busy: u64,
-    /// Successes that were read from a queue.
+    /// Successes that made an entry.
     pub completed: u64,
-    /// Failures that were read from a queue.
+    /// Failures that made an entry.
     pub failed: u64,
     /// Bytes posted; for receives, bytes that arrived.
     pub bytes: u64,
-    /// Nanoseconds from a post to the read of its completion.
+    /// Nanoseconds from a post to its entry.
     pub latency: Histogram,
-}
-
-/// What one transport carried, headers included.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TransportStats {
-    /// Bytes sent.
-    pub sent: u64,
-    /// Bytes received.
-    pub received: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +45,7 @@ struct Timed {
 #[derive(Clone, Debug)]
 pub struct Stats {
     operations: [OperationStats; Operation::ALL.len()],
-    transports: [TransportStats; Transport::ALL.len()],
+    transports: [Traffic; Transport::ALL.len()],
     high_water: heapless::Vec<(Object, usize), QUEUES>,
     timed: [Option<Timed>; 1 << TIMED_BITS],
     /// Times that the user added to a counter or set it.
@@ -87,7 +78,7 @@ impl Stats {
         };
         Self {
             operations: [NONE; _],
-            transports: [TransportStats { sent: 0, received: 0 }; _],
+            transports: [Traffic::NONE; _],
             high_water: heapless::Vec::new(),
             timed: [None; _],
             counter_updates: 0,
@@ -106,13 +97,13 @@ impl Stats {
     }
 
     /// What `transport` carried.
-    pub fn transport(&self, transport: Transport) -> TransportStats {
+    pub fn traffic(&self, transport: Transport) -> Traffic {
         self.transports[transport as usize]
     }
 
     /// Records the totals of a transport. The engine counts them, and its owner passes them on.
-    pub fn set_transport(&mut self, transport: Transport, sent: u64, received: u64) {
-        self.transports[transport as usize] = TransportStats { sent, received };
+    pub fn set_traffic(&mut self, transport: Transport, traffic: Traffic) {
+        self.transports[transport as usize] = traffic;
     }
 
     /// The most entries that a read found in each of the first 16 queues that were read.
@@ -120,7 +111,14 @@ impl Stats {
         &self.high_water
     }
 
-    fn posted(&mut self, now: u64, post: &Post, admission: Admission) {
+    fn posting(&mut self, now: u64, post: &Post) {
+        if post.operation != Operation::Inject {
+            let timed = Timed { context: post.context, operation: post.operation, posted_at: now };
+            self.timed[slot_of(post.context, post.operation)] = Some(timed);
+        }
+    }
+
+    fn posted(&mut self, post: &Post, admission: Admission) {
         let figures = &mut self.operations[post.operation as usize];
         match admission {
             Admission::Accepted => {
@@ -128,10 +126,6 @@ impl Stats {
                 figures.triggered += u64::from(post.threshold.is_some());
                 if post.operation != Operation::Receive {
                     figures.bytes += post.len as u64;
-                }
-                if post.operation != Operation::Inject {
-                    let timed = Timed { context: post.context, operation: post.operation, posted_at: now };
-                    self.timed[slot_of(post.context, post.operation)] = Some(timed);
                 }
             }
             Admission::Busy => figures.busy += 1,
@@ -172,7 +166,8 @@ impl Default for Stats {
 impl Hook for Stats {
     fn observe(&mut self, now: u64, activity: &Activity<'_>) {
         match *activity {
-            Activity::Posted { post, admission } => self.posted(now, post, admission),
+            Activity::Posting { post } => self.posting(now, post),
+            Activity::Posted { post, admission } => self.posted(post, admission),
             Activity::Reading { queue, depth } => self.reading(queue, depth),
             Activity::Completed { completion, .. } => self.completed(now, completion),
             Activity::Counted { .. } => self.counter_updates += 1,
@@ -210,9 +205,13 @@ impl fmt::Display for Stats {
             }
         }
         for transport in Transport::ALL {
-            let TransportStats { sent, received } = self.transport(*transport);
+            let Traffic { sent, sent_bytes, received, received_bytes } = self.traffic(*transport);
             if sent + received > 0 {
-                writeln!(out, "transport {}: {sent} bytes sent, {received} bytes received", transport.name())?;
+                writeln!(
+                    out,
+                    "transport {}: {sent} sent ({sent_bytes} bytes), {received} received ({received_bytes} bytes)",
+                    transport.name()
+                )?;
             }
         }
         for (queue, mark) in &self.high_water {

@@ -6,7 +6,7 @@ use ringfab_core::{Addr, Completion, CompletionFlags};
 
 use super::{Activity, Admission, Hook, Post};
 
-/// Writes a line for each post, completion, counter update and wait. It shows no payload, and
+/// Writes a line for each post, refusal, completion, counter update and wait. It shows no payload, and
 /// skips polls that find nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Trace<W> {
@@ -27,7 +27,13 @@ impl<W> Trace<W> {
 
 impl<W: fmt::Write> Hook for Trace<W> {
     fn observe(&mut self, now: u64, activity: &Activity<'_>) {
-        if !matches!(activity, Activity::Reading { .. } | Activity::Polled { ready: 0, .. }) {
+        let is_dull = matches!(
+            activity,
+            Activity::Posted { admission: Admission::Accepted, .. }
+                | Activity::Reading { .. }
+                | Activity::Polled { ready: 0, .. }
+        );
+        if !is_dull {
             // A trace that cannot be written must not disturb the traffic.
             _ = writeln!(self.out, "{}.{:09} {activity}", now / 1_000_000_000, now % 1_000_000_000);
         }
@@ -37,7 +43,15 @@ impl<W: fmt::Write> Hook for Trace<W> {
 impl fmt::Display for Activity<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Posted { post, admission } => describe_post(out, post, admission),
+            Self::Posting { post } => describe_post(out, post),
+            Self::Posted { post, admission } => {
+                describe_post(out, post)?;
+                out.write_str(match admission {
+                    Admission::Accepted => ": accepted",
+                    Admission::Busy => ": busy",
+                    Admission::Refused => ": refused",
+                })
+            }
             Self::Reading { queue, depth } => write!(out, "{queue}: read at depth={depth}"),
             Self::Completed { queue, completion } => {
                 write!(out, "{queue}: ")?;
@@ -54,7 +68,7 @@ impl fmt::Display for Activity<'_> {
     }
 }
 
-fn describe_post(out: &mut fmt::Formatter<'_>, post: &Post, admission: Admission) -> fmt::Result {
+fn describe_post(out: &mut fmt::Formatter<'_>, post: &Post) -> fmt::Result {
     write!(out, "{}: {} context={:#x} len={}", post.endpoint, post.operation.name(), post.context, post.len)?;
     describe_peer(out, post.peer)?;
     if let Some(tag) = post.tag {
@@ -63,11 +77,7 @@ fn describe_post(out: &mut fmt::Formatter<'_>, post: &Post, admission: Admission
     if let Some(threshold) = post.threshold {
         write!(out, " threshold={threshold}")?;
     }
-    out.write_str(match admission {
-        Admission::Accepted => ": accepted",
-        Admission::Busy => ": busy",
-        Admission::Refused => ": refused",
-    })
+    Ok(())
 }
 
 fn describe_completion(out: &mut fmt::Formatter<'_>, completion: &Completion) -> fmt::Result {

@@ -1,0 +1,106 @@
+//! Why a call failed. Posts have their own error, [`PostError`](super::PostError).
+
+use std::{fmt, io};
+
+use ringfab_providers::SetupError;
+
+/// Why an object could not be opened or changed.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Error {
+    /// A table is full, or the system is out of memory or file descriptors.
+    NoResources,
+    /// Something still uses the object.
+    InUse,
+    /// No such address, member or connection request.
+    NotFound,
+    /// Another region has this key.
+    KeyInUse,
+    /// The kind or state of the endpoint does not allow this.
+    WrongState,
+    /// The objects belong to different domains.
+    WrongDomain,
+    /// An argument is wrong, for the reason given.
+    Invalid(&'static str),
+    /// An environment variable has a bad value.
+    Setting {
+        /// The variable.
+        name: &'static str,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// The network could not be set up; its `kind` tells a port in use from an absent interface.
+    Network(ringfab_drivers::SetupError),
+    /// The operating system refused.
+    Io(io::Error),
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoResources => SetupError::NoResources.fmt(out),
+            Self::InUse => SetupError::InUse.fmt(out),
+            Self::NotFound => SetupError::NotFound.fmt(out),
+            Self::KeyInUse => SetupError::KeyInUse.fmt(out),
+            Self::WrongState => SetupError::WrongState.fmt(out),
+            Self::WrongDomain => out.write_str("the objects belong to different domains"),
+            Self::Invalid(reason) => out.write_str(reason),
+            Self::Setting { name, reason } => write!(out, "{name}: {reason}"),
+            Self::Network(error) => error.fmt(out),
+            Self::Io(error) => error.fmt(out),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<SetupError> for Error {
+    fn from(error: SetupError) -> Self {
+        match error {
+            SetupError::NoResources => Self::NoResources,
+            SetupError::InUse => Self::InUse,
+            SetupError::NotFound => Self::NotFound,
+            SetupError::KeyInUse => Self::KeyInUse,
+            _ => Self::WrongState,
+        }
+    }
+}
+
+impl From<ringfab_drivers::SetupError> for Error {
+    fn from(error: ringfab_drivers::SetupError) -> Self {
+        Self::Network(error)
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+/// Why a blocking wait ended without what it waited for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WaitError {
+    /// The deadline passed.
+    TimedOut,
+    /// The queue was signalled.
+    Signaled,
+    /// The counter's error value changed.
+    CounterFailed,
+    /// There was no file descriptor or memory to sleep with.
+    NoResources,
+}
+
+impl fmt::Display for WaitError {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::TimedOut => "the wait timed out",
+            Self::Signaled => "the queue was signalled",
+            Self::CounterFailed => "an operation on the counter failed",
+            Self::NoResources => "no file descriptor or memory is left to sleep with",
+        })
+    }
+}
+
+impl std::error::Error for WaitError {}

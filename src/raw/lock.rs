@@ -1,0 +1,99 @@
+//! A lock that a domain with a single owner can do without.
+#![allow(unsafe_code)]
+
+use std::cell::UnsafeCell;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// The mutex is not used, and nobody is inside.
+const VACANT: u8 = 0;
+/// The mutex is not used, and the owner is inside.
+const OCCUPIED: u8 = 1;
+/// The mutex is used, now and for ever.
+const LOCKING: u8 = 2;
+
+/// Takes a mutex whether or not a thread panicked under it: only a caller's closure or hook can
+/// have, and those run between changes.
+pub(super) fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(super) struct OptionalLock<T> {
+    /// Relaxed throughout: it changes only while calls are serialised by other means.
+    mode: AtomicU8,
+    mutex: Mutex<()>,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: one guard exists at a time, through the mutex or by the promise made to `unlocked`.
+unsafe impl<T: Send> Sync for OptionalLock<T> {}
+
+impl<T> OptionalLock<T> {
+    pub(super) fn locked(value: T) -> Self {
+        Self { mode: AtomicU8::new(LOCKING), mutex: Mutex::new(()), value: UnsafeCell::new(value) }
+    }
+
+    /// # Safety
+    /// Until `start_locking` has returned, no two threads may use the lock or a guard at once.
+    pub(super) unsafe fn unlocked(value: T) -> Self {
+        Self { mode: AtomicU8::new(VACANT), ..Self::locked(value) }
+    }
+
+    pub(super) fn start_locking(&self) {
+        self.refuse_reentry();
+        self.mode.store(LOCKING, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn enter(&self) -> Guard<'_, T> {
+        if self.mode.load(Relaxed) == VACANT {
+            self.mode.store(OCCUPIED, Relaxed);
+            Guard { lock: self, held: None }
+        } else {
+            Guard { lock: self, held: Some(self.take_mutex()) }
+        }
+    }
+
+    #[inline(never)]
+    fn take_mutex(&self) -> MutexGuard<'_, ()> {
+        self.refuse_reentry();
+        hold(&self.mutex)
+    }
+
+    fn refuse_reentry(&self) {
+        assert!(self.mode.load(Relaxed) != OCCUPIED, "a domain was called from inside one of its own calls");
+    }
+}
+
+pub(super) struct Guard<'a, T> {
+    lock: &'a OptionalLock<T>,
+    held: Option<MutexGuard<'a, ()>>,
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: this is the only guard.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this is the only guard.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+impl<T> Drop for Guard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.held.is_none() {
+            self.lock.mode.store(VACANT, Relaxed);
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The raw-pointer layer of a Linux host, under both the safe API and the libfabric plug-in.
+//!
+//! A [`Domain`] joins one endpoint engine to one network, and everything else is opened from it.
+//! Only [`EventQueue`]s, [`WaitSet`]s and [`Listener`]s belong to no domain.
+//!
+//! # Handles
+//! Each object is a handle that is cheap to clone, and closes with its last clone. What uses an
+//! object holds a clone, so nothing can be closed while in use; `is_in_use` tells whether a drop
+//! would leave it open. The [`Threading`] parameter decides which threads may hold a handle.
+//!
+//! # Buffers
+//! A post lends memory to the domain. From a post that returns `Ok` until the operation ends, or
+//! the last handle to its endpoint is dropped, every [`Segment`] must stay valid. Memory that the
+//! operation reads must not be written, and memory that it writes must not be touched. An operation
+//! has ended once its queue or counter says so. The lists of segments and ranges are copied.
+//!
+//! # Progress and sleep
+//! Every read and wait drives progress first. A blocking wait spins briefly and then sleeps, with no
+//! lock held. To sleep elsewhere, take an object's `fd` and call `try_wait` before each sleep: after
+//! `true` the fd is quiet until the object or its domain has work.
+//!
+//! ```
+//! use std::time::Duration;
+//! use ringfab::raw::{Addr, Bindings, Domain, EndpointConfig, EndpointKind, Operation, Segment};
+//!
+//! let domain = Domain::builder().open()?;
+//! let (queue, vector) = (domain.completion_queue(16)?, domain.address_vector()?);
+//! let mut config = EndpointConfig::new(EndpointKind::Reliable);
+//! config.address = Some("127.0.0.1:0".parse()?);
+//! config.vector = Some(vector.clone());
+//! config.bindings = Bindings::to_queue(&queue);
+//! let endpoint = domain.endpoint(config)?;
+//! let myself = vector.insert(endpoint.name())?;
+//!
+//! let mut buffer = [0; 5];
+//! // SAFETY: the buffer is left alone until its completion has been read.
+//! unsafe { endpoint.receiver().receive(&Operation::new(Addr::ANY, 7), &[Segment::of_mut(&mut buffer)]) }?;
+//! endpoint.inject(&Operation::new(myself, 0), b"hello")?;
+//! queue.wait(1, Duration::from_secs(30))?;
+//! assert_eq!(queue.read().map(|completion| completion.context), Some(7));
+//! assert_eq!(&buffer, b"hello");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod bell;
+mod bindings;
+mod builder;
+mod counter;
+mod deferred;
+mod discovery;
+mod domain;
+mod endpoint;
+mod error;
+mod event;
+mod event_queue;
+mod exported;
+mod hooked;
+mod listener;
+mod lock;
+mod named;
+mod platform;
+mod poll_set;
+mod post;
+mod progress_thread;
+mod queue;
+mod receiver;
+mod region;
+mod set;
+mod settings;
+mod shared;
+mod threading;
+mod vector;
+mod wait;
+mod wait_set;
+
+pub use bindings::{Bindings, QueueBinding};
+pub use builder::{DomainBuilder, Progress};
+pub use counter::Counter;
+pub use deferred::Trigger;
+pub use discovery::{Capabilities, Hints, Info, NoMatch, discover};
+pub use domain::Domain;
+pub use endpoint::{Endpoint, EndpointConfig, Port};
+pub use error::{Error, WaitError};
+pub use event::{ConnectionRequest, Event, EventKind};
+pub use event_queue::EventQueue;
+pub use listener::Listener;
+pub use poll_set::PollSet;
+pub use queue::{CompletionQueue, Router, Signaler};
+pub use receiver::Receiver;
+pub use region::Region;
+pub use ringfab_core::link::Transport;
+pub use ringfab_core::{Addr, Completion, CompletionFlags, Fault, ReadError};
+pub use ringfab_drivers::{Interface, LocalAddress, NetworkSettings, TransportReport, Transports, WindowSettings};
+pub use ringfab_providers::{
+    Access, Atomic, AtomicOp, Counted, CounterUpdate, Datatype, EndpointKind, Flags, JobKey, Limits, MAX_ATOMIC_BYTES,
+    MAX_CONNECTION_DATA, MAX_DATAGRAM, MAX_SEGMENTS, Operation, Peek, PostError, RegionConfig, RemoteRange, Segment,
+    Traffic, Usage, Work, hooks,
+};
+pub use set::Member;
+pub use settings::{Setting, settings};
+pub use threading::{SingleOwner, ThreadSafe, Threading};
+pub use vector::{AddressVector, Sharing};
+pub use wait::Deadline;
+pub use wait_set::WaitSet;

@@ -1,0 +1,53 @@
+//! The engine's platform on a host.
+
+use std::ops::{Deref, DerefMut};
+
+use ringfab_drivers::HostNetwork;
+use ringfab_providers::{Platform, Storage, Store};
+
+use super::{counter, event_queue, queue};
+
+pub(super) enum Host {}
+
+impl Platform for Host {
+    type Network = HostNetwork;
+    type Storage = Self;
+    type Queue = queue::Sink;
+    type Counter = counter::Sink;
+    type Events = event_queue::Sink;
+}
+
+impl Storage for Host {
+    type Operations<T> = Growing<T>;
+    type Cells<T> = Growing<T>;
+    type Peers<T> = Growing<T>;
+    type Endpoints<T> = Growing<T>;
+    type Objects<T> = Growing<T>;
+}
+
+/// A table on the heap, for which running out of memory is an error.
+pub(super) struct Growing<T>(Vec<T>);
+
+impl<T> Store<T> for Growing<T> {
+    const EMPTY: Self = Self(Vec::new());
+
+    fn try_push(&mut self, item: T) -> bool {
+        self.0.try_reserve(1).map(|()| self.0.push(item)).is_ok()
+    }
+}
+
+impl<T> Deref for Growing<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Growing<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.0
+    }
+}

@@ -1,0 +1,122 @@
+//! Posting on an endpoint, straight to the engine or by way of the hooks.
+#![allow(unsafe_code)]
+
+use ringfab_providers::Engine;
+use ringfab_providers::hooks::{self, Activity, Admission, Object, Post, Verdict};
+
+use super::platform::Host;
+use super::shared::Shared;
+use super::{Endpoint, Flags, Operation, PostError, Segment, Threading, Work};
+
+impl<T: Threading> Endpoint<T> {
+    /// Sends the segments as one message.
+    ///
+    /// # Safety
+    /// The segments are [lent](super#buffers) to the domain.
+    ///
+    /// # Errors
+    /// [`PostError::Busy`] is back-pressure. After any error nothing was done.
+    #[inline]
+    pub unsafe fn send(&self, operation: &Operation, segments: &[Segment]) -> Result<(), PostError> {
+        let shared = &self.domain().shared;
+        if shared.has_detours() {
+            // SAFETY: the caller lends the segments.
+            return unsafe { self.post(operation, Work::Send(segments)) };
+        }
+        // SAFETY: the caller lends the segments.
+        unsafe { shared.enter().engine.send(self.id, operation, segments) }
+    }
+
+    /// Sends a short message whose success makes no entry. `bytes` is free again on return.
+    ///
+    /// # Errors
+    /// As for [`send`](Self::send); [`PostError::TooLong`] over the domain's inject limit.
+    #[inline]
+    pub fn inject(&self, operation: &Operation, bytes: &[u8]) -> Result<(), PostError> {
+        let shared = &self.domain().shared;
+        if shared.has_detours() {
+            return self.inject_with_detours(operation, bytes);
+        }
+        shared.enter().engine.inject(self.id, operation, bytes)
+    }
+
+    #[inline(never)]
+    fn inject_with_detours(&self, operation: &Operation, bytes: &[u8]) -> Result<(), PostError> {
+        let post = || describe(self.receiver.object, hooks::Operation::Inject, operation, bytes.len());
+        self.domain().shared.detour(operation, post, |engine, operation| engine.inject(self.id, operation, bytes))
+    }
+
+    /// Posts any kind of operation.
+    ///
+    /// # Safety
+    /// The segments are [lent](super#buffers) to the domain.
+    ///
+    /// # Errors
+    /// As for [`send`](Self::send).
+    #[inline(never)]
+    pub unsafe fn post(&self, operation: &Operation, work: Work<'_>) -> Result<(), PostError> {
+        let post = || describe_work(self.receiver.object, operation, &work);
+        // SAFETY: the caller lends the segments.
+        self.domain()
+            .shared
+            .detour(operation, post, |engine, operation| unsafe { engine.post(self.id, operation, work) })
+    }
+
+    /// Ends one pending operation that has this context with [`Fault::Canceled`](super::Fault::Canceled):
+    /// a receive or a send that is not yet matched, or a triggered operation. `false` if there is none.
+    pub fn cancel(&self, context: u64) -> bool {
+        self.receiver.cancel(context)
+    }
+}
+
+impl Shared {
+    /// Runs `start` with named address vectors up to date, if the hooks let it.
+    pub(super) fn detour(
+        &self,
+        operation: &Operation,
+        describe: impl FnOnce() -> Post,
+        start: impl FnOnce(&mut Engine<Host>, &Operation) -> Result<(), PostError>,
+    ) -> Result<(), PostError> {
+        let mut inside = self.enter();
+        inside.catch_up();
+        let Some(hooks) = &self.hooks else { return start(&mut inside.engine, operation) };
+        let post = &describe();
+        let verdict = hooks.admit(post);
+        // Told first, because the operation may end inside `start`.
+        hooks.observe(&Activity::Posting { post });
+        let outcome = match verdict {
+            Verdict::Busy => Err(PostError::Busy),
+            Verdict::Fail => {
+                let mut doomed = *operation;
+                doomed.flags |= Flags::FAIL;
+                start(&mut inside.engine, &doomed)
+            }
+            _ => start(&mut inside.engine, operation),
+        };
+        let admission = match outcome {
+            Ok(()) => Admission::Accepted,
+            Err(PostError::Busy) => Admission::Busy,
+            Err(_) => Admission::Refused,
+        };
+        hooks.observe(&Activity::Posted { post, admission });
+        outcome
+    }
+}
+
+pub(super) fn describe(endpoint: Object, kind: hooks::Operation, operation: &Operation, len: usize) -> Post {
+    let mut post = Post::new(endpoint, kind, operation.context, operation.peer, len);
+    post.tag = operation.flags.contains(Flags::TAGGED).then_some(operation.tag);
+    post
+}
+
+pub(super) fn describe_work(endpoint: Object, operation: &Operation, work: &Work<'_>) -> Post {
+    let (kind, segments) = match *work {
+        Work::Receive(segments) => (hooks::Operation::Receive, segments),
+        Work::Write(segments, _) => (hooks::Operation::Write, segments),
+        Work::Read(segments, _) => (hooks::Operation::Read, segments),
+        Work::Atomic(atomic) => (hooks::Operation::Atomic, atomic.results.unwrap_or(atomic.operands)),
+        Work::Send(segments) => (hooks::Operation::Send, segments),
+        _ => (hooks::Operation::Send, &[][..]),
+    };
+    describe(endpoint, kind, operation, segments.iter().fold(0, |len, segment| segment.len.saturating_add(len)))
+}

@@ -1,0 +1,67 @@
+//! Automatic progress: a thread that waits, like any other waiter, for the order to stop.
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use ringfab_core::Counter;
+use ringfab_providers::hooks::Object;
+
+use super::bell::{Bell, SpareBells};
+use super::shared::Shared;
+use super::wait::{Sources, Waitable, Watched, wait};
+use super::{Deadline, Error};
+
+pub(super) struct ProgressThread {
+    thread: JoinHandle<()>,
+    stop: Arc<Counter>,
+    process: u32,
+}
+
+impl ProgressThread {
+    pub(super) fn start(shared: &Arc<Shared>) -> Result<Self, Error> {
+        shared.start_locking();
+        let stop = Arc::new(ringfab_std::counter());
+        let driver = Driver { shared: shared.clone(), stop: stop.clone(), bells: SpareBells::default() };
+        // With its bell made now, the thread cannot fail for want of a descriptor.
+        driver.bells.give(Bell::new()?);
+        let run = move || while wait(&driver, 1, Deadline::Never, |_| driver.stop.check(1, 0)).is_err() {};
+        Ok(Self {
+            thread: thread::Builder::new().name("ringfab".into()).spawn(run)?,
+            stop,
+            process: std::process::id(),
+        })
+    }
+
+    pub(super) fn stop(self) {
+        // A forked child has no such thread.
+        if self.process == std::process::id() {
+            self.stop.add(1);
+            // A panic there has been printed already.
+            _ = self.thread.join();
+        }
+    }
+}
+
+struct Driver {
+    shared: Arc<Shared>,
+    stop: Arc<Counter>,
+    bells: SpareBells,
+}
+
+impl Waitable for Driver {
+    fn object(&self) -> Object {
+        self.shared.object
+    }
+
+    fn sources(&self) -> Sources<'_> {
+        Sources::One(&self.shared)
+    }
+
+    fn bells(&self) -> &SpareBells {
+        &self.bells
+    }
+
+    fn watched(&self) -> Option<Watched> {
+        Some(self.stop.clone())
+    }
+}

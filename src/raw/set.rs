@@ -1,0 +1,214 @@
+//! What poll sets and wait sets have in common: their members, and the domains that feed those.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use ringfab_core::{Waitable as _, WatchError};
+use ringfab_providers::hooks::{Object, ObjectKind};
+
+use super::bell::SpareBells;
+use super::exported::Exported;
+use super::hooked::new_object;
+use super::lock::hold;
+use super::shared::Shared;
+use super::wait::{Sources, Waitable, Watched};
+use super::{Error, Threading};
+
+/// What a set can hold: a [`CompletionQueue`](super::CompletionQueue), a [`Counter`](super::Counter)
+/// or an [`EventQueue`](super::EventQueue), of any domain.
+///
+/// A member may be in several sets. They do not keep it open: when it closes, it leaves them.
+pub trait Member<T: Threading>: sealed::Sealed {}
+
+pub(super) mod sealed {
+    pub trait Sealed {
+        fn joining(&self) -> super::Joining<'_>;
+    }
+}
+
+/// What a set needs of a member. It is public only so that the sealed trait can name it.
+pub struct Joining<'a> {
+    pub(super) member: Arc<dyn ringfab_core::Member>,
+    pub(super) feed: Feed,
+    pub(super) sets: &'a Memberships,
+}
+
+/// Whose progress an object depends on.
+#[derive(Clone)]
+pub(super) enum Feed {
+    Domain(Arc<Shared>),
+    /// Whatever feeds an event queue, which can change.
+    Events(Arc<Feeds>),
+}
+
+impl PartialEq for Feed {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Domain(ours), Self::Domain(theirs)) => Arc::ptr_eq(ours, theirs),
+            (Self::Events(ours), Self::Events(theirs)) => Arc::ptr_eq(ours, theirs),
+            _ => false,
+        }
+    }
+}
+
+/// Distinct feeds, each with the number of times that it was added.
+#[derive(Default)]
+pub(super) struct Feeds {
+    counted: Mutex<Vec<(Feed, usize)>>,
+    /// Sequentially consistent, against the fence between a sleeper's arming and its listing of sources.
+    any: AtomicBool,
+}
+
+impl Feeds {
+    pub(super) fn add(&self, feed: Feed) {
+        let mut counted = hold(&self.counted);
+        match counted.iter_mut().find(|(known, _)| *known == feed) {
+            Some((_, count)) => *count += 1,
+            None => counted.push((feed, 1)),
+        }
+        self.any.store(true, Ordering::SeqCst);
+    }
+
+    pub(super) fn remove(&self, feed: &Feed) {
+        let mut counted = hold(&self.counted);
+        counted.retain_mut(|(known, count)| {
+            *count -= usize::from(known == feed);
+            *count > 0
+        });
+        self.any.store(!counted.is_empty(), Ordering::SeqCst);
+    }
+
+    /// `home` and the domains behind the feeds, each once.
+    #[inline]
+    pub(super) fn sources<'a>(&self, home: Option<&'a Arc<Shared>>) -> Sources<'a> {
+        match home {
+            Some(home) if !self.any.load(Ordering::SeqCst) => Sources::One(home),
+            _ => Sources::Many(self.list(home)),
+        }
+    }
+
+    #[inline(never)]
+    fn list(&self, home: Option<&Arc<Shared>>) -> Vec<Arc<Shared>> {
+        let mut sources = Vec::from_iter(home.cloned());
+        for (feed, _) in hold(&self.counted).iter() {
+            match feed {
+                Feed::Domain(source) => sources.push(source.clone()),
+                Feed::Events(feeds) => sources.extend(feeds.list(None)),
+            }
+        }
+        sources.sort_unstable_by_key(Arc::as_ptr);
+        sources.dedup_by_key(|source| Arc::as_ptr(source));
+        sources
+    }
+}
+
+/// The sets that an object is in. Dropping it leaves them.
+#[derive(Default)]
+pub(super) struct Memberships(Mutex<Vec<Membership>>);
+
+struct Membership {
+    set: Weak<Set>,
+    member: Arc<dyn ringfab_core::Member>,
+    /// `None` if it is the set's own domain.
+    feed: Option<Feed>,
+}
+
+impl Memberships {
+    pub(super) fn wake_sleepers(&self) {
+        let sets: Vec<_> = hold(&self.0).iter().filter_map(|membership| membership.set.upgrade()).collect();
+        sets.iter().for_each(|set| set.ready.watchers().wake_all());
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        let Some(set) = self.set.upgrade() else { return };
+        let removed = set.ready.remove(&*self.member);
+        debug_assert_eq!(removed, Ok(()));
+        if let Some(feed) = &self.feed {
+            set.feeds.remove(feed);
+            set.ready.watchers().wake_all();
+        }
+    }
+}
+
+pub(super) struct Set {
+    pub(super) ready: Arc<ringfab_std::PollSet>,
+    pub(super) exported: Exported,
+    home: Option<Arc<Shared>>,
+    feeds: Feeds,
+    object: Object,
+    bells: SpareBells,
+}
+
+impl Set {
+    pub(super) fn new(kind: ObjectKind, home: Option<Arc<Shared>>) -> Arc<Self> {
+        let (ready, exported, feeds, bells) = Default::default();
+        Arc::new(Self { ready, exported, home, feeds, object: new_object(kind), bells })
+    }
+
+    pub(super) fn add<T: Threading>(
+        self: &Arc<Self>,
+        member: &impl Member<T>,
+        context: u64,
+        threshold: u64,
+    ) -> Result<(), Error> {
+        let Joining { member, feed, sets } = member.joining();
+        let is_foreign = self.home.as_ref().is_none_or(|home| feed != Feed::Domain(home.clone()));
+        let mut sets = hold(&sets.0);
+        let inside = match &feed {
+            Feed::Domain(source) => {
+                if is_foreign && T::CROSSES_THREADS {
+                    source.start_locking();
+                }
+                // A queue's pushes have no fence of their own, so none may overlap the joining.
+                Some(source.enter())
+            }
+            Feed::Events(_) => None,
+        };
+        self.ready.add_at(member.clone(), context, threshold).map_err(|error| match error {
+            WatchError::AlreadyMember => Error::Invalid("the object is in this set already"),
+            _ => Error::NoResources,
+        })?;
+        drop(inside);
+        if is_foreign {
+            self.feeds.add(feed.clone());
+            self.ready.watchers().wake_all();
+        }
+        sets.retain(|membership| membership.set.strong_count() > 0);
+        sets.push(Membership { set: Arc::downgrade(self), member, feed: is_foreign.then_some(feed) });
+        Ok(())
+    }
+
+    pub(super) fn remove<T: Threading>(&self, member: &impl Member<T>) -> Result<(), Error> {
+        let mut sets = hold(&member.joining().sets.0);
+        let place = sets.iter().position(|membership| std::ptr::eq(membership.set.as_ptr(), self));
+        sets.swap_remove(place.ok_or(Error::NotFound)?);
+        Ok(())
+    }
+}
+
+impl Waitable for Set {
+    fn object(&self) -> Object {
+        self.object
+    }
+
+    #[inline]
+    fn sources(&self) -> Sources<'_> {
+        self.feeds.sources(self.home.as_ref())
+    }
+
+    fn bells(&self) -> &SpareBells {
+        &self.bells
+    }
+
+    fn watched(&self) -> Option<Watched> {
+        Some(self.ready.clone())
+    }
+}
+
+impl std::fmt::Debug for Set {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}", self.object)
+    }
+}

@@ -1,0 +1,265 @@
+//! One engine with its network, and the rule that keeps its sleepers from missing a wake-up.
+//!
+//! A sleeper arms the engine and leaves its bell with it. Whichever call then undoes the arming, by
+//! taking input or by holding output back, rings every bell on its way out.
+#![allow(unsafe_code)]
+
+use std::net::SocketAddr;
+use std::ops::{Deref, DerefMut};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use ringfab_drivers::HostNetwork;
+use ringfab_providers::hooks::{Activity, Object, ObjectKind};
+use ringfab_providers::{CounterId, EndpointId, Engine};
+
+use super::Error;
+use super::bell::{Bell, SpareBells};
+use super::hooked::{Hooks, new_object};
+use super::lock::{Guard, OptionalLock};
+use super::platform::Host;
+use super::settings::Resolved;
+use super::vector::Mirror;
+
+/// A reader that has found nothing this many times in a row lets other threads have the CPU...
+const IDLE_POLLS_BEFORE_YIELD: u32 = 512;
+/// ...and again after each this many.
+const IDLE_POLLS_BETWEEN_YIELDS: u32 = 128;
+/// Acknowledgements raise no event, so a drain looks this often.
+const DRAIN_INTERVAL: Duration = Duration::from_micros(500);
+
+pub(super) struct State {
+    pub(super) engine: Engine<Host>,
+    pub(super) mirrors: Vec<Mirror>,
+    pub(super) closed_counters: Vec<CounterId>,
+    sleepers: Vec<Arc<Bell>>,
+    idle_polls: u32,
+    endpoints: usize,
+}
+
+pub(super) struct Shared {
+    state: OptionalLock<State>,
+    /// Posts and reads must go past hooks or named address vectors. Relaxed, like `has_endpoints`:
+    /// a call that the user has ordered after the change sees it.
+    has_detours: AtomicBool,
+    has_endpoints: AtomicBool,
+    pub(super) hooks: Option<Arc<Hooks>>,
+    pub(super) settings: Resolved,
+    pub(super) bells: SpareBells,
+    pub(super) object: Object,
+    /// Set in the engine that a listener has to itself.
+    pub(super) listening_at: OnceLock<SocketAddr>,
+    network_fd: OwnedFd,
+}
+
+impl Shared {
+    pub(super) fn new(settings: Resolved, hooks: Option<Hooks>) -> Result<Arc<Self>, Error> {
+        Self::with_lock(settings, hooks, OptionalLock::locked)
+    }
+
+    /// # Safety
+    /// Until `start_locking` has returned, no two threads may be inside at once.
+    pub(super) unsafe fn unlocked(settings: Resolved, hooks: Option<Hooks>) -> Result<Arc<Self>, Error> {
+        // SAFETY: the caller makes the same promise.
+        Self::with_lock(settings, hooks, |state| unsafe { OptionalLock::unlocked(state) })
+    }
+
+    fn with_lock(
+        settings: Resolved,
+        hooks: Option<Hooks>,
+        lock: impl FnOnce(State) -> OptionalLock<State>,
+    ) -> Result<Arc<Self>, Error> {
+        let network = HostNetwork::new(settings.network.clone())?;
+        let network_fd = network.as_fd().try_clone_to_owned()?;
+        let engine = Engine::new(network, settings.limits);
+        Ok(Arc::new(Self {
+            state: lock(State {
+                engine,
+                mirrors: Vec::new(),
+                closed_counters: Vec::new(),
+                sleepers: Vec::new(),
+                idle_polls: 0,
+                endpoints: 0,
+            }),
+            has_detours: AtomicBool::new(hooks.is_some()),
+            has_endpoints: AtomicBool::new(false),
+            hooks: hooks.map(Arc::new),
+            settings,
+            bells: SpareBells::default(),
+            object: new_object(ObjectKind::Domain),
+            listening_at: OnceLock::new(),
+            network_fd,
+        }))
+    }
+
+    #[inline]
+    pub(super) fn enter(&self) -> Inside<'_> {
+        Inside(self.state.enter())
+    }
+
+    pub(super) fn start_locking(&self) {
+        self.state.start_locking();
+    }
+
+    #[inline]
+    pub(super) fn has_detours(&self) -> bool {
+        self.has_detours.load(Relaxed)
+    }
+
+    pub(super) fn start_detours(&self) {
+        self.has_detours.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn observe(&self, activity: &Activity<'_>) {
+        if let Some(hooks) = &self.hooks {
+            hooks.observe(activity);
+        }
+    }
+
+    /// Moves what can be moved, and says whether anything could.
+    #[inline]
+    pub(super) fn progress(&self) -> bool {
+        self.has_endpoints.load(Relaxed) && self.enter().progress()
+    }
+
+    /// Progress for a reader that may be in a busy loop. `look` says whether the reader got anything;
+    /// the result, whether anything moved.
+    #[inline]
+    pub(super) fn poll<R>(&self, look: impl FnOnce() -> (R, bool)) -> (R, bool) {
+        if !self.has_endpoints.load(Relaxed) {
+            return (look().0, false);
+        }
+        let mut inside = self.enter();
+        let moved = inside.progress();
+        let (result, found) = look();
+        inside.leave_poll(moved || found);
+        (result, moved)
+    }
+
+    /// After `true`, the network's fd or else `bell` fires when the domain has work. This drives
+    /// progress, so the caller must look at its object afterwards.
+    pub(super) fn arm(&self, bell: &Arc<Bell>) -> bool {
+        let mut inside = self.enter();
+        inside.sleepers.retain(|known| !Arc::ptr_eq(known, bell));
+        inside.catch_up();
+        let armed = inside.engine.arm();
+        if armed {
+            inside.sleepers.push(bell.clone());
+        }
+        armed
+    }
+
+    pub(super) fn count_endpoint(&self, inside: &mut State) {
+        inside.endpoints += 1;
+        self.has_endpoints.store(true, Relaxed);
+    }
+
+    /// Gives what the endpoint has sent a bounded time to leave.
+    pub(super) fn drain(&self, endpoint: EndpointId) {
+        let start = Instant::now();
+        loop {
+            let mut inside = self.enter();
+            if inside.engine.drain(endpoint) || start.elapsed() >= self.settings.linger {
+                return;
+            }
+            inside.engine.network_mut().expect_work();
+            let moved = inside.progress();
+            drop(inside);
+            if !moved {
+                std::thread::sleep(start.elapsed().min(DRAIN_INTERVAL));
+            }
+        }
+    }
+
+    pub(super) fn close_endpoint(&self, endpoint: EndpointId) {
+        self.drain(endpoint);
+        let mut inside = self.enter();
+        let closed = inside.engine.close_endpoint(endpoint);
+        debug_assert_eq!(closed, Ok(()));
+        inside.endpoints -= 1;
+        self.has_endpoints.store(inside.endpoints > 0, Relaxed);
+    }
+}
+
+impl AsFd for Shared {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.network_fd.as_fd()
+    }
+}
+
+impl std::fmt::Debug for Shared {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}", self.object)
+    }
+}
+
+impl State {
+    #[inline]
+    pub(super) fn progress(&mut self) -> bool {
+        if !self.mirrors.is_empty() {
+            self.catch_up();
+        }
+        self.engine.progress()
+    }
+
+    /// Takes over what other processes did to named address vectors.
+    #[inline(never)]
+    pub(super) fn catch_up(&mut self) {
+        for mirror in &mut self.mirrors {
+            // The vector's own calls report the error.
+            _ = mirror.catch_up(&mut self.engine);
+        }
+    }
+
+    #[inline(never)]
+    fn ring_if_disarmed(&mut self) {
+        if !self.engine.is_armed() {
+            self.sleepers.drain(..).for_each(|bell| bell.ring());
+        }
+    }
+}
+
+/// The right to use the engine.
+pub(super) struct Inside<'a>(Guard<'a, State>);
+
+impl Inside<'_> {
+    /// Leaves, and gives way now and then if polls have long been in vain: the peer that this
+    /// thread waits for may need its CPU.
+    #[inline]
+    pub(super) fn leave_poll(mut self, was_useful: bool) {
+        self.idle_polls = if was_useful { 0 } else { self.idle_polls + 1 };
+        if self.idle_polls == IDLE_POLLS_BEFORE_YIELD {
+            self.idle_polls -= IDLE_POLLS_BETWEEN_YIELDS;
+            drop(self);
+            std::thread::yield_now();
+        }
+    }
+}
+
+impl Deref for Inside<'_> {
+    type Target = State;
+
+    #[inline]
+    fn deref(&self) -> &State {
+        &self.0
+    }
+}
+
+impl DerefMut for Inside<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.0
+    }
+}
+
+impl Drop for Inside<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.sleepers.is_empty() {
+            self.ring_if_disarmed();
+        }
+    }
+}
