@@ -33,7 +33,7 @@ pub fn device_barrier() {
 
 #[inline]
 pub(super) fn send_event() {
-    instructions!(arm: "sev", aarch64: "sev", riscv: "", otherwise: ())
+    instructions!(arm: "sev", aarch64: "sev", riscv: "", otherwise: {})
 }
 
 /// RISC-V has no such instruction, so there it returns at once.

@@ -1,12 +1,27 @@
-//! ringfab with no heap and no operating system.
+//! ringfab with no heap and no operating system. It is all there is with `default-features = false`.
+//!
+//! | For | Use |
+//! |---|---|
+//! | finishing work in an interrupt or on another core | [`CompletionQueue`], [`Counter`], [`StaticPollSet`] in statics |
+//! | sleeping on those | [`CpuSignal`] over the board's [`Alarm`], [`DelaySignal`], or any `async` executor |
+//! | talking to a host | an [`Endpoint`] on a [`WindowNetwork`] or, with the `smoltcp` feature, a `TcpStack` |
+//! | barriers, caches and interrupt lines | [`Bus`], [`Doorbell`], [`InterruptLine`] |
 
 mod cpu;
+mod endpoint;
+mod line;
 mod signal;
 
 pub use cpu::device_barrier;
+pub use endpoint::{DeviceNetwork, Endpoint, Features, Finished, Messages, Refused, Remote, Request};
+pub use line::{Doorbell, InterruptLine};
 pub use ringfab_core::{
     Addr, Clock, Completion, CompletionFlags, CompletionQueue, ContextEntry, Counter, DataEntry, Fault, Full,
     MessageEntry, PollSet, Queue, QueueEntry, Raise, ReadError, Registration, Ring, Signal, StaticPollSet, StaticQueue,
-    StaticRing, StaticWaitSet, TaggedEntry, Threshold, Trigger, TriggerError, WaitError, WaitSet, WatchError,
+    StaticRing, StaticWaitSet, TaggedEntry, Threshold, Trigger, TriggerError, WaitError, WaitSet, WatchError, link,
 };
+#[cfg(feature = "smoltcp")]
+pub use ringfab_drivers::smoltcp::{TcpConfig, TcpStack};
+pub use ringfab_drivers::window::{Bus, Window, WindowNetwork};
+pub use ringfab_providers::{Access, AtomicOp, Counted, Datatype, PostError, SetupError};
 pub use signal::{Alarm, CpuSignal, DelaySignal, WakeFlag};

@@ -1,0 +1,100 @@
+//! What an endpoint is built from.
+
+use core::marker::PhantomData;
+
+use ringfab_core::link::Network;
+use ringfab_core::{Completion, Counter};
+use ringfab_drivers::window::{Bus, WindowNetwork};
+use ringfab_providers::{CompletionSink, CounterSink, Platform, Storage};
+
+/// What an [`Endpoint`](super::Endpoint) does beyond messages and tags. The linker drops the rest, and a peer that
+/// asks for it gets [`Fault::Unsupported`](ringfab_core::Fault::Unsupported).
+pub trait Features {
+    /// Regions, and remote reads and writes in both roles.
+    const RMA: bool = false;
+    /// Regions, and atomic operations in both roles.
+    const ATOMICS: bool = false;
+    /// Operations that start at a counter's threshold.
+    const TRIGGERS: bool = false;
+    /// A job key that peers must prove.
+    const JOB_KEY: bool = false;
+}
+
+/// Messages and tags alone.
+#[derive(Debug)]
+pub struct Messages;
+
+impl Features for Messages {}
+
+/// A network that firmware can sleep beside.
+pub trait DeviceNetwork: Network {
+    /// When, on the network's clock, there is work that no interrupt will announce.
+    fn wake_time(&self) -> Option<u64>;
+}
+
+impl<B: Bus, const N: usize> DeviceNetwork for WindowNetwork<'_, B, N> {
+    fn wake_time(&self) -> Option<u64> {
+        WindowNetwork::wake_time(self)
+    }
+}
+
+#[cfg(feature = "smoltcp")]
+impl<D: smoltcp::phy::Device, const N: usize> DeviceNetwork for &ringfab_drivers::smoltcp::TcpStack<'_, D, N> {
+    fn wake_time(&self) -> Option<u64> {
+        ringfab_drivers::smoltcp::TcpStack::wake_time(self)
+    }
+}
+
+pub(super) struct Firmware<N, S, F>(PhantomData<(N, S, F)>);
+
+impl<N: Network, S: Storage, F: Features> Platform for Firmware<N, S, F> {
+    type Network = N;
+    type Storage = S;
+    type Queue = Tray;
+    type Counter = StaticCounter;
+    type Events = ();
+
+    const RMA: bool = F::RMA;
+    const ATOMICS: bool = F::ATOMICS;
+    const AUTH: bool = F::JOB_KEY;
+    const DEFERRED: bool = F::TRIGGERS;
+    const DATAGRAMS: bool = false;
+    const CONNECTIONS: bool = false;
+    /// Only the engine touches buffers, and only inside a call, so the endpoint can lend them out in between.
+    const DIRECT: bool = false;
+}
+
+/// Holds the next completion. Those behind it wait in their operations' slots, so a queue would only cost memory.
+pub(super) struct Tray(pub Option<Completion>);
+
+impl CompletionSink for Tray {
+    fn push(&mut self, completion: &Completion) -> bool {
+        let has_room = self.0.is_none();
+        self.0.get_or_insert(*completion);
+        has_room
+    }
+}
+
+pub(super) struct StaticCounter(pub &'static Counter);
+
+impl CounterSink for StaticCounter {
+    fn value(&self) -> u64 {
+        self.0.value()
+    }
+
+    fn errors(&self) -> u64 {
+        self.0.errors()
+    }
+
+    fn add(&mut self, amount: u64) {
+        self.0.add(amount);
+    }
+
+    fn add_errors(&mut self, amount: u64) {
+        self.0.add_errors(amount);
+    }
+
+    fn set(&mut self, value: u64) {
+        self.0.set(value);
+    }
+}
