@@ -1,0 +1,136 @@
+/* RMA, atomics, triggered operations and deferred work. */
+#include "harness.h"
+
+enum { KEY = 0x5eed, CAPS = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC };
+static uint64_t target[1 << 18];
+
+static struct fid_mr *expose(uint64_t access)
+{
+	struct fid_mr *mr;
+	OK(fi_mr_reg(b.domain, target, sizeof target, access, 0, KEY, 0, &mr, NULL));
+	return mr;
+}
+
+TEST(what_is_written_is_read_back_and_counted_at_the_target)
+{
+	static uint64_t out[1 << 17], in[1 << 17];
+	for (size_t i = 0; i < 1 << 17; i++)
+		out[i] = i * i;
+	open_pair((struct options){ .caps = CAPS | FI_RMA_EVENT, .counted = FI_REMOTE_WRITE | FI_REMOTE_READ });
+	struct fid_mr *mr = expose(FI_REMOTE_READ | FI_REMOTE_WRITE);
+	EQUAL(fi_mr_key(mr), KEY);
+	POST(fi_writedata(a.ep, out, sizeof out, NULL, 17, a.peer, 8, KEY, NULL));
+	EQUAL(success(a.tx).flags, FI_RMA | FI_WRITE);
+	struct fi_cq_tagged_entry entry = success(b.rx);
+	CHECK(entry.flags == (FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA) && entry.data == 17 && entry.len == sizeof out);
+	POST(fi_read(a.ep, in, sizeof in, NULL, a.peer, 8, KEY, NULL));
+	EQUAL(success(a.tx).flags, FI_RMA | FI_READ);
+	CHECK(!memcmp(in, out, sizeof in) && target[3] == 4);
+	POST(fi_inject_write(a.ep, &out[3], 8, a.peer, 0, KEY));
+	reaches(b.counter, 3);
+	EQUAL(target[0], 9);
+	OK(fi_close(&mr->fid));
+}
+
+TEST(basic_registration_uses_virtual_addresses_and_our_keys)
+{
+	open_pair((struct options){ .caps = CAPS, .mr_mode = FI_MR_BASIC });
+	struct fid_mr *mr = expose(FI_REMOTE_READ);
+	uint64_t value;
+	target[5] = 55;
+	CHECK(fi_mr_key(mr) != KEY);
+	POST(fi_read(a.ep, &value, 8, NULL, a.peer, (uintptr_t)&target[5], fi_mr_key(mr), NULL));
+	success(a.tx);
+	EQUAL(value, 55);
+	OK(fi_close(&mr->fid));
+}
+
+TEST(a_bad_key_range_or_right_fails_at_the_initiator)
+{
+	uint64_t value = 1;
+	struct fid_mr *twin;
+	open_pair((struct options){ .caps = CAPS });
+	struct fid_mr *mr = expose(FI_REMOTE_READ);
+	EQUAL(fi_mr_reg(b.domain, &value, 8, FI_REMOTE_READ, 0, KEY, 0, &twin, NULL), -FI_ENOKEY);
+	POST(fi_read(a.ep, &value, 8, NULL, a.peer, 0, KEY + 1, NULL));
+	EQUAL(failure(a.tx).err, FI_EKEYREJECTED);
+	POST(fi_read(a.ep, &value, 8, NULL, a.peer, sizeof target - 4, KEY, NULL));
+	EQUAL(failure(a.tx).err, FI_EACCES);
+	POST(fi_write(a.ep, &value, 8, NULL, a.peer, 0, KEY, NULL));
+	EQUAL(failure(a.tx).err, FI_EACCES);
+	CHECK(value == 1 && target[0] == 0);
+	warm_up();
+	OK(fi_close(&mr->fid));
+}
+
+TEST(atomics_count_elements_and_fetch_the_old_values)
+{
+	uint64_t add[] = { 1, 2, 3 }, old[3], compare[] = { 2, 0, 6 };
+	struct fi_atomic_attr attr;
+	size_t count;
+	open_pair((struct options){ .caps = CAPS });
+	struct fid_mr *mr = expose(FI_REMOTE_READ | FI_REMOTE_WRITE);
+	OK(fi_query_atomic(a.domain, FI_DOUBLE, FI_SUM, &attr, 0));
+	CHECK(attr.size == 8 && attr.count >= 3);
+	EQUAL(fi_atomicvalid(a.ep, FI_DOUBLE, FI_BXOR, &count), -FI_EOPNOTSUPP);
+	EQUAL(fi_atomicvalid(a.ep, FI_UINT64, FI_CSWAP, &count), -FI_EOPNOTSUPP);
+	EQUAL(fi_fetch_atomicvalid(a.ep, FI_LONG_DOUBLE_COMPLEX, FI_SUM, &count), -FI_EOPNOTSUPP);
+	POST(fi_inject_atomic(a.ep, add, 3, a.peer, 0, KEY, FI_UINT64, FI_SUM));
+	POST(fi_fetch_atomic(a.ep, add, 3, NULL, old, NULL, a.peer, 0, KEY, FI_UINT64, FI_SUM, NULL));
+	EQUAL(success(a.tx).flags, FI_ATOMIC | FI_READ);
+	OK(memcmp(old, add, sizeof add));
+	POST(fi_compare_atomic(a.ep, add, 3, NULL, compare, NULL, old, NULL, a.peer, 0, KEY, FI_UINT64, FI_CSWAP, NULL));
+	success(a.tx);
+	CHECK(old[1] == 4 && target[0] == 1 && target[1] == 4 && target[2] == 3);
+	POST(fi_fetch_atomic(a.ep, NULL, 1, NULL, old, NULL, a.peer, 8, KEY, FI_UINT64, FI_ATOMIC_READ, NULL));
+	success(a.tx);
+	EQUAL(old[0], 4);
+	OK(fi_close(&mr->fid));
+}
+
+TEST(triggered_sends_start_in_threshold_order)
+{
+	struct fi_triggered_context triggers[2];
+	open_pair((struct options){ .caps = CAPS | FI_TRIGGER });
+	for (int i = 0; i < 2; i++) {
+		triggers[i] = (struct fi_triggered_context){ FI_TRIGGER_THRESHOLD, .trigger.threshold = { a.counter, 5 - i } };
+		OK(fi_tsendmsg(a.ep, &(struct fi_msg_tagged){ .addr = a.peer, .tag = i, .context = &triggers[i] }, FI_TRIGGER));
+		OK(fi_trecv(b.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 0, 1, NULL));
+	}
+	OK(fi_cntr_add(a.counter, 3));
+	stays_empty(b.rx);
+	OK(fi_cntr_add(a.counter, 3));
+	EQUAL(success(b.rx).tag, 1);
+	EQUAL(success(b.rx).tag, 0);
+	CHECK(success(a.tx).op_context == &triggers[1]);
+}
+
+TEST(deferred_work_chains_through_counters_and_can_be_withdrawn)
+{
+	uint64_t value = 7;
+	open_pair((struct options){ .caps = CAPS | FI_TRIGGER });
+	struct fid_mr *mr = expose(FI_REMOTE_WRITE);
+	struct fid_cntr *written = open_counter(&a, FI_WAIT_NONE), *last = open_counter(&a, FI_WAIT_NONE);
+	struct fi_op_rma write = { .ep = a.ep, .msg = { .msg_iov = &(struct iovec){ &value, 8 }, .iov_count = 1, .addr = a.peer,
+							.rma_iov = &(struct fi_rma_iov){ 0, 8, KEY }, .rma_iov_count = 1 } };
+	struct fi_deferred_work first = { .threshold = 2, .triggering_cntr = a.counter, .completion_cntr = written,
+					  .op_type = FI_OP_WRITE, .op.rma = &write };
+	struct fi_deferred_work second = { .threshold = 1, .triggering_cntr = written, .op_type = FI_OP_CNTR_ADD,
+					   .op.cntr = &(struct fi_op_cntr){ last, 10 } };
+	struct fi_deferred_work cancelled = second, flushed = second;
+	flushed.triggering_cntr = last;
+	OK(fi_control(&a.domain->fid, FI_QUEUE_WORK, &first));
+	OK(fi_control(&a.domain->fid, FI_QUEUE_WORK, &second));
+	OK(fi_control(&a.domain->fid, FI_QUEUE_WORK, &cancelled));
+	OK(fi_control(&a.domain->fid, FI_QUEUE_WORK, &flushed));
+	OK(fi_control(&a.domain->fid, FI_CANCEL_WORK, &cancelled));
+	OK(fi_control(&a.domain->fid, FI_FLUSH_WORK, &flushed));
+	OK(fi_cntr_add(a.counter, 1));
+	OK(fi_cntr_adderr(a.counter, 1));
+	reaches(last, 10);
+	stays_empty(a.tx);
+	CHECK(target[0] == 7 && fi_cntr_read(last) == 10);
+	OK(fi_close(&written->fid));
+	OK(fi_close(&last->fid));
+	OK(fi_close(&mr->fid));
+}
