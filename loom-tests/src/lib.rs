@@ -5,6 +5,7 @@ mod counter;
 mod pool;
 mod ring;
 mod set;
+mod shared_ring;
 mod sleep;
 mod support;
 mod trigger;

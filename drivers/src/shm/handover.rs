@@ -93,12 +93,15 @@ impl Parts {
             }
         }
         let (fault, cause) = match <[OwnedFd; 3]>::try_from(fds) {
-            _ if greeting[..MARK] != GREETING[..MARK] => (Fault::Protocol, "its greeting is not ours"),
+            _ if message.bytes < GREETING.len() || greeting[..MARK] != GREETING[..MARK] => {
+                (Fault::Protocol, "its greeting is not ours")
+            }
             _ if greeting != GREETING => (Fault::Version, "its layout is of another version"),
+            _ if message.flags.contains(ReturnFlags::TRUNC) => (Fault::Protocol, "its greeting is too long"),
             Ok([memory, wakes_dialler, wakes_acceptor]) if segment::is_sound(&memory) => {
                 return Ok(Some(Self { memory, wakes_dialler, wakes_acceptor }));
             }
-            Ok(_) => (Fault::Protocol, "its memory is not sealed, or has the wrong size"),
+            Ok(_) => (Fault::Protocol, "its memory has the wrong seals or size"),
             Err(fds) if fds.len() < 3 && message.flags.contains(ReturnFlags::CTRUNC) => {
                 (Fault::NoResources, "we are out of file descriptors; raise `ulimit -n`")
             }

@@ -121,7 +121,12 @@ impl ShmLink {
         let (wakes_us, wakes_peer) =
             if is_dialler { (wakes_dialler, wakes_acceptor) } else { (wakes_acceptor, wakes_dialler) };
         self.open = Some(Open { segment, our_watch: None, wakes_us, wakes_peer });
-        self.watch_doorbell().map_err(|error| fault("watch a doorbell", error))
+        match self.watch_doorbell().map_err(|error| fault("watch a doorbell", error)) {
+            Ok(()) => Ok(()),
+            Err(Fault::NoResources) => Err(Fault::NoResources),
+            // The peer sent something that cannot be watched.
+            Err(_) => Err(Fault::Protocol),
+        }
     }
 
     #[cold]

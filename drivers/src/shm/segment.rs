@@ -25,7 +25,8 @@ pub(super) fn create() -> io::Result<OwnedFd> {
 
 /// Whether a file that the peer sent is safe to map.
 pub(super) fn is_sound(file: &OwnedFd) -> bool {
-    fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SEALS))
+    let read_only = SealFlags::WRITE | SealFlags::FUTURE_WRITE;
+    fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SEALS) && !seals.intersects(read_only))
         && fs::fstat(file).is_ok_and(|status| status.st_size as u64 == LEN as u64)
 }
 

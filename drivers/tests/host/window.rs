@@ -1,0 +1,144 @@
+//! A window file attached to a port, with a device that maps the same file.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use ringfab_core::Fault;
+use ringfab_core::link::{Link, Network, Transport};
+use ringfab_drivers::window::{Bus, DeviceLink, Window, WindowNetwork};
+use ringfab_drivers::{PortKind, WindowSettings};
+use ringfab_std::sys::EventFd;
+use rustix::mm::{MapFlags, ProtFlags, mmap};
+
+use crate::support::*;
+
+const LEN: usize = 8192;
+const DEVICE: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 1);
+
+/// Its doorbell is an eventfd, as with VFIO.
+struct Board(EventFd);
+
+impl Bus for Board {
+    fn now(&self) -> u64 {
+        0
+    }
+
+    fn random(&self, bytes: &mut [u8]) {
+        bytes.fill(0);
+    }
+
+    fn ring_doorbell(&self) {
+        self.0.set();
+    }
+}
+
+fn file(len: usize) -> (File, WindowSettings) {
+    let file = File::from(rustix::fs::memfd_create("window", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
+    file.set_len(len as u64).unwrap();
+    let settings = WindowSettings::new(format!("/proc/self/fd/{}", file.as_raw_fd()), DEVICE);
+    (file, settings)
+}
+
+fn device_side(file: &File) -> Window<Board> {
+    // SAFETY: the kernel chooses the place, and the mapping is never undone.
+    unsafe {
+        let start = mmap(std::ptr::null_mut(), LEN, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, file, 0);
+        Window::new(start.unwrap().cast(), LEN, Board(EventFd::new().unwrap()))
+    }
+}
+
+fn host(window: WindowSettings, timeout: Duration) -> Node {
+    let mut node = Node::open(settings(Transport::Window).with_peer_timeout(timeout), PortKind::Listener, None);
+    node.network.attach_window(&mut node.port, window).unwrap();
+    node
+}
+
+/// Starts the device, and lets the host sleep until it has been accepted.
+fn boot<'a>(window: &'a Window<Board>, host: &mut End) -> DeviceLink<'a, Board> {
+    let (mut network, deadline) = (WindowNetwork::new([window]), Instant::now() + PATIENCE);
+    loop {
+        if let Some(link) = network.accept(&mut network.port(DEVICE)) {
+            return link;
+        }
+        assert!(Instant::now() < deadline);
+        host.sleep(false);
+    }
+}
+
+#[test]
+fn a_polling_host_sees_the_device_start_talk_and_restart() {
+    let (file, settings) = file(LEN);
+    let (window, mut end) = (device_side(&file), host(settings, PATIENCE).dial(DEVICE));
+    assert_eq!(end.link.transport(), Transport::Window);
+    for _ in 0..2 {
+        let mut device = boot(&window, &mut end);
+        end.settle(false);
+        assert!(device.write_whole(b"from the ", b"device") && device.flush());
+        assert!(is_readable(&end.node.network, PATIENCE));
+        assert_eq!(end.receive(15), b"from the device");
+        end.say(b"thanks");
+        assert_eq!(device.read(&mut [0; 9]), Ok(6));
+
+        WindowNetwork::new([&window]);
+        assert_eq!(end.read_to_fault(), (vec![], Fault::Reset));
+        end = end.node.dial(DEVICE);
+    }
+    drop(end.link);
+    assert!(is_quiet(&end.node.network), "a window with no link is not polled");
+}
+
+#[test]
+fn with_doorbells_neither_side_polls() {
+    let ((file, settings), rings) = (file(LEN), Arc::new(AtomicUsize::new(0)));
+    let (window, count) = (device_side(&file), rings.clone());
+    let settings = settings
+        .with_interrupt(window.bus().0.as_fd().try_clone_to_owned().unwrap())
+        .with_doorbell(move || _ = count.fetch_add(1, Ordering::Relaxed));
+    let mut end = host(settings, Duration::from_secs(3600)).dial(DEVICE);
+    let mut device = boot(&window, &mut end);
+    for _ in 0..2 {
+        end.settle(false);
+        assert!(is_quiet(&end.node.network));
+        assert!(device.write_whole(b"irq", &[]) && device.flush());
+        assert!(is_readable(&end.node.network, Duration::ZERO) && end.collect());
+        assert_eq!(end.receive(3), b"irq");
+    }
+    assert!(device.arm(false));
+    let before = rings.load(Ordering::Relaxed);
+    end.say(b"one");
+    end.say(b"two");
+    assert_eq!(rings.load(Ordering::Relaxed), before + 1);
+}
+
+#[test]
+fn a_sleeping_host_gives_up_a_device_that_stopped_or_never_started() {
+    let (file, settings) = file(LEN);
+    let (window, mut end) = (device_side(&file), host(settings, TIMEOUT).dial(DEVICE));
+    assert_eq!(end.read_to_fault().1, Fault::Unreachable);
+    let mut end = end.node.dial(DEVICE);
+    let _stopped = boot(&window, &mut end);
+    assert_eq!(end.read_to_fault().1, Fault::Unreachable);
+}
+
+#[test]
+fn a_window_that_cannot_be_used_gets_a_clear_error() {
+    let ((_short, short), (_taken, taken), (_other, other)) = (file(100), file(LEN), file(LEN));
+    let mut node = host(taken.clone(), TIMEOUT);
+    let cases = [
+        (WindowSettings::new("/nonexistent/window", DEVICE), ErrorKind::NotFound, "/nonexistent/window"),
+        (short, ErrorKind::InvalidInput, "needs 1024"),
+        (taken, ErrorKind::AddrInUse, "another endpoint"),
+        (other.clone().with_poll_interval(Duration::ZERO), ErrorKind::InvalidInput, "poll interval"),
+        (other, ErrorKind::InvalidInput, "already leads to"),
+    ];
+    for (settings, kind, cause) in cases {
+        let error = node.network.attach_window(&mut node.port, settings).unwrap_err();
+        assert!(error.kind() == kind && error.to_string().contains(cause), "{error}");
+    }
+}
