@@ -1,0 +1,13 @@
+//! The raw layer: its waits, fds, threads, hooks, settings and lifetimes.
+#![cfg(feature = "std")]
+#![allow(unsafe_code)]
+
+mod connections;
+mod discovery;
+mod fds;
+mod hooks;
+mod lifetimes;
+mod named;
+mod support;
+mod triggers;
+mod waits;
