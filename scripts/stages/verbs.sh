@@ -28,7 +28,6 @@ cargo bench -q -p ringfab-drivers --bench verbs_post
 # Each guest has one CPU, so two run side by side.
 logs=$(mktemp -d)
 trap 'rm -rf "$logs"' EXIT
-scripts/verbs/guest true
 in_guest() {
     scripts/verbs/guest env BUILT="$TARGET/quick" LINK_TESTS="$link_tests" CONFORMANCE="$conformance" \
         scripts/verbs/checks "$@"
@@ -36,7 +35,7 @@ in_guest() {
 in_guest conformance >"$logs/conformance" 2>&1 &
 second=$!
 status=0
-in_guest links programs deaths refusals || status=$?
+in_guest links programs two_devices deaths refusals || status=$?
 wait "$second" || status=$?
 cat "$logs/conformance"
 [ "$status" = 0 ] || fail "a check in the guest ended with status $status"
