@@ -230,3 +230,59 @@ fn combine(datatype: Datatype, is_sum: bool, left: u128, right: u128) -> u128 {
         _ => left.wrapping_mul(right),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::AtomicOp::*;
+    use super::Datatype::*;
+    use super::*;
+
+    fn single(value: f32) -> u128 {
+        value.to_bits().into()
+    }
+
+    fn complex(real: f64, imaginary: f64) -> u128 {
+        u128::from(real.to_bits()) | u128::from(imaginary.to_bits()) << 64
+    }
+
+    #[test]
+    fn integers_are_ordered_by_their_sign() {
+        assert_eq!(Min.apply(I8, 1, 0xff, 0), Some(0xff));
+        assert_eq!(Min.apply(U8, 1, 0xff, 0), None);
+        assert_eq!(Max.apply(I128, u128::MAX, 0, 0), Some(0));
+        assert_eq!(Max.apply(U128, u128::MAX, 0, 0), None);
+    }
+
+    #[test]
+    fn the_compare_value_is_on_the_left() {
+        let swaps = |op: AtomicOp| [4, 5, 6].map(|compare| op.apply(U32, 5, 9, compare) == Some(9));
+        assert_eq!(swaps(SwapIfEqual), [false, true, false]);
+        assert_eq!(swaps(SwapIfNotEqual), [true, false, true]);
+        assert_eq!(swaps(SwapIfLessOrEqual), [true, true, false]);
+        assert_eq!(swaps(SwapIfLess), [true, false, false]);
+        assert_eq!(swaps(SwapIfGreaterOrEqual), [false, true, true]);
+        assert_eq!(swaps(SwapIfGreater), [false, false, true]);
+        assert_eq!(MaskedSwap.apply(U8, 0b1100, 0b1010, 0b0110), Some(0b1010));
+    }
+
+    #[test]
+    fn floats_compare_by_value() {
+        assert_eq!(SwapIfEqual.apply(F32, single(0.0), single(2.0), single(-0.0)), Some(single(2.0)));
+        assert_eq!(SwapIfEqual.apply(F32, single(f32::NAN), single(2.0), single(f32::NAN)), None);
+        assert_eq!(SwapIfNotEqual.apply(F32, single(f32::NAN), single(2.0), single(f32::NAN)), Some(single(2.0)));
+        assert_eq!(LogicalOr.apply(F32, single(-0.0), single(0.0), 0), Some(0));
+        assert_eq!(LogicalAnd.apply(F32, single(3.0), single(f32::NAN), 0), Some(single(1.0)));
+    }
+
+    #[test]
+    fn sums_and_products() {
+        assert_eq!(Sum.apply(U8, 200, 100, 0).map(|bits| bits as u8), Some(44));
+        assert_eq!(Product.apply(I16, 0xfffe, 3, 0).map(|bits| bits as i16), Some(-6));
+        assert_eq!(
+            Product.apply(F32, single(f32::INFINITY), single(2.0), 0).map(|bits| bits as u32),
+            Some(0x7f80_0000)
+        );
+        assert_eq!(Product.apply(ComplexF64, complex(1.0, 2.0), complex(3.0, 4.0), 0), Some(complex(-5.0, 10.0)));
+        assert_eq!(LogicalXor.apply(ComplexF64, complex(0.0, 2.0), 0, 0), Some(complex(1.0, 0.0)));
+    }
+}
