@@ -1,0 +1,132 @@
+#!/usr/bin/env bash
+# Runs programs on the provider. The `ofi` stage builds them, and starts this in namespaces of its own.
+# shellcheck source=scripts/common.sh
+. scripts/common.sh
+
+export FI_PROVIDER_PATH=$WORK/providers FI_PROVIDER=ringfab FI_RINGFAB_IFACE=lo
+LOG=$WORK/log
+ip link set lo up
+
+# run TITLE COMMAND...: the command must succeed. Its output is left in $LOG.
+run() {
+    local started=$SECONDS
+    title=$1
+    shift
+    "$@" >"$LOG" 2>&1 || refuse "it ended with status $?"
+    echo "$title ($((SECONDS - started)) s)"
+}
+
+refuse() {
+    tail -n 60 "$LOG" >&2
+    fail "$title: $*"
+}
+
+printed() {
+    grep -Eq -- "$1" "$LOG" || refuse "its output lacks '$1'"
+}
+
+# carried TRANSPORT PROCESSES: by the stats hook, so many processes sent something through ringfab that way.
+carried() {
+    local senders
+    senders=$(grep -Eo "ringfab\[[0-9]+\] transport $1: [1-9]" "$LOG" | cut -d' ' -f1 | sort -u | wc -l) || true
+    [ "$senders" = "$2" ] || refuse "$senders processes sent over $1, not $2"
+}
+
+limited() {
+    timeout -k 5 180 "$@"
+}
+
+pingpong() {
+    local both=(limited env FI_RINGFAB_HOOKS=stats fi_pingpong -p ringfab -c -I 3 "$@") server
+    "${both[@]}" -B 47592 &
+    server=$!
+    while kill -0 "$server" && [ -z "$(ss -Hltn 'sport = 47592')" ]; do sleep 0.05; done
+    "${both[@]}" -P 47592 127.0.0.1 && wait "$server"
+}
+
+no_match() {
+    ! FI_LOG_LEVEL=info fi_info -p ringfab "$@"
+}
+
+# under_libfabric VERSION
+under_libfabric() {
+    local type
+    run "libfabric $1 is loaded" fi_info --version
+    printed "^libfabric: $1\."
+    for type in RDM MSG DGRAM; do
+        run "$1: fi_info lists $type" fi_info -p ringfab -t "FI_EP_$type"
+        printed '^provider: ringfab$'
+        run "$1: fi_pingpong over $type" pingpong -e "${type,,}"
+        if [ $type = DGRAM ]; then carried udp 2; else carried shm 2; fi
+    done
+    run "$1: fi_info lists the settings" fi_info -e
+    printed 'FI_RINGFAB_TRANSPORTS'
+    run "$1: the log names a hint that fails" no_match -t FI_EP_DGRAM -c FI_RMA
+    printed 'ringfab.*nothing matches: for FI_EP_DGRAM, caps'
+    for type in rdm msg; do
+        FI_HOOK=debug FI_LOG_LEVEL=trace run "$1: libfabric's debug hook on top of $type" pingpong -e $type -S 64
+        printed 'ofi_hook_debug'
+        carried shm 2
+    done
+    run "$1: C tests" limited "$WORK/c-tests"
+    FI_RINGFAB_TRANSPORTS=tcp run "$1: C tests over TCP" limited "$WORK/c-tests"
+}
+
+open_mpi() {
+    limited mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1 \
+        --mca pml cm --mca mtl ofi --mca btl self --mca osc pt2pt \
+        -x FI_PROVIDER_PATH -x FI_PROVIDER -x FI_RINGFAB_IFACE -x FI_RINGFAB_HOOKS=stats "$@"
+}
+
+mpich() {
+    MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 FI_RINGFAB_HOOKS=stats limited "$CONDA/bin/mpiexec" "$@"
+}
+
+# agreed RANKS TRANSPORT...
+agreed() {
+    local ranks=$1 transport
+    shift
+    printed "^$ranks ranks agree"
+    for transport; do carried "$transport" "$ranks"; done
+}
+
+# Two hosts, each a network namespace named by its address, on a bridge with this one.
+make_hosts() {
+    local host
+    mount -t tmpfs none /run
+    ip link add switch up type bridge
+    ip address add 10.0.0.254/24 dev switch
+    for host in 1 2; do
+        ip netns add 10.0.0.$host
+        ip link add to-$host up master switch type veth peer name eth0 netns 10.0.0.$host
+        ip -n 10.0.0.$host address add 10.0.0.$host/24 dev eth0
+        ip -n 10.0.0.$host link set eth0 up
+        ip -n 10.0.0.$host link set lo up
+    done
+}
+
+under_libfabric 1.17
+LD_LIBRARY_PATH=$CONDA/lib under_libfabric 2.6
+
+for ranks in 2 8; do
+    run "Open MPI, $ranks ranks" open_mpi -n $ranks "$WORK/open-mpi-checks"
+    agreed $ranks shm
+    run "MPICH, $ranks ranks" mpich -n $ranks "$WORK/mpich-checks" one-sided
+    agreed $ranks shm
+done
+
+# The packaged example, with a smaller matrix.
+sed 's/^1000 *Ns/400 Ns/' /usr/share/doc/hpcc/examples/_hpccinf.txt >"$WORK/hpccinf.txt"
+run "hpcc, 4 ranks" open_mpi -n 4 --wdir "$WORK" hpcc
+carried shm 4
+LOG=$WORK/hpccoutf.txt printed '^Success=1$'
+
+make_hosts
+hosts=10.0.0.1:2,10.0.0.2:2 enter=$PWD/ofi-plugin/tests/mpi/enter-host
+export FI_RINGFAB_IFACE=10.0.0.0/24
+run "Open MPI, 4 ranks on 2 hosts" \
+    open_mpi --mca plm_rsh_agent "$enter" --mca plm_rsh_no_tree_spawn 1 --host $hosts -n 4 "$WORK/open-mpi-checks"
+agreed 4 shm tcp
+run "MPICH, 4 ranks on 2 hosts" \
+    mpich -launcher rsh -launcher-exec "$enter" -iface switch -hosts $hosts -n 4 "$WORK/mpich-checks" one-sided
+agreed 4 shm tcp

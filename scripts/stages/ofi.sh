@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# The libfabric provider under both versions of libfabric: C tests, packaged programs and two MPI libraries.
+# shellcheck source=scripts/common.sh
+. scripts/common.sh
+
+need_packages gcc libc6-dev iproute2 libfabric-dev libfabric-bin openmpi-bin libopenmpi-dev hpcc
+need_conda libfabric2 libfabric=2.6.0 mpich=5.0.2
+export CONDA=$CACHE/libfabric2 WORK=$TARGET/ofi
+rm -rf "$WORK"
+mkdir -p "$WORK"
+
+cargo test -q -p ringfab-ofi --lib --test headers
+scripts/install-plugin "$WORK/providers"
+
+flags=(-O1 -g -Wall -Wextra -Werror -Wno-missing-field-initializers)
+cc "${flags[@]}" ofi-plugin/tests/c/*.c -lfabric -pthread -o "$WORK/c-tests"
+mpicc.openmpi "${flags[@]}" ofi-plugin/tests/mpi/checks.c -o "$WORK/open-mpi-checks"
+cc "${flags[@]}" ofi-plugin/tests/mpi/checks.c -I"$CONDA/include" -L"$CONDA/lib" -Wl,-rpath,"$CONDA/lib" -lmpi \
+    -o "$WORK/mpich-checks"
+
+isolate=(unshare --net --mount)
+[ "$(id -u)" = 0 ] || isolate+=(--map-root-user)
+"${isolate[@]}" bash ofi-plugin/tests/programs.sh
