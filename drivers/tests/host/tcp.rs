@@ -18,10 +18,8 @@ fn silence(socket: &impl AsRawFd) {
     let program = libc::sock_fprog { len: 1, filter: &mut keep_nothing };
     let (value, len) = ((&raw const program).cast(), size_of_val(&program) as u32);
     // SAFETY: the program and its one instruction outlive the call, which copies them.
-    assert_eq!(
-        unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, value, len) },
-        0
-    );
+    let result = unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, value, len) };
+    assert_eq!(result, 0);
 }
 
 fn impatient() -> Node {
