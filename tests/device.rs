@@ -77,6 +77,11 @@ impl embedded_hal::delay::DelayNs for Stopped {
     fn delay_ns(&mut self, _: u32) {}
 }
 
+thread_local! {
+    /// Runs in the middle of a side's work on the window.
+    static BETWEEN_ACCESSES: Cell<Option<Box<dyn FnMut()>>> = const { Cell::new(None) };
+}
+
 struct Board(Option<Doorbell<&'static Wire>>);
 
 impl Bus for Board {
@@ -87,6 +92,14 @@ impl Bus for Board {
     fn random(&self, bytes: &mut [u8]) {
         static NEXT: AtomicU32 = AtomicU32::new(1);
         bytes.fill_with(|| (NEXT.fetch_add(1, Relaxed).wrapping_mul(0x9e37_79b9) >> 24) as u8);
+    }
+
+    fn barrier(&self) {
+        // Taken out while it runs, because the other side has barriers too.
+        if let Some(mut other_side) = BETWEEN_ACCESSES.take() {
+            other_side();
+            BETWEEN_ACCESSES.set(Some(other_side));
+        }
     }
 
     fn ring_doorbell(&self) {
@@ -133,8 +146,8 @@ impl Features for Everything {
     const JOB_KEY: bool = true;
 }
 
-type Host = Endpoint<Dialler, 2, 42, 8, Everything>;
-type Device<F> = Endpoint<WindowNetwork<'static, Board, 1>, 2, 42, 8, F>;
+type Host = Endpoint<Dialler, 2, 40, 8, Everything>;
+type Device<F> = Endpoint<WindowNetwork<'static, Board, 1>, 2, 40, 8, F, 2>;
 
 fn leak<T>(value: T) -> &'static mut T {
     Box::leak(Box::new(value))
@@ -336,4 +349,34 @@ fn a_sleeping_task_is_woken_by_the_doorbell_and_by_a_trigger() {
     let Ok(sent) = sleep_until(device.wait_async(&mut line), |is_time| _ = is_time && STEPS.add(1));
     assert_eq!((sent.completion.context, sent.completion.fault), (3, None));
     assert_eq!((0..10).find_map(|_| host.poll()).unwrap().buffer, b"late");
+}
+
+/// The device takes a message and sleeps again before the host has rung for it, so that ring finds nothing.
+#[test]
+fn a_late_ring_does_not_use_up_the_next() {
+    let Pair { host, device, to_device, wire } = Pair::<Messages>::new();
+    let (received, wakes) = (&*leak(Cell::new(0)), Arc::new(Wakes::default()));
+    let task = &*leak(RefCell::new(Box::pin(async move {
+        loop {
+            device.receive(Request::new(Addr::ANY), &mut []).unwrap();
+            let Ok(_) = device.wait_async(&mut InterruptLine::new(wire, Stopped)).await;
+            received.update(|count| count + 1);
+        }
+    })));
+    let waker = &*leak(Waker::from(Arc::clone(&wakes)));
+    let step = move || _ = task.borrow_mut().as_mut().poll(&mut Context::from_waker(waker));
+    let mut exchange = |is_device_quick: bool| {
+        BETWEEN_ACCESSES.set(is_device_quick.then(|| Box::new(step) as _));
+        host.inject(to_device, &[]).unwrap();
+        BETWEEN_ACCESSES.set(None);
+        for _ in 0..100 {
+            assert!(host.poll().is_none());
+            if wakes.0.swap(0, Relaxed) > 0 {
+                step();
+            }
+        }
+        received.get()
+    };
+    step();
+    assert_eq!([false, true, false].map(&mut exchange), [1, 2, 3]);
 }

@@ -13,7 +13,7 @@ use core::net::SocketAddr;
 use ringfab_core::link::Network;
 use ringfab_core::{Addr, Counter};
 use ringfab_providers::{
-    Counted, CounterId, EndpointConfig, EndpointId, EndpointKind, Engine, Fixed, JobKey, Operation, PostError,
+    Counted, CounterId, EndpointConfig, EndpointId, EndpointKind, Engine, Fixed, JobKey, Limits, Operation, PostError,
     QueueBinding, QueueId, Receiver, RegionId, Segment, SetupError, Trigger, VectorId, Work,
 };
 
@@ -22,18 +22,16 @@ pub use platform::{DeviceNetwork, Features, Messages};
 use platform::{Firmware, StaticCounter, Tray};
 pub use request::{Finished, Refused, Remote, Request};
 
-/// The most counters, and the most regions, of one endpoint.
-const OBJECTS: usize = 4;
-
 /// A reliable, connectionless endpoint with no heap.
 ///
 /// A buffer moves into an operation and comes back with its completion. All work is done inside the endpoint's own
 /// calls, so it has one owner; an interrupt reaches it through a [`Counter`] or a signal.
 ///
 /// - `PEERS` bounds the links, handshakes included, and the inserted addresses.
-/// - Three quarters of `OPERATIONS` can be posted, and the rest holds what peers send ahead of a receive.
-///   It is at least 4 × `PEERS`.
+/// - Four fifths of `OPERATIONS` can be posted, and the rest holds what peers send ahead of a receive.
+///   It is at least 5 × `PEERS`.
 /// - `CELLS` of 256 bytes hold copies: half for unexpected messages, and a quarter each for injects and atomics.
+/// - `OBJECTS` bounds the counters that it has used, and the open regions.
 ///
 /// ```
 /// use core::mem::MaybeUninit;
@@ -52,7 +50,7 @@ const OBJECTS: usize = 4;
 /// let port = network.port(name);
 ///
 /// let mut place = MaybeUninit::uninit();
-/// let endpoint: &mut Endpoint<_, 2, 32, 8> = Endpoint::open(&mut place, network, port)?;
+/// let endpoint: &mut Endpoint<_, 2, 40, 4> = Endpoint::open(&mut place, network, port)?;
 /// endpoint.receive(Request::new(Addr::ANY).tag(7), buffer)?;
 ///
 /// let myself = endpoint.insert(name)?;
@@ -61,8 +59,14 @@ const OBJECTS: usize = 4;
 /// assert_eq!(&done.buffer[..done.completion.len], b"hello");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub struct Endpoint<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize, F: Features = Messages>
-{
+pub struct Endpoint<
+    N: Network,
+    const PEERS: usize,
+    const OPERATIONS: usize,
+    const CELLS: usize,
+    F: Features = Messages,
+    const OBJECTS: usize = 1,
+> {
     engine: Engine<Firmware<N, Fixed<PEERS, OPERATIONS, CELLS, 1, OBJECTS>, F>>,
     id: EndpointId,
     queue: QueueId,
@@ -79,9 +83,17 @@ struct Region {
     memory: Loan,
 }
 
-impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize, F: Features>
-    Endpoint<N, PEERS, OPERATIONS, CELLS, F>
+impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize, F: Features, const OBJECTS: usize>
+    Endpoint<N, PEERS, OPERATIONS, CELLS, F, OBJECTS>
 {
+    const LIMITS: Limits = {
+        assert!(PEERS > 0 && OPERATIONS >= 5 * PEERS && OBJECTS > 0, "too few peers, operations or objects");
+        let mut limits = Fixed::<PEERS, OPERATIONS, CELLS>::LIMITS;
+        limits.announcements = (OPERATIONS / 5 / PEERS) as u32;
+        limits.operations = OPERATIONS as u32 - limits.announcements * PEERS as u32;
+        limits
+    };
+
     /// Builds an endpoint on `port` in `place`, which may be static, so that it never passes through the stack.
     ///
     /// # Errors
@@ -113,7 +125,7 @@ impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize
         let this = place.as_mut_ptr();
         // SAFETY: the field lies in `place`, and is written before it is borrowed.
         let engine = unsafe {
-            (&raw mut (*this).engine).write(Engine::new(network, Fixed::<PEERS, OPERATIONS, CELLS>::LIMITS));
+            (&raw mut (*this).engine).write(Engine::new(network, Self::LIMITS));
             &mut (*this).engine
         };
         let (queue, vector) = (engine.add_queue(Tray(None))?, engine.open_vector()?);
@@ -153,7 +165,7 @@ impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize
     /// Counts the operations of one kind on `counter`, which may be in a poll set or have triggers.
     ///
     /// # Errors
-    /// If this would be the endpoint's fifth counter.
+    /// If `OBJECTS` other counters are in use.
     pub fn count(&mut self, kind: Counted, counter: &'static Counter) -> Result<(), SetupError> {
         let mut bindings = self.engine.bindings(self.id).ok_or(SetupError::NotFound)?;
         bindings.counters[kind as usize] = Some(self.counter_id(counter)?);
@@ -213,16 +225,9 @@ impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize
         Some(unsafe { loan.bytes() })
     }
 
-    /// Takes the next operation that has ended. If there is none, it first does a round of the endpoint's work.
+    /// Does a round of the endpoint's work, and takes the next operation that has ended.
     pub fn poll(&mut self) -> Option<Finished> {
-        self.take().or_else(|| {
-            self.engine.progress();
-            self.take()
-        })
-    }
-
-    fn take(&mut self) -> Option<Finished> {
-        self.engine.retry_completions();
+        self.engine.progress();
         let mut completion = self.engine.queue_mut(self.queue)?.0.take()?;
         let entry = self.pending.get_mut((completion.context as usize).wrapping_sub(1)).and_then(Option::take);
         let buffer = entry.map_or(&mut [][..], |(loan, context)| {

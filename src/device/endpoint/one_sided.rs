@@ -15,14 +15,14 @@ impl Remote {
     }
 }
 
-impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize, F: Features>
-    Endpoint<N, PEERS, OPERATIONS, CELLS, F>
+impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize, F: Features, const OBJECTS: usize>
+    Endpoint<N, PEERS, OPERATIONS, CELLS, F, OBJECTS>
 {
     /// Opens `memory` to peers, who address it by offset, under `key` or else a random one. Returns the key.
     /// It needs [`Features::RMA`] or [`Features::ATOMICS`].
     ///
     /// # Errors
-    /// If the key is in use, or four regions are open.
+    /// If the key is in use, or `OBJECTS` regions are open.
     pub fn register(
         &mut self,
         memory: &'static mut [u8],
@@ -55,7 +55,7 @@ impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize
     /// Counts peers' operations on a region, of the kinds in `access`, on `counter`.
     ///
     /// # Errors
-    /// If there is no such region, or this would be the endpoint's fifth counter.
+    /// If there is no such region, or `OBJECTS` other counters are in use.
     pub fn count_region(&mut self, key: u64, access: Access, counter: &'static Counter) -> Result<(), SetupError> {
         let region = self.regions.iter().flatten().find(|region| region.key == key).ok_or(SetupError::NotFound)?.id;
         let counter = self.counter_id(counter)?;

@@ -7,11 +7,17 @@ use embedded_hal_async::delay::DelayNs;
 use embedded_hal_async::digital::Wait;
 use ringfab_core::{Counter, Registration, Signal};
 
-use super::{DeviceNetwork, Endpoint, Features, Finished, OBJECTS};
+use super::{DeviceNetwork, Endpoint, Features, Finished};
 use crate::device::InterruptLine;
 
-impl<N: DeviceNetwork, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize, F: Features>
-    Endpoint<N, PEERS, OPERATIONS, CELLS, F>
+impl<
+    N: DeviceNetwork,
+    const PEERS: usize,
+    const OPERATIONS: usize,
+    const CELLS: usize,
+    F: Features,
+    const OBJECTS: usize,
+> Endpoint<N, PEERS, OPERATIONS, CELLS, F, OBJECTS>
 {
     /// Does the endpoint's work, and sleeps when there is none, until an operation ends or the deadline passes.
     ///

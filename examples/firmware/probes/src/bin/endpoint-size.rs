@@ -22,8 +22,8 @@ impl Bus for Board {
     }
 }
 
-/// Ten of the 42 operations are set aside for the peers.
-type Device = Endpoint<WindowNetwork<'static, Board, 1>, 2, 42, 8>;
+/// Eight of the 40 operations are set aside for the peers.
+type Device = Endpoint<WindowNetwork<'static, Board, 1>, 2, 40, 4>;
 
 #[unsafe(no_mangle)]
 extern "C" fn _start() -> ! {
