@@ -68,6 +68,8 @@ impl<P: Platform> Engine<P> {
 
     fn arm_link(&mut self, number: u32) -> bool {
         let watch = &mut self.state.schedule.watches[number as usize];
+        // A network with no tokens cannot tell us that a wake-up which found nothing has used up the arming.
+        watch.is_armed &= P::Network::REPORTS_READY;
         if !watch.is_armed && !watch.is_touched {
             let link = &mut self.links[number];
             watch.is_dirty = watch.is_dirty && !link.flush();
