@@ -98,6 +98,11 @@ pub unsafe trait Object: Sized {
         false
     }
 
+    /// The part of closing that can fail.
+    fn let_go(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn as_fid(&self) -> *mut fid {
         std::ptr::from_ref(self).cast_mut().cast()
     }
@@ -116,6 +121,7 @@ pub fn open<T: Object>(out: Out<'_, *mut T>, build: impl FnOnce() -> Result<T>) 
 pub extern "C" fn close<T: Object>(object: Handle) -> c_int {
     status(|| {
         require(!object.get::<T>()?.is_in_use(), FI_EBUSY)?;
+        object.get::<T>()?.let_go()?;
         // SAFETY: it is a `T`, so it was boxed when it was opened, and the caller gives up its pointer.
         drop(unsafe { Box::from_raw(object.0.cast::<T>()) });
         Ok(())

@@ -64,10 +64,12 @@ under_libfabric() {
     run "$1: the log names a hint that fails" no_match -t FI_EP_DGRAM -c FI_RMA
     printed 'ringfab.*nothing matches: for FI_EP_DGRAM, caps'
     for type in rdm msg; do
-        FI_HOOK=debug FI_LOG_LEVEL=trace run "$1: libfabric's debug hook on top of $type" pingpong -e $type -S 64
-        printed 'ofi_hook_debug'
+        FI_HOOK=noop FI_LOG_LEVEL=trace run "$1: libfabric's noop hook on $type" pingpong -e $type -S 64
+        printed 'ringfab.*Installing noop hook'
         carried shm 2
     done
+    FI_HOOK=debug FI_LOG_LEVEL=trace run "$1: libfabric's debug hook" limited "$WORK/c-tests" an_entry_says_all
+    printed 'ringfab.*Installing debug hook'
     run "$1: C tests" limited "$WORK/c-tests"
     FI_RINGFAB_TRANSPORTS=tcp run "$1: C tests over TCP" limited "$WORK/c-tests"
 }

@@ -334,6 +334,17 @@ impl<T: Threading> Endpoint<T> {
         Ok(shared.enter().engine.abort(id)?)
     }
 
+    /// Cancels this lane's receives, and gives those whose message is arriving a bounded time to end.
+    /// After `true`, their buffers are the caller's again.
+    pub fn cancel_receives(&self) -> bool {
+        self.domain().shared.linger(|engine| engine.cancel_all(self.id, true))
+    }
+
+    /// As [`cancel_receives`](Self::cancel_receives), for this lane's sends, reads, writes and atomics.
+    pub fn cancel_transmits(&self) -> bool {
+        self.domain().shared.linger(|engine| engine.cancel_all(self.id, false))
+    }
+
     #[inline]
     fn own_lane(&self) -> &Lane<T> {
         &self.open.lanes[usize::from(self.lane)]

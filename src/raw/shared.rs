@@ -159,11 +159,17 @@ impl Shared {
 
     /// Gives what the endpoint has sent a bounded time to leave.
     pub(super) fn drain(&self, endpoint: EndpointId) {
+        self.linger(|engine| engine.drain(endpoint));
+    }
+
+    /// Drives progress until `is_done`, for a bounded time, and says whether it came to that.
+    pub(super) fn linger(&self, mut is_done: impl FnMut(&mut Engine<Host>) -> bool) -> bool {
         let start = Instant::now();
         loop {
             let mut inside = self.enter();
-            if inside.engine.drain(endpoint) || start.elapsed() >= self.settings.linger {
-                return;
+            let done = is_done(&mut inside.engine);
+            if done || start.elapsed() >= self.settings.linger {
+                return done;
             }
             inside.engine.network_mut().expect_work();
             let moved = inside.progress();

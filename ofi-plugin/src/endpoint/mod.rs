@@ -113,6 +113,13 @@ unsafe impl Object for Endpoint {
             Role::Alias | Role::Context { .. } => false,
         }
     }
+
+    /// A context's lane lives on with its scalable endpoint, but must let go of its queues and buffers.
+    fn let_go(&self) -> Result<()> {
+        let (&Role::Context { direction, .. }, Ok(lane)) = (&self.role, self.opened()) else { return Ok(()) };
+        plan::rebind_direction(&lane, direction, &Bindings::default())?;
+        require(if direction == FI_SEND { lane.cancel_transmits() } else { lane.cancel_receives() }, FI_EBUSY)
+    }
 }
 
 impl Endpoint {
@@ -212,16 +219,6 @@ impl Endpoint {
         }
         let role = Role::Context { lane, direction, bindings: Mutex::new(plan.bindings.clone()) };
         Ok(Self::new(class, context, role, self.plan.clone(), defaults))
-    }
-}
-
-impl Drop for Endpoint {
-    /// A context's lane lives on with its scalable endpoint, but must let go of its queues and buffers.
-    fn drop(&mut self) {
-        if let (&Role::Context { direction, .. }, Ok(lane)) = (&self.role, self.opened()) {
-            // Nothing is bound that could be refused.
-            _ = plan::rebind_direction(&lane, direction, &Bindings::default());
-        }
     }
 }
 

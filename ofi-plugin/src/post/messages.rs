@@ -163,6 +163,12 @@ unsafe fn receive_later(
     unsafe { terms.post(&endpoint.opened()?, operation, Work::Receive(segments)) }
 }
 
+/// Programs that expect only empty messages post no buffer, with any length.
+#[inline(always)]
+fn room(start: *mut u8, len: usize) -> Segment {
+    Segment { start, len: if start.is_null() { 0 } else { len } }
+}
+
 const PROBES: u64 = FI_PEEK | FI_CLAIM | FI_DISCARD;
 
 #[inline(always)]
@@ -172,10 +178,10 @@ fn received(endpoint: &Endpoint) -> Terms<'static> {
 
 posts! {
     fn recv(ep, at: *mut u8, len: usize, _: Unused, from: u64, context: u64) {
-        Envelope::new(from, context).receive(ep, &[segment(at, len)?], received(ep))
+        Envelope::new(from, context).receive(ep, &[room(at, len)], received(ep))
     }
     fn trecv(ep, at: *mut u8, len: usize, _: Unused, from: u64, tag: u64, ignore: u64, context: u64) {
-        Envelope::new(from, context).tagged(tag, ignore).receive(ep, &[segment(at, len)?], received(ep))
+        Envelope::new(from, context).tagged(tag, ignore).receive(ep, &[room(at, len)], received(ep))
     }
     fn recvv(ep, iov: *const iovec, _: Unused, count: usize, from: u64, context: u64) {
         Envelope::new(from, context).receive(ep, segments(iov, count)?, received(ep))

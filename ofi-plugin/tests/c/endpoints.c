@@ -132,7 +132,14 @@ TEST(a_scalable_endpoint_receives_on_the_context_named)
 	EQUAL(success(a.rx).len, 3);
 	CHECK(success(b.tx).op_context == &sending);
 	EQUAL(fi_close(&scalable->fid), -FI_EBUSY);
-	OK(fi_close(&sending->fid) | fi_close(&receiving[0]->fid) | fi_close(&receiving[1]->fid));
+
+	/* A context that is closed gives its buffers back, with no entry. */
+	OK(fi_recv(receiving[1], buffer, sizeof buffer, NULL, FI_ADDR_UNSPEC, NULL));
+	OK(fi_close(&receiving[1]->fid));
+	POST(fi_inject(a.ep, "stray", 6, fi_rx_addr(whole, 1, 2)));
+	stays_empty(b.rx);
+	OK(strcmp(buffer, "xyz"));
+	OK(fi_close(&sending->fid) | fi_close(&receiving[0]->fid));
 	OK(fi_close(&scalable->fid));
 }
 
@@ -161,7 +168,6 @@ TEST(misuse_gets_an_error_and_breaks_nothing)
 	EQUAL(fi_cq_read(a.tx, NULL, 1), -FI_EINVAL);
 	EQUAL(fi_tsend(a.ep, "", 1, NULL, 4711, 0, NULL), -FI_EINVAL);
 	EQUAL(fi_tsend(a.ep, NULL, 1, NULL, a.peer, 0, NULL), -FI_EINVAL);
-	EQUAL(fi_trecv(a.ep, NULL, 1, NULL, FI_ADDR_UNSPEC, 0, 0, NULL), -FI_EINVAL);
 	EQUAL(fi_tsendv(a.ep, many, NULL, 64, a.peer, 0, NULL), -FI_EINVAL);
 	EQUAL(fi_tsendmsg(a.ep, NULL, 0), -FI_EINVAL);
 	EQUAL(fi_tinject(a.ep, many, a.info->tx_attr->inject_size + 1, a.peer, 0), -FI_EMSGSIZE);

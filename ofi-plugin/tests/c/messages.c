@@ -65,6 +65,17 @@ TEST(a_truncation_keeps_its_place_in_line)
 	EQUAL(fi_cq_read(b.rx, entries, 4), 1);
 }
 
+TEST(a_receive_with_no_buffer_has_no_room_whatever_its_length)
+{
+	open_pair((struct options){ 0 });
+	for (int len = 0; len < 2; len++) {
+		OK(fi_recv(b.ep, NULL, 1024, NULL, FI_ADDR_UNSPEC, NULL));
+		POST(fi_inject(a.ep, "x", len, a.peer));
+	}
+	EQUAL(success(b.rx).len, 0);
+	EQUAL(failure(b.rx).olen, 1);
+}
+
 TEST(an_error_entry_is_no_longer_than_the_callers_version_has_it)
 {
 	struct { struct fi_cq_err_entry error; uint64_t after; } guarded = { .after = 42 };

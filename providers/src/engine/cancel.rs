@@ -7,7 +7,7 @@ use super::op::{Kind, Marks, Op, OpId, Stage};
 use super::peer::Phase;
 use super::{Engine, State};
 use crate::table::NIL;
-use crate::{Flags, Platform, Receiver};
+use crate::{EndpointId, Flags, Platform, Receiver};
 
 /// A request that has not left, or a send that the peer has not matched.
 fn can_be_withdrawn(op: &Op) -> bool {
@@ -27,13 +27,39 @@ impl<P: Platform> Engine<P> {
             op if op.state == Stage::Posted => op.queue == queue,
             op => op.endpoint == endpoint && endpoint != NIL && (op.state == Stage::Deferred || can_be_withdrawn(op)),
         });
-        let Some(id) = found else { return false };
-        match state.ops[id].state {
-            Stage::Posted => state.fail_receive(id, Fault::Canceled),
-            Stage::Deferred => state.drop_deferred(id, true),
+        found.map(|id| self.cancel_op(id)).is_some()
+    }
+
+    /// Cancels those of a lane's `receives`, or else of its other operations, that can be, and says
+    /// whether none is left that holds a buffer. Receives of a shared queue stay.
+    pub fn cancel_all(&mut self, lane: EndpointId, receives: bool) -> bool {
+        let mut is_clear = true;
+        for id in self.state.op_ids() {
+            let op = &self.state.ops[id];
+            let is_meant = match op.kind {
+                Kind::Receive => receives && !op.marks.contains(Marks::SHARED),
+                // An inject has been promised to leave.
+                Kind::Send | Kind::Write | Kind::Atomic => !receives && !op.flags.contains(Flags::INJECT),
+                Kind::Read | Kind::Fetch => !receives,
+                _ => false,
+            };
+            match op.state {
+                _ if !is_meant || op.endpoint != lane.0 => {}
+                Stage::Free | Stage::Held => {}
+                Stage::Posted | Stage::Deferred => self.cancel_op(id),
+                _ if can_be_withdrawn(op) => self.cancel_op(id),
+                _ => is_clear = false,
+            }
+        }
+        is_clear
+    }
+
+    fn cancel_op(&mut self, id: OpId) {
+        match self.state.ops[id].state {
+            Stage::Posted => self.state.fail_receive(id, Fault::Canceled),
+            Stage::Deferred => self.state.drop_deferred(id, true),
             _ => self.withdraw(id, Fault::Canceled),
         }
-        true
     }
 
     /// The send ends now, whatever the peer is doing; the peer learns of it in stream order.
