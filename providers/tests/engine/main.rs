@@ -1,0 +1,4 @@
+//! Engines on a simulated network.
+
+mod sim;
+mod smoke;
