@@ -23,6 +23,8 @@ pub enum PostError {
     Unsupported,
     /// No message was claimed under this context.
     NotClaimed,
+    /// A region or counter belongs to another domain than the endpoint.
+    WrongDomain,
     /// The endpoint, queue or counter is closed.
     Closed,
 }
@@ -38,6 +40,7 @@ impl fmt::Display for PostError {
             Self::LengthMismatch => "the local buffers and the remote ranges differ in length",
             Self::Unsupported => "this kind of endpoint, buffer or element does not allow the operation",
             Self::NotClaimed => "no message was claimed under this context",
+            Self::WrongDomain => "a region or counter belongs to another domain",
             Self::Closed => "the endpoint is closed",
         })
     }

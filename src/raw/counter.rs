@@ -12,6 +12,7 @@ use ringfab_providers::{CounterId, CounterSink};
 
 use super::bell::SpareBells;
 use super::exported::Exported;
+use super::future::until;
 use super::hooked::new_object;
 use super::set::{Feed, Joining, Memberships, sealed};
 use super::wait::{Sources, Waitable, Watched, wait};
@@ -125,6 +126,14 @@ impl<T: Threading> Counter<T> {
         let counter = &self.counts.counter;
         let errors = counter.errors();
         let outcome = wait(self, threshold, deadline.into(), |_| counter.check(threshold, errors))?;
+        outcome.map(|value| self.open.seen[0].store(value, Relaxed)).map_err(|_| WaitError::CounterFailed)
+    }
+
+    /// [`wait`](Self::wait) as a future. Failures count from its first poll.
+    pub(crate) async fn wait_async(&self, threshold: u64) -> Result<(), WaitError> {
+        let counter = &self.counts.counter;
+        let errors = counter.errors();
+        let outcome = until(self, threshold, || counter.check(threshold, errors)).await;
         outcome.map(|value| self.open.seen[0].store(value, Relaxed)).map_err(|_| WaitError::CounterFailed)
     }
 

@@ -39,7 +39,7 @@ impl<'a, T: Threading> Trigger<'a, T> {
 }
 
 fn id_in<T: Threading>(counter: &Counter<T>, domain: &Domain<T>) -> Result<engine::CounterId, PostError> {
-    counter.id_in(domain).map_err(|_| PostError::Unsupported)
+    counter.id_in(domain).map_err(|_| PostError::WrongDomain)
 }
 
 impl<T: Threading> Endpoint<T> {
@@ -51,7 +51,7 @@ impl<T: Threading> Endpoint<T> {
     /// operation starts.
     ///
     /// # Errors
-    /// As for [`send`](Self::send); [`PostError::Unsupported`] if a counter is of another domain.
+    /// As for [`send`](Self::send); [`PostError::WrongDomain`] if a counter is of another domain.
     pub unsafe fn defer(
         &self,
         operation: &Operation,
@@ -78,7 +78,7 @@ impl<T: Threading> Domain<T> {
     /// Changes `target` when `trigger` is due, at once if it already is. `context` names the work for a cancel.
     ///
     /// # Errors
-    /// [`PostError::Busy`] is back-pressure; [`PostError::Unsupported`] if a counter is of another domain.
+    /// [`PostError::Busy`] is back-pressure; [`PostError::WrongDomain`] if a counter is of another domain.
     pub fn defer_update(
         &self,
         target: &Counter<T>,

@@ -43,6 +43,7 @@ impl Domain {
 impl<T: Threading> Domain<T> {
     pub(super) fn new(shared: Arc<Shared>, progress: Progress) -> Result<Self, Error> {
         let progress_thread = (progress == Progress::Automatic).then(|| ProgressThread::start(&shared)).transpose()?;
+        shared.set_driven(progress_thread.is_some());
         let open = Arc::new(Open { shared: shared.clone(), exported: Exported::default(), progress_thread });
         Ok(Self { shared, open, threading: PhantomData })
     }
@@ -125,6 +126,17 @@ impl<T: Threading> Domain<T> {
     /// Whether an object, or another handle, keeps the domain open.
     pub fn is_in_use(&self) -> bool {
         Arc::strong_count(&self.open) > 1
+    }
+
+    /// Whether a thread or a task drives it, so that futures need only wait to be woken.
+    #[inline]
+    pub(crate) fn is_driven(&self) -> bool {
+        self.shared.is_driven()
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn set_driven(&self, is_driven: bool) {
+        self.shared.set_driven(is_driven);
     }
 
     pub(super) fn check_same(&self, other: &Self) -> Result<(), Error> {

@@ -12,6 +12,7 @@ use ringfab_std::HeapQueue;
 
 use super::bell::SpareBells;
 use super::exported::Exported;
+use super::future::until;
 use super::hooked::new_object;
 use super::lock::hold;
 use super::set::{Feed, Feeds, Joining, Memberships, sealed};
@@ -99,6 +100,11 @@ impl<T: Threading> EventQueue<T> {
     /// [`WaitError::TimedOut`] at the deadline.
     pub fn wait_read(&self, deadline: impl Into<Deadline>) -> Result<Event, WaitError> {
         wait(self, 0, deadline.into(), |_| self.take_if(|_| true))
+    }
+
+    /// [`wait_read`](Self::wait_read) as a future.
+    pub(crate) async fn read_async(&self) -> Event {
+        until(self, 0, || self.take_if(|_| true)).await
     }
 
     /// Drives progress, and says whether it is safe to sleep on [`fd`](Self::fd). After `false`, read

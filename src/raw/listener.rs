@@ -47,6 +47,11 @@ impl<T: Threading> Listener<T> {
         self.0.name
     }
 
+    /// Its engine, for a thread or a task to drive. That engine always takes its lock.
+    pub(crate) fn as_domain(&self, progress: super::Progress) -> Result<super::Domain, Error> {
+        super::Domain::new(self.0.shared.clone(), progress)
+    }
+
     /// Starts to report requests on `events`.
     ///
     /// # Errors

@@ -19,7 +19,7 @@ pub(super) fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(super) struct OptionalLock<T> {
+pub(crate) struct OptionalLock<T> {
     /// Relaxed throughout: it changes only while calls are serialised by other means.
     mode: AtomicU8,
     mutex: Mutex<()>,
@@ -30,13 +30,13 @@ pub(super) struct OptionalLock<T> {
 unsafe impl<T: Send> Sync for OptionalLock<T> {}
 
 impl<T> OptionalLock<T> {
-    pub(super) fn locked(value: T) -> Self {
+    pub(crate) fn locked(value: T) -> Self {
         Self { mode: AtomicU8::new(LOCKING), mutex: Mutex::new(()), value: UnsafeCell::new(value) }
     }
 
     /// # Safety
     /// Until `start_locking` has returned, no two threads may use the lock or a guard at once.
-    pub(super) unsafe fn unlocked(value: T) -> Self {
+    pub(crate) unsafe fn unlocked(value: T) -> Self {
         Self { mode: AtomicU8::new(VACANT), ..Self::locked(value) }
     }
 
@@ -46,7 +46,7 @@ impl<T> OptionalLock<T> {
     }
 
     #[inline]
-    pub(super) fn enter(&self) -> Guard<'_, T> {
+    pub(crate) fn enter(&self) -> Guard<'_, T> {
         if self.mode.load(Relaxed) == VACANT {
             self.mode.store(OCCUPIED, Relaxed);
             Guard { lock: self, held: None }
@@ -66,7 +66,7 @@ impl<T> OptionalLock<T> {
     }
 }
 
-pub(super) struct Guard<'a, T> {
+pub(crate) struct Guard<'a, T> {
     lock: &'a OptionalLock<T>,
     held: Option<MutexGuard<'a, ()>>,
 }

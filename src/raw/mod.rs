@@ -54,6 +54,7 @@ mod error;
 mod event;
 mod event_queue;
 mod exported;
+mod future;
 mod hooked;
 mod listener;
 mod lock;
@@ -84,6 +85,7 @@ pub use error::{Error, WaitError};
 pub use event::{ConnectionRequest, Event, EventKind};
 pub use event_queue::EventQueue;
 pub use listener::Listener;
+pub(crate) use lock::OptionalLock;
 pub use poll_set::PollSet;
 pub use queue::{CompletionQueue, Router, Signaler};
 pub use receiver::Receiver;
@@ -97,6 +99,7 @@ pub use ringfab_providers::{
     Traffic, Usage, Work, hooks,
 };
 pub use set::Member;
+pub(crate) use set::{Joining, sealed::Sealed as Joins};
 pub use settings::{Setting, settings};
 pub use threading::{SingleOwner, ThreadSafe, Threading};
 pub use vector::{AddressVector, Sharing};

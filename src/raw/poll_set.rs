@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ringfab_providers::hooks::{Activity, ObjectKind};
 
+use super::future::until;
 use super::set::Set;
 use super::wait::{Sources, Waitable, wait};
 use super::{Counter, Deadline, Domain, Error, Member, ThreadSafe, Threading, WaitError};
@@ -91,6 +92,12 @@ impl<T: Threading> PollSet<T> {
         let look =
             |_: Option<&_>| Some(self.set.ready.poll(contexts)).filter(|&ready| ready > 0 || contexts.is_empty());
         wait(&*self.set, 0, deadline.into(), look).map(|ready| self.report(ready))
+    }
+
+    /// [`wait`](Self::wait) as a future.
+    pub(crate) async fn wait_async(&self, contexts: &mut [u64]) -> usize {
+        let look = || Some(self.set.ready.poll(contexts)).filter(|&ready| ready > 0 || contexts.is_empty());
+        self.report(until(&*self.set, 0, look).await)
     }
 
     /// Drives progress, and says whether it is safe to sleep on [`fd`](Self::fd). After `false`, poll

@@ -11,6 +11,7 @@ use ringfab_std::HeapQueue;
 
 use super::bell::SpareBells;
 use super::exported::Exported;
+use super::future::until;
 use super::hooked::{Hooks, new_object};
 use super::set::{Feed, Joining, Memberships, sealed};
 use super::shared::State;
@@ -124,6 +125,21 @@ impl<T: Threading> CompletionQueue<T> {
         let _inside = self.domain.shared.enter();
         // SAFETY: every push happens inside the domain.
         unsafe { self.entries.push_exclusive(*completion) }.is_ok()
+    }
+
+    /// Hands `completion` to the router, as the engine would, but unseen by the hooks.
+    pub(crate) fn route(&self, completion: &Completion) {
+        if let Some(sink) = self.domain.shared.enter().engine.queue_mut(self.id)
+            && let Some(router) = sink.detour.as_ref().and_then(|detour| detour.router.as_ref())
+        {
+            router(completion, &mut |completion| sink.store(completion));
+        }
+    }
+
+    /// Ends once the queue has an entry.
+    pub(crate) async fn wait_async(&self) {
+        // Pushes have no fence: the domain's lock orders them against this look.
+        until(self, 1, || self.domain.locked(|| self.entries.holds(1)).then_some(())).await;
     }
 
     /// Waits until the queue holds `threshold` entries, or is full, or holds a failure. Another

@@ -45,6 +45,8 @@ pub(super) struct Shared {
     /// a call that the user has ordered after the change sees it.
     has_detours: AtomicBool,
     has_endpoints: AtomicBool,
+    /// A thread or a task drives it. Relaxed: it is set before any other handle exists.
+    is_driven: AtomicBool,
     pub(super) hooks: Option<Arc<Hooks>>,
     pub(super) settings: Resolved,
     pub(super) bells: SpareBells,
@@ -85,6 +87,7 @@ impl Shared {
             }),
             has_detours: AtomicBool::new(hooks.is_some()),
             has_endpoints: AtomicBool::new(false),
+            is_driven: AtomicBool::new(false),
             hooks: hooks.map(Arc::new),
             settings,
             bells: SpareBells::default(),
@@ -106,6 +109,15 @@ impl Shared {
     #[inline]
     pub(super) fn has_detours(&self) -> bool {
         self.has_detours.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn is_driven(&self) -> bool {
+        self.is_driven.load(Relaxed)
+    }
+
+    pub(super) fn set_driven(&self, is_driven: bool) {
+        self.is_driven.store(is_driven, Relaxed);
     }
 
     pub(super) fn start_detours(&self) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use ringfab_providers::hooks::ObjectKind;
 
+use super::future::until;
 use super::set::Set;
 use super::wait::wait;
 use super::{Deadline, Error, Member, ThreadSafe, Threading, WaitError};
@@ -44,6 +45,11 @@ impl<T: Threading> WaitSet<T> {
     /// [`WaitError::TimedOut`] at the deadline.
     pub fn wait(&self, deadline: impl Into<Deadline>) -> Result<(), WaitError> {
         wait(&*self.0, 0, deadline.into(), |_| self.take_news().then_some(()))
+    }
+
+    /// [`wait`](Self::wait) as a future.
+    pub async fn wait_async(&self) {
+        until(&*self.0, 0, || self.take_news().then_some(())).await;
     }
 
     /// Drives progress, and says whether it is safe to sleep on [`fd`](Self::fd). After `false`, read

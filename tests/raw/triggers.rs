@@ -45,5 +45,5 @@ fn counter_updates_chain_in_a_domain_with_no_endpoint() {
     assert_eq!(third.value(), 42);
     let foreign = builder(Transport::Tcp).open_single_owner().unwrap().counter().unwrap();
     let refused = domain.defer_update(&third, CounterUpdate::Add(1), 5, &Trigger::new(&foreign, 0));
-    assert_eq!(refused, Err(PostError::Unsupported));
+    assert_eq!(refused, Err(PostError::WrongDomain));
 }

@@ -1,0 +1,124 @@
+//! What safe code must not be able to write. Each case differs from one that compiles in one line.
+//!
+//! A buffer cannot be touched while an operation holds it:
+//! ```
+//! fn case(endpoint: &ringfab::Endpoint, mut buffer: ringfab::Buffer) {
+//!     buffer[0] = 1;
+//!     std::mem::forget(endpoint.receive(buffer).into_future());
+//! }
+//! ```
+//! ```compile_fail,E0382
+//! fn case(endpoint: &ringfab::Endpoint, mut buffer: ringfab::Buffer) {
+//!     std::mem::forget(endpoint.receive(buffer).into_future());
+//!     buffer[0] = 1;
+//! }
+//! ```
+//!
+//! No operation can borrow the memory that it writes:
+//! ```compile_fail,E0277
+//! fn case(endpoint: &ringfab::Endpoint, bytes: &mut [u8]) {
+//!     let _ = endpoint.receive(bytes).try_post(0);
+//! }
+//! ```
+//!
+//! A region hands out no reference to its bytes, and cannot be used once it is closed:
+//! ```
+//! fn case(region: ringfab::Region) -> u8 {
+//!     region.close()[0]
+//! }
+//! ```
+//! ```compile_fail,E0608
+//! fn case(region: ringfab::Region) -> u8 {
+//!     region[0]
+//! }
+//! ```
+//! ```compile_fail,E0382
+//! fn case(region: ringfab::Region) {
+//!     region.close();
+//!     let _ = region.span(0..1);
+//! }
+//! ```
+//!
+//! A message in a multi-receive buffer cannot be looked at once the buffer has been taken back:
+//! ```compile_fail,E0505
+//! fn case(completion: ringfab::Completion) -> u8 {
+//!     let message = completion.bytes();
+//!     drop(completion.into_buffer());
+//!     message[0]
+//! }
+//! ```
+//!
+//! Nobody can wait for a multi-receive buffer, which the engine goes on filling after a completion:
+//! ```
+//! async fn case(endpoint: &ringfab::Endpoint, buffer: ringfab::Buffer) {
+//!     let _ = endpoint.receive(buffer).await;
+//! }
+//! ```
+//! ```compile_fail,E0277
+//! async fn case(endpoint: &ringfab::Endpoint, buffer: ringfab::Buffer) {
+//!     let _ = endpoint.receive_many(buffer, 64).await;
+//! }
+//! ```
+//!
+//! An endpoint cannot be closed under a future or a claim:
+//! ```compile_fail,E0505
+//! async fn case(endpoint: ringfab::Endpoint, buffer: ringfab::Buffer) {
+//!     let future = endpoint.receive(buffer).into_future();
+//!     drop(endpoint);
+//!     let _ = future.await;
+//! }
+//! ```
+//! ```compile_fail,E0505
+//! fn case(endpoint: ringfab::Endpoint) {
+//!     let _claim = endpoint.probe(0).claim();
+//!     drop(endpoint);
+//! }
+//! ```
+//!
+//! A single-owner domain cannot be tied to an event queue or a set that other threads drive:
+//! ```
+//! fn case(domain: &ringfab::Domain<ringfab::SingleOwner>, events: &ringfab::EventQueue<ringfab::SingleOwner>) {
+//!     let _ = domain.endpoint().events(events);
+//! }
+//! ```
+//! ```compile_fail,E0308
+//! fn case(domain: &ringfab::Domain<ringfab::SingleOwner>, events: &ringfab::EventQueue) {
+//!     let _ = domain.endpoint().events(events);
+//! }
+//! ```
+//! ```compile_fail,E0277
+//! fn case(set: &ringfab::WaitSet, queue: &ringfab::CompletionQueue<ringfab::SingleOwner>) {
+//!     let _ = set.add(queue);
+//! }
+//! ```
+//!
+//! Every thread-safe object is `Send` and `Sync`, and no single-owner one is either. A type that has
+//! the trait makes `Lacks` ambiguous, so this compiles only if none does.
+//! ```
+//! use ringfab::operation::{Claim, Injection, Operation, Pending, Probe, Receive};
+//! use ringfab::*;
+//!
+//! trait Lacks<Which> {
+//!     fn check() {}
+//! }
+//! impl<T> Lacks<()> for T {}
+//! impl<T: Send> Lacks<u8> for T {}
+//! impl<T: Sync> Lacks<u16> for T {}
+//! fn crosses<T: Send + Sync>() {}
+//!
+//! type Receiving<T> = Operation<'static, Receive, T>;
+//! type Awaited<T> = Pending<'static, Receive, T>;
+//! macro_rules! check {
+//!     ($($object:ident),*) => {$(
+//!         crosses::<$object<ThreadSafe>>();
+//!         <$object<SingleOwner> as Lacks<_>>::check();
+//!     )*};
+//! }
+//! check!(Domain, Endpoint, EndpointBuilder, CompletionQueue, Counter, EventQueue, Listener, PollSet, WaitSet);
+//! check!(AddressVector, SharedReceiver, Region, RegionBuilder, Receiving, Awaited, Claim, Injection, Probe);
+//! ```
+//! ```compile_fail,E0277
+//! fn case(endpoint: ringfab::Endpoint<ringfab::SingleOwner>) {
+//!     std::thread::spawn(move || endpoint.name());
+//! }
+//! ```

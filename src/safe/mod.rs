@@ -1,0 +1,44 @@
+//! The safe API of a Linux host. The crate's root presents it.
+//!
+//! It adds one thing to [`raw`](crate::raw): a [`table`] that owns each operation's buffer for as
+//! long as the engine may touch it, and routes each completion to a queue, a future or a waiter.
+
+mod buffer;
+mod completion;
+mod counter;
+mod domain;
+mod driver;
+mod element;
+mod endpoint;
+mod endpoint_builder;
+mod error;
+mod events;
+#[cfg(doctest)]
+mod misuse;
+pub mod operation;
+mod payload;
+mod poll_set;
+mod queue;
+mod receiver;
+mod region;
+mod remote;
+
+mod table;
+
+pub use buffer::Buffer;
+pub use completion::Completion;
+pub use counter::Counter;
+pub use domain::{Domain, DomainBuilder};
+pub use driver::Progress;
+pub use element::Element;
+pub use endpoint::{Defaults, Endpoint, Level};
+pub use endpoint_builder::EndpointBuilder;
+pub use error::{Error, Failed};
+pub use events::{EventQueue, Listener};
+pub use payload::Payload;
+pub use poll_set::PollSet;
+pub use queue::CompletionQueue;
+pub use receiver::SharedReceiver;
+pub use region::{Region, RegionBuilder};
+pub use remote::{Remote, Target};
+pub use table::Ticket;

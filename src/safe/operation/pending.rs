@@ -1,0 +1,149 @@
+//! Operations whose caller waits for their end, blocked or as a future.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use super::super::queue::fixed;
+use super::super::table::Route;
+use super::start::while_busy;
+use super::{Operation, Single};
+use crate::{Buffer, Completion, Deadline, Error, Failed, Fault, PostError, ThreadSafe, Threading, WaitError};
+
+impl<K: Single, T: Threading> Operation<'_, K, T> {
+    /// Starts it, and sleeps until it ends.
+    ///
+    /// # Errors
+    /// If it is refused or fails, or at the deadline. It is then cancelled if it still can be, and
+    /// else treated as a [dropped future](Pending#dropping).
+    pub fn wait(self, deadline: impl Into<Deadline>) -> Result<Completion, Failed> {
+        let (deadline, outlet) = (fixed(deadline.into()), self.outlet);
+        let mut pending = self.into_future();
+        let id = while_busy(outlet.domain(), deadline, || pending.start()).map_err(|error| pending.refused(error))?;
+        let error = match outlet.domain().raw.block_on(deadline, |task| pending.collect(id, Some(task.waker()))) {
+            Ok(completion) => return judge(completion),
+            Err(error) => error,
+        };
+        outlet.cancel_id(id);
+        match pending.collect(id, None) {
+            Poll::Ready(completion) if completion.fault() != Some(Fault::Canceled) => judge(completion),
+            Poll::Ready(completion) => Err(gave_up(error, completion.into_buffer())),
+            Poll::Pending => Err(gave_up(error, Buffer::new())),
+        }
+    }
+}
+
+fn gave_up(error: WaitError, buffer: Buffer) -> Failed {
+    Failed::new(error.into(), buffer)
+}
+
+fn judge(completion: Completion) -> Result<Completion, Failed> {
+    match completion.fault() {
+        None => Ok(completion),
+        Some(fault) => Err(Failed::ended(Error::Fault(fault), completion)),
+    }
+}
+
+impl<'a, K: Single, T: Threading> IntoFuture for Operation<'a, K, T> {
+    type Output = Result<Completion, Failed>;
+    type IntoFuture = Pending<'a, K, T>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Pending { operation: self, state: State::Unposted }
+    }
+}
+
+/// The future of an operation. Its first poll starts the operation, and it allocates nothing.
+///
+/// Under [manual progress](crate::Progress::Manual), and under back-pressure, it asks to be polled
+/// again at once.
+///
+/// # Dropping
+/// The domain owns the buffer, so dropping or forgetting the future is safe. The buffer goes to
+/// [`Domain::reclaim`](crate::Domain::reclaim) once the operation has ended.
+///
+/// What was started towards a peer goes on. A receive is cancelled, which its counter counts as an
+/// error. If it had been matched already, its message is not lost: it goes to the earliest receive
+/// that is waiting for it, or else to the next one that is posted.
+#[derive(Debug)]
+#[must_use = "a future does nothing until it is awaited"]
+pub struct Pending<'a, K: Single, T: Threading = ThreadSafe> {
+    operation: Operation<'a, K, T>,
+    state: State,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum State {
+    Unposted,
+    Posted(u64),
+    Ended,
+}
+
+impl<K: Single, T: Threading> Pending<'_, K, T> {
+    fn start(&mut self) -> Result<u64, PostError> {
+        self.operation.start(0, Route::Caller).inspect(|&id| self.state = State::Posted(id))
+    }
+
+    fn refused(&mut self, error: PostError) -> Failed {
+        self.state = State::Ended;
+        Failed::new(error.into(), std::mem::take(&mut self.operation.held).into_buffer())
+    }
+
+    fn collect(&mut self, id: u64, waker: Option<&Waker>) -> Poll<Completion> {
+        let outlet = self.operation.outlet;
+        let mut table = outlet.domain().table.enter();
+        let ((completion, _old_waker), has_orphans) = (table.collect(id, waker), table.has_orphans());
+        drop(table);
+        if completion.is_some() {
+            self.state = State::Ended;
+        } else if K::INHERITS && has_orphans {
+            outlet.settle_orphans();
+        }
+        completion.map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl<K: Single, T: Threading> Future for Pending<'_, K, T> {
+    type Output = Result<Completion, Failed>;
+
+    fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
+        let domain = this.operation.outlet.domain();
+        let started = match this.state {
+            State::Unposted => this.start(),
+            State::Posted(id) => Ok(id),
+            State::Ended => panic!("an operation's future was polled after its end"),
+        };
+        let needs_polls = started.is_err() || !domain.raw.is_driven();
+        if needs_polls {
+            domain.progress();
+        }
+        let outcome = match started {
+            Ok(id) => this.collect(id, (!needs_polls).then(|| task.waker())).map(judge),
+            Err(PostError::Busy) => Poll::Pending,
+            Err(error) => Poll::Ready(Err(this.refused(error))),
+        };
+        if needs_polls && outcome.is_pending() {
+            task.waker().wake_by_ref();
+        }
+        outcome
+    }
+}
+
+impl<K: Single, T: Threading> Drop for Pending<'_, K, T> {
+    fn drop(&mut self) {
+        let (outlet, table) = (self.operation.outlet, &self.operation.outlet.domain().table);
+        match self.state {
+            State::Unposted => table.enter().keep_spare(std::mem::take(&mut self.operation.held).into_buffer()),
+            State::Posted(id) => {
+                let (is_open, _waker) = table.enter().abandon(id);
+                if K::RECEIVES && is_open && !outlet.cancel_id(id) {
+                    table.enter().adopt(id);
+                }
+                if K::INHERITS {
+                    outlet.settle_orphans();
+                }
+            }
+            State::Ended => {}
+        }
+    }
+}

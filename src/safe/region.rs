@@ -1,0 +1,171 @@
+//! Memory that peers may read and write.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::ptr;
+use std::sync::Arc;
+
+use super::payload::{Block, Held};
+use super::{Buffer, Counter, Domain, Failed, Payload, Remote};
+use crate::{Access, SetupError, ThreadSafe, Threading, raw};
+
+const OUTSIDE: SetupError = SetupError::Invalid("the range lies outside the region");
+
+/// A buffer that the peers of a domain's endpoints may read, write and change with atomics.
+///
+/// Peers act at any time, so a region hands out no reference to its bytes. Its owner copies in and
+/// out, or lets an operation use a [`span`](Self::span). After it is closed or dropped, no peer reaches it.
+///
+/// ```
+/// use std::time::Duration;
+/// use ringfab::{Access, Buffer, Domain};
+///
+/// let domain = Domain::open()?;
+/// let endpoint = domain.endpoint().bind(([127, 0, 0, 1], 0)).open()?;
+/// let region = domain.region(Buffer::from("hello, world")).access(Access::WRITE).register()?;
+///
+/// let myself = endpoint.insert(endpoint.name())?;
+/// endpoint.write(myself, region.remote().offset(7), "there").wait(Duration::from_secs(30))?;
+/// assert_eq!(&region.close()[..], b"hello, there");
+/// # Ok::<(), ringfab::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Region<T: Threading = ThreadSafe> {
+    /// Declared before `block`, so that the registration ends before the memory does.
+    raw: raw::Region<T>,
+    block: Arc<Block>,
+    domain: Domain<T>,
+    base: u64,
+}
+
+/// Chooses how a buffer is opened to peers.
+#[derive(Debug)]
+#[must_use]
+pub struct RegionBuilder<T: Threading = ThreadSafe> {
+    domain: Domain<T>,
+    memory: Buffer,
+    config: raw::RegionConfig,
+    has_virtual_addresses: bool,
+    counter: Option<Counter<T>>,
+}
+
+impl<T: Threading> Domain<T> {
+    /// Starts to make a region of `memory`. By default peers may do nothing to it.
+    pub fn region(&self, memory: Buffer) -> RegionBuilder<T> {
+        let config = raw::RegionConfig::default();
+        RegionBuilder { domain: self.clone(), memory, config, has_virtual_addresses: false, counter: None }
+    }
+}
+
+impl<T: Threading> RegionBuilder<T> {
+    /// What peers may do. An atomic operation that changes and fetches needs both rights.
+    pub fn access(mut self, access: Access) -> Self {
+        self.config.access = access;
+        self
+    }
+
+    /// The key that peers must present, in place of a random one.
+    pub fn key(mut self, key: u64) -> Self {
+        self.config.key = Some(key);
+        self
+    }
+
+    /// Has peers name its bytes by their virtual addresses, in place of offsets from 0.
+    pub fn virtual_addresses(self) -> Self {
+        Self { has_virtual_addresses: true, ..self }
+    }
+
+    /// Has `counter` count peers' writes to it, once their data is in place.
+    pub fn counter(self, counter: &Counter<T>) -> Self {
+        Self { counter: Some(counter.clone()), ..self }
+    }
+
+    /// Opens the region.
+    ///
+    /// # Errors
+    /// If the key is in use, the counter belongs to another domain, or the buffer is chained.
+    pub fn register(self) -> Result<Region<T>, Failed<SetupError>> {
+        let Self { domain, memory, mut config, has_virtual_addresses, counter } = self;
+        if memory.is_chained() {
+            return Err(Failed::new(SetupError::Invalid("a region is one segment"), memory));
+        }
+        let len = memory.len();
+        let block = Block::new(memory, len);
+        config.base = if has_virtual_addresses { block.start().addr() as u64 } else { 0 };
+        // SAFETY: the block outlives the registration, and makes no reference to a region's bytes.
+        let registered = unsafe { domain.raw.register(block.start(), len, &config) }.and_then(|raw| {
+            counter.map_or(Ok(()), |counter| raw.bind_counter(Access::WRITE, &counter.raw)).map(|()| raw)
+        });
+        match registered {
+            Ok(raw) => Ok(Region { raw, block, domain, base: config.base }),
+            Err(error) => Err(Failed::new(error, Block::unwrap(block).unwrap_or_default())),
+        }
+    }
+}
+
+impl<T: Threading> Region<T> {
+    /// How peers name its first byte. Whoever has this can do what the region's access allows.
+    pub fn remote(&self) -> Remote {
+        Remote::new(self.raw.key(), self.base)
+    }
+
+    /// How many bytes it has.
+    pub fn len(&self) -> usize {
+        self.block.len()
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Copies out the bytes from `offset` on. Of a peer's write that has not ended, any part may show.
+    ///
+    /// # Errors
+    /// If they do not lie inside.
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), SetupError> {
+        copy_out(&self.domain, &self.block, offset, into)
+    }
+
+    /// Copies `bytes` in at `offset`.
+    ///
+    /// # Errors
+    /// If they do not lie inside.
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), SetupError> {
+        let start = self.block.locate(offset, bytes.len()).ok_or(OUTSIDE)?;
+        // SAFETY: the range lies inside, and this process touches a region only under its domain's lock.
+        self.domain.raw.locked(|| unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), start, bytes.len()) });
+        Ok(())
+    }
+
+    /// Part of the region, to stand in for a buffer in an operation of the same domain. A triggered
+    /// operation reads it when it starts, so it can pass on what peers have written.
+    ///
+    /// # Errors
+    /// If the range does not lie inside.
+    pub fn span(&self, range: Range<usize>) -> Result<Payload, SetupError> {
+        if range.start > range.end || range.end > self.len() {
+            return Err(OUTSIDE);
+        }
+        Ok(Payload(Held::Span { block: self.block.clone(), range, domain: self.domain.scope }))
+    }
+
+    /// Ends the peers' access, and returns the buffer; a copy of it, if a span is still alive.
+    pub fn close(self) -> Buffer {
+        let Self { raw, block, domain, .. } = self;
+        drop(raw);
+        // Only a region makes spans, so a count of one stays so.
+        if Arc::strong_count(&block) == 1 {
+            return Block::unwrap(block).unwrap_or_default();
+        }
+        let mut copy = Buffer::zeroed(block.len());
+        copy_out(&domain, &block, 0, &mut copy).map(|()| copy).unwrap_or_default()
+    }
+}
+
+fn copy_out<T: Threading>(domain: &Domain<T>, block: &Block, offset: usize, into: &mut [u8]) -> Result<(), SetupError> {
+    let start = block.locate(offset, into.len()).ok_or(OUTSIDE)?;
+    // SAFETY: the range lies inside, and this process touches a region only under its domain's lock.
+    domain.raw.locked(|| unsafe { ptr::copy_nonoverlapping(start, into.as_mut_ptr(), into.len()) });
+    Ok(())
+}

@@ -1,0 +1,251 @@
+//! The operations of one domain: it owns their buffers, and routes their completions.
+//!
+//! The engine knows an operation by its slot's id. A buffer leaves its slot only when the engine has
+//! refused the operation, has reported its end, or has closed what it was posted on.
+//!
+//! The router runs under the domain's lock and takes the table's, so nothing may call into the
+//! domain while it holds the table.
+
+mod orphans;
+mod router;
+mod slots;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Waker;
+
+use super::payload::Held;
+use super::{Buffer, Completion};
+use crate::{CompletionFlags, raw};
+
+pub(super) use orphans::{Filter, Inheritance};
+pub(super) use router::{Overflow, REFILL};
+use slots::Slots;
+
+/// The most buffers, and the most bytes, that wait to be reclaimed. The oldest are freed first.
+const SPARE_BUFFERS: usize = 4096;
+const SPARE_BYTES: usize = 64 << 20;
+
+/// Names a posted operation, so that it can be cancelled. It does no harm after the operation's end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ticket {
+    pub(super) id: u64,
+    pub(super) scope: Scope,
+}
+
+/// A domain, a lane or a shared receiver. No two ever have the same number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Scope(u64);
+
+impl Scope {
+    pub(super) fn reserve(count: u8) -> Range<Self> {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        // Relaxed: the numbers only have to differ.
+        let first = Self(NEXT.fetch_add(count.into(), Ordering::Relaxed));
+        first..first.plus(count)
+    }
+
+    pub(super) fn plus(self, lane: u8) -> Self {
+        Self(self.0 + u64::from(lane))
+    }
+}
+
+/// Who learns of an operation's end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Route {
+    #[default]
+    Queue,
+    /// The queue, but only of a failure.
+    Quiet,
+    /// A future or a blocked thread.
+    Caller,
+    /// Nobody: the caller has gone.
+    Abandoned,
+}
+
+/// What a post puts in its slot.
+#[derive(Default)]
+pub(super) struct Entry {
+    pub(super) held: Held,
+    pub(super) context: u64,
+    pub(super) scope: Scope,
+    pub(super) route: Route,
+    /// Set for a receive that can take over, or pass on, a message.
+    pub(super) filter: Option<Filter>,
+}
+
+#[derive(Default)]
+struct Slot {
+    entry: Entry,
+    /// Orders the receives.
+    serial: u64,
+    /// Its entries in a queue. Only a multi-receive buffer has more than one.
+    queued: u32,
+    has_ended: bool,
+    /// How it ended, if that went to no queue.
+    outcome: Option<raw::Completion>,
+    waker: Option<Waker>,
+    kin: orphans::Kin,
+}
+
+#[derive(Default)]
+pub(super) struct Table {
+    slots: Slots<Slot>,
+    serial: u64,
+    /// Abandoned receives that have a message, or are getting one, in posting order.
+    orphans: Vec<u64>,
+    spares: Spares,
+}
+
+impl Table {
+    /// The id of the new slot.
+    #[inline]
+    pub(super) fn insert(&mut self, entry: Entry) -> u64 {
+        let (id, slot) = self.slots.insert();
+        self.serial += 1;
+        (slot.entry, slot.serial, slot.has_ended) = (entry, self.serial, false);
+        id
+    }
+
+    pub(super) fn unused_id(&mut self) -> u64 {
+        let id = self.insert(Entry::default());
+        self.remove(id);
+        id
+    }
+
+    /// Gives the slot of a peek to the receive that claims its message.
+    pub(super) fn reuse(&mut self, id: u64, entry: Entry) -> u64 {
+        if let Some(slot) = self.slots.get(id) {
+            (slot.entry, slot.has_ended, slot.outcome) = (entry, false, None);
+        }
+        id
+    }
+
+    /// Takes back what the engine refused, and keeps the slot.
+    pub(super) fn take_held(&mut self, id: u64) -> Held {
+        self.slots.get(id).map(|slot| std::mem::take(&mut slot.entry.held)).unwrap_or_default()
+    }
+
+    /// Frees the slot of an operation that the engine refused.
+    pub(super) fn withdraw(&mut self, id: u64) -> Held {
+        self.give_up_recall(id);
+        self.remove(id)
+    }
+
+    /// Frees a slot that the engine does not know, or no longer knows.
+    #[inline]
+    pub(super) fn remove(&mut self, id: u64) -> Held {
+        let Some(slot) = self.slots.remove(id) else { return Held::default() };
+        (slot.outcome, slot.kin, slot.entry.filter) = (None, orphans::Kin::None, None);
+        std::mem::take(&mut slot.entry.held)
+    }
+
+    fn retire(&mut self, id: u64) {
+        let buffer = self.remove(id).into_buffer();
+        self.spares.keep(buffer);
+    }
+
+    pub(super) fn keep_spare(&mut self, buffer: Buffer) {
+        self.spares.keep(buffer);
+    }
+
+    pub(super) fn reclaim(&mut self) -> Option<Buffer> {
+        self.spares.take()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub(super) fn is_pending(&mut self, ticket: Ticket) -> bool {
+        self.slots.get(ticket.id).is_some_and(|slot| slot.entry.scope == ticket.scope && !slot.has_ended)
+    }
+
+    /// Joins an entry that was read from a queue to its buffer and the user's context.
+    #[inline]
+    pub(super) fn resolve(&mut self, mut record: raw::Completion) -> Completion {
+        let id = std::mem::take(&mut record.context);
+        let Some(slot) = self.slots.get(id) else { return Completion::new(record, Held::default()) };
+        record.context = slot.entry.context;
+        slot.queued -= 1;
+        match &slot.entry.held {
+            Held::Messages(block) if slot.queued > 0 || !slot.has_ended => {
+                Completion::new(record, Held::Messages(block.clone()))
+            }
+            _ => Completion::new(record, self.remove(id)),
+        }
+    }
+
+    /// How an operation of [`Route::Caller`] ended, if it has. The slot stays.
+    pub(super) fn outcome(&mut self, id: u64) -> Option<raw::Completion> {
+        self.slots.get(id)?.outcome
+    }
+
+    /// Ends an operation of [`Route::Caller`], or else leaves `waker` with it. The waker that it had
+    /// comes back, because dropping one can run anything.
+    pub(super) fn collect(&mut self, id: u64, waker: Option<&Waker>) -> (Option<Completion>, Option<Waker>) {
+        let Some(slot) = self.slots.get(id) else { return (None, None) };
+        let Some(mut record) = slot.outcome else {
+            let is_new = |waker: &&Waker| !slot.waker.as_ref().is_some_and(|known| known.will_wake(waker));
+            return (None, waker.filter(is_new).and_then(|waker| slot.waker.replace(waker.clone())));
+        };
+        record.context = 0;
+        let old_waker = slot.waker.take();
+        (Some(Completion::new(record, self.remove(id))), old_waker)
+    }
+
+    /// Frees the slots of what the engine has closed, but for those whose entries wait in a queue.
+    pub(super) fn sweep(&mut self, scopes: &Range<Scope>) -> Vec<Waker> {
+        let mut wakers = Vec::new();
+        for id in self.slots.ids_where(|slot| scopes.contains(&slot.entry.scope)) {
+            let Some(slot) = self.slots.get(id) else { continue };
+            wakers.extend(slot.waker.take());
+            slot.has_ended = true;
+            if slot.queued == 0 {
+                self.retire(id);
+            }
+        }
+        self.orphans.retain(|&id| self.slots.get(id).is_some());
+        wakers
+    }
+}
+
+impl Slot {
+    /// Notes what the engine reports. A multi-receive buffer goes on until it is released.
+    #[inline]
+    fn note(&mut self, record: &raw::Completion) {
+        self.has_ended = match &mut self.entry.held {
+            Held::Messages(_) => record.flags.contains(CompletionFlags::RELEASED),
+            Held::Buffer(buffer) if record.flags.contains(CompletionFlags::RECEIVE) => {
+                buffer.set_filled(record.len);
+                true
+            }
+            _ => true,
+        };
+    }
+}
+
+/// The buffers of operations whose end nobody was told of.
+#[derive(Default)]
+struct Spares {
+    buffers: VecDeque<Buffer>,
+    bytes: usize,
+}
+
+impl Spares {
+    fn keep(&mut self, buffer: Buffer) {
+        let bytes = buffer.total_capacity();
+        if (1..=SPARE_BYTES).contains(&bytes) {
+            while self.buffers.len() == SPARE_BUFFERS || self.bytes + bytes > SPARE_BYTES {
+                self.take();
+            }
+            self.bytes += bytes;
+            self.buffers.push_back(buffer);
+        }
+    }
+
+    fn take(&mut self) -> Option<Buffer> {
+        self.buffers.pop_front().inspect(|buffer| self.bytes -= buffer.total_capacity())
+    }
+}
