@@ -120,12 +120,8 @@ impl WaitFd {
     pub fn try_wait(&self) -> bool {
         self.signal.clear();
         self.registration.arm(0);
-        let may_sleep = self.sources().iter().all(|source| (source.may_sleep)()) & !(self.has_work)();
-        if !may_sleep {
-            // The caller stays awake, so producers need not pay for a system call.
-            self.registration.disarm();
-        }
-        may_sleep
+        // It stays armed after a refusal too, for the sake of a thread that is asleep on it already.
+        self.sources().iter().all(|source| (source.may_sleep)()) & !(self.has_work)()
     }
 
     /// Makes the descriptor readable until the next try.
