@@ -1,4 +1,6 @@
 //! Rings: each value arrives once, in its producer's order, and whole.
+//!
+//! A side that may do nothing but load is spawned last. Loom does not reorder it if it runs first.
 
 use ringfab_core::{StaticQueue, StaticRing};
 
@@ -21,10 +23,11 @@ fn a_finished_push_is_never_hidden_by_an_unfinished_one() {
 fn passing_a_gap_keeps_each_producers_order() {
     check(3, || {
         let ring = leak(StaticRing::<u8, 4>::new());
-        let producers =
-            [spawn(|| (1..=2).for_each(|value| ring.push(value).unwrap())), spawn(|| ring.push(9).unwrap())];
-        let mut seen = Vec::from_iter(ring.pop());
-        producers.into_iter().for_each(|producer| producer.join().unwrap());
+        let other = spawn(|| ring.push(9).unwrap());
+        let consumer = spawn(|| ring.pop());
+        (1..=2).for_each(|value| ring.push(value).unwrap());
+        other.join().unwrap();
+        let mut seen = Vec::from_iter(consumer.join().unwrap());
         seen.extend(std::iter::from_fn(|| ring.pop()));
         assert!([[1, 2, 9], [1, 9, 2], [9, 1, 2]].iter().any(|order| seen == order), "{seen:?}");
     });
@@ -50,9 +53,9 @@ fn a_ring_that_is_never_empty_never_seems_so() {
     check(3, || {
         let ring = leak(StaticRing::<u8, 4>::new());
         ring.push(0).unwrap();
-        let other = spawn(|| (1..=2).for_each(|value| _ = (ring.push(value).unwrap(), ring.pop().unwrap())));
-        assert!(!ring.is_empty());
-        other.join().unwrap();
+        let observer = spawn(|| assert!(!ring.is_empty()));
+        (1..=2).for_each(|value| _ = (ring.push(value).unwrap(), ring.pop().unwrap()));
+        observer.join().unwrap();
     });
 }
 
@@ -60,9 +63,9 @@ fn a_ring_that_is_never_empty_never_seems_so() {
 fn owned_halves_reuse_a_slot() {
     check(4, || {
         let (mut producer, mut consumer) = Box::leak(Box::new(StaticRing::<u8, 1>::new())).split();
-        let pushing = spawn(move || (1..=3).filter(|&value| producer.push(value).is_ok()).collect::<Vec<_>>());
-        let mut seen: Vec<_> = (0..2).filter_map(|_| consumer.pop()).collect();
-        let pushed = pushing.join().unwrap();
+        let popping = spawn(move || ((0..2).filter_map(|_| consumer.pop()).collect::<Vec<_>>(), consumer));
+        let pushed: Vec<_> = (1..=3).filter(|&value| producer.push(value).is_ok()).collect();
+        let (mut seen, mut consumer) = popping.join().unwrap();
         seen.extend(consumer.pop());
         assert_eq!(seen, pushed);
     });

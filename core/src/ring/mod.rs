@@ -143,7 +143,8 @@ impl<T> Front<'_, T> {
     #[inline(always)]
     fn claim(&self, state: usize) -> bool {
         // Acquire: a peek may have used the value since we saw the stamp.
-        self.slot.stamp.compare_exchange(self.lap | self.state, self.lap | state, Acquire, Relaxed).is_ok()
+        // Release: whoever finds this slot taken sees the pushes that came before, and so no false emptiness.
+        self.slot.stamp.compare_exchange(self.lap | self.state, self.lap | state, AcqRel, Relaxed).is_ok()
     }
 }
 

@@ -103,7 +103,11 @@ fn a_blocking_read_sleeps_once_for_its_threshold() {
 #[test]
 fn a_signal_is_remembered_for_one_wait() {
     let queue = StaticQueue::<Event, 4>::new();
-    let signal = Script::new(|now| (now == 5).then(|| queue.signal()).unwrap_or_default());
+    let signal = Script::new(|now| {
+        if now == 5 {
+            queue.signal()
+        }
+    });
     queue.signal();
     queue.signal();
     assert_eq!((queue.wait(1, &signal, None), signal.now()), (Err(WaitError::Signaled), 0));
