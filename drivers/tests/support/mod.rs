@@ -1,7 +1,8 @@
 //! Networks and links on loopback, driven as the engine drives them.
 #![allow(dead_code, reason = "each test program uses a part")]
 
-use std::net::SocketAddr;
+use std::io::Read;
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
 use ringfab_core::Fault;
@@ -242,4 +243,19 @@ pub fn check_stream(from: &mut End, to: &mut End, len: usize, seed: u64) {
 /// A loopback address that no other test uses, so that a port given up on it stays free.
 pub fn own_address() -> Option<SocketAddr> {
     Some(SocketAddr::from(([127, fastrand::u8(1..=250), fastrand::u8(..), fastrand::u8(1..=250)], 0)))
+}
+
+pub fn impatient() -> Node {
+    Node::open(settings(Transport::Tcp).with_peer_timeout(TIMEOUT), PortKind::Dialler, None)
+}
+
+/// A link to a plain socket.
+pub fn to_socket() -> (End, TcpStream) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut end = impatient().dial(listener.local_addr().unwrap());
+    let mut socket = listener.accept().unwrap().0;
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    end.say(b"x");
+    socket.read_exact(&mut [0]).unwrap();
+    (end, socket)
 }

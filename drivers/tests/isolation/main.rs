@@ -1,6 +1,8 @@
-//! Who may share memory with whom, and wildcards. These tests need root, and each makes a network namespace of its own.
+//! What needs root: other users, network namespaces and dropped packets.
 #![allow(unsafe_code)]
 
+mod silence;
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::net::SocketAddr;
@@ -8,7 +10,7 @@ use std::process::Command;
 
 use ringfab_core::Fault;
 use ringfab_core::link::Transport::{Shm, Tcp};
-use ringfab_core::link::{Link, Network, Port};
+use ringfab_core::link::{Link, Network, Port, Token};
 use ringfab_drivers::{NetworkSettings, PortKind};
 use rustix::net;
 use rustix::process::{Resource, Rlimit, Uid, getrlimit, setrlimit};
@@ -109,4 +111,27 @@ fn a_handover_waits_while_too_many_descriptors_are_on_their_way() {
         waiting.say(b"at last");
         assert_eq!(far.receive(7), b"at last");
     });
+}
+
+/// Datagrams for a neighbour that never answers fill the socket, until the kernel gives up on it.
+#[test]
+fn a_full_datagram_port_is_reported_once_when_there_is_room() {
+    isolate();
+    for step in [
+        "link add near type veth peer name far",
+        "address add 10.9.0.1/24 dev near",
+        "link set near up",
+        "link set far up",
+    ] {
+        ip(step);
+    }
+    std::fs::write("/proc/sys/net/ipv4/neigh/near/unres_qlen_bytes", "100000000").unwrap();
+    let mut node = Node::open(NetworkSettings::default(), PortKind::Datagram, "10.9.0.1:0".parse().ok());
+    let absent = "10.9.0.2:9".parse().unwrap();
+    assert!((0..50_000).any(|_| !node.port.send_datagram(absent, &[&[0; 1000]]).unwrap()));
+    assert!(is_readable(&node.network, PATIENCE));
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    assert_eq!(collect(&mut node.network), [Token::Port(0)]);
+    assert!(is_quiet(&node.network));
+    assert_eq!(node.port.send_datagram(absent, &[b"room"]), Ok(true));
 }
