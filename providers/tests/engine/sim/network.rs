@@ -69,12 +69,13 @@ pub struct SimNetwork<const REPORTS_READY: bool> {
     host: usize,
     ready: Vec<Token>,
     alarm: Option<u64>,
+    asks: u64,
 }
 
 impl<const REPORTS_READY: bool> SimNetwork<REPORTS_READY> {
     pub fn new(world: &World) -> Self {
         world.state().hosts += 1;
-        Self { world: world.clone(), host: world.state().hosts, ready: Vec::new(), alarm: None }
+        Self { world: world.clone(), host: world.state().hosts, ready: Vec::new(), alarm: None, asks: 0 }
     }
 
     /// Whether someone who sleeps on this network would be woken now.
@@ -134,8 +135,8 @@ impl<const REPORTS_READY: bool> Network for SimNetwork<REPORTS_READY> {
     }
 
     fn is_collect_due(&mut self) -> bool {
-        let state = &mut *self.world.state();
-        !state.weather.is_rough || state.random.one_in(8)
+        self.asks += 1;
+        !self.world.state().weather.is_rough || self.asks.is_multiple_of(8)
     }
 
     fn collect(&mut self) {

@@ -16,7 +16,7 @@ pub struct Sim<S, const REPORTS_READY: bool>(PhantomData<S>);
 /// Tables that grow, and a network that reports what is ready.
 pub type Host = Sim<Heap, true>;
 /// Fixed tables, and a network that has to be polled.
-pub type Firmware<S = Fixed<8, 96, 64, 4, 8>> = Sim<S, false>;
+pub type Firmware<S = Fixed<12, 96, 64, 4, 8>> = Sim<S, false>;
 
 impl<S: Storage, const REPORTS_READY: bool> Platform for Sim<S, REPORTS_READY> {
     type Network = SimNetwork<REPORTS_READY>;

@@ -1,0 +1,47 @@
+//! Several engines do random work on a rough network, and a model checks every result.
+//!
+//! `RINGFAB_SEEDS` picks the runs: one seed, such as `1234`, or a range, such as `0..200000`.
+
+mod actor;
+mod ending;
+mod ledger;
+mod memory;
+mod messages;
+mod one_sided;
+mod run;
+mod scenario;
+
+use std::collections::BTreeSet;
+
+use crate::seeds::for_each_seed;
+use crate::sim::{Firmware, Host};
+use ringfab_core::Fault;
+use run::Run;
+use scenario::Scenario;
+
+/// Returns the outcomes that operations had.
+fn simulate(seed: u64) -> Vec<Option<Fault>> {
+    let scenario = Scenario::new(seed);
+    if scenario.is_firmware { Run::<Firmware>::new(scenario).play() } else { Run::<Host>::new(scenario).play() }
+}
+
+#[test]
+fn every_operation_ends_once_with_its_data_intact_and_in_order() {
+    for_each_seed(2000, |seed| drop(simulate(seed)));
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..8 {
+        assert_eq!(simulate(seed), simulate(seed));
+    }
+}
+
+#[test]
+fn the_runs_reach_every_kind_of_outcome() {
+    use Fault::*;
+    let seen: BTreeSet<_> = (0..100).flat_map(simulate).flatten().map(|fault| fault as u8).collect();
+    for fault in [Truncated, Canceled, NoMessage, TimedOut, Refused, Closed, Reset, BadKey, BadRange, NoResources] {
+        assert!(seen.contains(&(fault as u8)), "no operation ended with {fault:?}");
+    }
+}
