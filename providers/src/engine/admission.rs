@@ -102,6 +102,8 @@ impl<P: Platform> Engine<P> {
     pub(super) fn admit(&mut self, slot: u32) -> Result<(), Fault> {
         let name = self.caller_name(slot)?;
         let handshake = &mut self.state.handshakes[slot];
+        // The hello of a caller that has hung up since must not displace a link that works.
+        self.links[handshake.link].fetch()?;
         let (hello, ..) = Greeting::parse(handshake.message())?;
         let (number, endpoint) = (handshake.endpoint, &self.state.endpoints[handshake.endpoint]);
         match (endpoint.kind, hello.mode) {
@@ -149,7 +151,7 @@ impl<P: Platform> Engine<P> {
             };
             let (peer, link) = (&self.state.peers[id], self.state.peers[id].link);
             match peer.phase {
-                Phase::Idle => return Ok(Verdict::Welcome(id)),
+                _ if peer.phase == Phase::Idle || peer.is_pausing() => return Ok(Verdict::Welcome(id)),
                 _ if is_alias || incarnation == own_incarnation => {
                     let extra = self.state.new_peer(endpoint, name)?;
                     self.state.peers[extra].is_extra = true;

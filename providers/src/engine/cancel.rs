@@ -95,9 +95,10 @@ impl<P: Platform> Engine<P> {
         has_expired
     }
 
-    /// Has the network wake a sleeper for the earliest time-out.
+    /// Has the network wake a sleeper for the earliest time-out, or the next dial.
     pub(super) fn set_alarm(&mut self) {
-        let earliest = self.state.timed.first().map(|id| self.state.ops[id].order);
+        let time_out = self.state.timed.first().map(|id| self.state.ops[id].order);
+        let earliest = time_out.into_iter().chain(self.state.next_redial).min();
         if core::mem::replace(&mut self.state.alarm, earliest) != earliest {
             self.network.wake_at(earliest);
         }

@@ -24,6 +24,7 @@ mod peer;
 mod post;
 mod progress;
 mod receive;
+mod redial;
 mod region;
 mod reply;
 mod schedule;
@@ -86,6 +87,8 @@ struct State<P: Platform> {
     timed: List<{ list::ORDER }>,
     /// The time at which the network was last asked to wake us.
     alarm: Option<u64>,
+    /// No pause between two dials ends before this.
+    next_redial: Option<u64>,
 
     cells: Cells<<P::Storage as Storage>::Cells<Cell>>,
     copy_cells: u32,
@@ -153,6 +156,7 @@ impl<P: Platform> Engine<P> {
             unexpected: Buckets::new(),
             timed: List::EMPTY,
             alarm: None,
+            next_redial: None,
             cells: Cells::new(),
             copy_cells: 0,
             atomic_cells: 0,

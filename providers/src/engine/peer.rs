@@ -64,6 +64,7 @@ pub(super) struct Peer {
     /// Its own call waits for the outcome of our dial.
     pub(super) is_calling: bool,
     pub(super) attempts: u8,
+    pub(super) redial_at: u64,
     /// Changes that the event queue had no room for: `None` is up, and a fault is down.
     pub(super) untold: heapless::Deque<Option<Fault>, 2>,
     /// Connection data: ours while we dial, and then the answer.
@@ -105,6 +106,7 @@ impl Peer {
             has_answer: false,
             is_calling: false,
             attempts: 0,
+            redial_at: 0,
             untold: heapless::Deque::new(),
             note: NIL,
             note_len: 0,

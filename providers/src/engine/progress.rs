@@ -40,6 +40,9 @@ impl<P: Platform> Engine<P> {
         if !self.state.timed.is_empty() {
             is_busy |= self.expire_sends();
         }
+        if self.state.next_redial.is_some() {
+            is_busy |= self.end_pauses();
+        }
         self.run_deferred() | is_busy
     }
 

@@ -10,14 +10,11 @@ use super::list::FROM_PEER;
 use super::op::{Marks, Op, Stage};
 use super::output::{Farewell, Writer};
 use super::peer::{PeerId, Phase};
+use super::redial::MAX_ATTEMPTS;
 use super::schedule::Owner;
 use super::{Engine, LinkOf, State};
 use crate::table::NIL;
 use crate::{EndpointId, EndpointKind, Flags, Platform, SetupError};
-
-/// How often a dial is repeated when the other side hangs up in the handshake, as it does when it
-/// has too many at once.
-const MAX_ATTEMPTS: u8 = 100;
 
 impl<P: Platform> Engine<P> {
     /// Starts an orderly close: the endpoint takes no more requests, sends those that it has, and
@@ -113,6 +110,11 @@ impl<P: Platform> Engine<P> {
             }
         }
         let state = &mut self.state;
+        for id in state.peer_ids() {
+            if state.peers[id].endpoint == root && state.peers[id].is_pausing() {
+                state.lose_peer(id, Fault::Canceled);
+            }
+        }
         for id in state.op_ids() {
             let op = &state.ops[id];
             match op.state {
@@ -157,8 +159,7 @@ impl<P: Platform> Engine<P> {
             _ => false,
         };
         if may_redial && peer.attempts < MAX_ATTEMPTS {
-            peer.attempts += 1;
-            self.dial(id);
+            self.redial(id);
         } else if peer.phase == Phase::Dialing && fault != Fault::Canceled && peer.is_calling {
             self.hand_to_caller(id, fault);
         } else {

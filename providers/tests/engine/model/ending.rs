@@ -3,6 +3,7 @@
 use ringfab_core::{Addr, Fault};
 use ringfab_providers::{CounterSink, Flags, Operation};
 
+use super::actor::Actor;
 use super::ledger::{Record, Role};
 use super::run::Run;
 use crate::sim::SimPlatform;
@@ -14,8 +15,6 @@ impl<P: SimPlatform> Run<P> {
     pub fn end(mut self) -> Vec<Option<Fault>> {
         let nodes = 0..self.actors.len();
         nodes.clone().for_each(|node| self.pull_trigger(node, 10));
-        self.rest();
-        self.world.advance(1_000_000);
         self.rest();
         self.assert_none_awaited("outlasted its time-out", |record| record.operation.timeout != 0);
         self.cancel_receives();
@@ -45,9 +44,26 @@ impl<P: SimPlatform> Run<P> {
         self.ledger.records.iter().filter_map(|record| record.outcome).collect()
     }
 
-    /// Runs until every owner sleeps, or polls in vain.
+    /// Runs until every owner sleeps, or polls in vain, however long it is left.
     fn rest(&mut self) {
-        for _ in 0..1_000_000 {
+        self.come_to_halt();
+        for _ in 0..1000 {
+            self.world.advance(10_000_000);
+            let is_paused = |actor: &Actor<P>| P::alarm(actor.node.engine.network()).is_some();
+            // A poller has set no alarm, so it is given longer than any pause.
+            if self.scenario.is_spinning {
+                self.world.advance(60_000_000);
+            }
+            if !self.come_to_halt() && !self.actors.iter().any(is_paused) {
+                return;
+            }
+        }
+        panic!("the engines keep waking");
+    }
+
+    /// Runs with the clock stopped, and says whether anything happened.
+    fn come_to_halt(&mut self) -> bool {
+        for round in 0..1_000_000 {
             let mut has_moved = self.world.deliver_all();
             for node in 0..self.actors.len() {
                 let owner = &mut self.actors[node].node;
@@ -58,7 +74,7 @@ impl<P: SimPlatform> Run<P> {
                 has_moved |= self.read_all(node) | self.close_if_drained(node);
             }
             if !has_moved && !self.world.deliver_all() {
-                return;
+                return round > 0;
             }
         }
         panic!("the engines never come to rest");

@@ -41,7 +41,7 @@ fn a_seed_replays_exactly() {
 fn the_runs_reach_every_kind_of_outcome() {
     use Fault::*;
     let seen: BTreeSet<_> = (0..100).flat_map(simulate).flatten().map(|fault| fault as u8).collect();
-    for fault in [Truncated, Canceled, NoMessage, TimedOut, Refused, Closed, Reset, BadKey, BadRange, NoResources] {
+    for fault in [Truncated, Canceled, NoMessage, TimedOut, Closed, Reset, BadKey, BadRange, NoResources] {
         assert!(seen.contains(&(fault as u8)), "no operation ended with {fault:?}");
     }
 }

@@ -37,6 +37,7 @@ pub trait SimPlatform:
 {
     fn network(world: &super::World) -> Self::Network;
     fn is_signalled(network: &Self::Network) -> bool;
+    fn alarm(network: &Self::Network) -> Option<u64>;
 }
 
 impl<S: Storage, const REPORTS_READY: bool> SimPlatform for Sim<S, REPORTS_READY> {
@@ -46,6 +47,10 @@ impl<S: Storage, const REPORTS_READY: bool> SimPlatform for Sim<S, REPORTS_READY
 
     fn is_signalled(network: &Self::Network) -> bool {
         network.is_signalled()
+    }
+
+    fn alarm(network: &Self::Network) -> Option<u64> {
+        network.alarm()
     }
 }
 
