@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::hint::cold_path;
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -24,7 +25,11 @@ pub const UNSUPPORTED: Errno = Errno(FI_ENOSYS);
 /// Fails with `error` unless `condition` holds.
 #[inline(always)]
 pub fn require(condition: bool, error: c_int) -> Result<()> {
-    if condition { Ok(()) } else { Err(Errno(error)) }
+    if condition {
+        return Ok(());
+    }
+    cold_path();
+    Err(Errno(error))
 }
 
 /// Runs the body of a call that returns a count or a negated error. Until there is a panic,
@@ -41,7 +46,7 @@ pub fn counted(body: impl FnOnce() -> Result<usize>) -> isize {
 /// As [`counted`], for a post: zero means accepted.
 #[inline(always)]
 pub fn posted(body: impl FnOnce() -> Result<()>) -> isize {
-    counted(|| body().map(|()| 0))
+    counted(|| body().map(|()| 0).inspect_err(|_| cold_path()))
 }
 
 /// As [`counted`], for a call that returns an `int` status.
@@ -174,10 +179,11 @@ impl<T> Array<T> {
     /// The pointer is null, or `len` elements can be read there during `'a`.
     #[inline(always)]
     pub unsafe fn read<'a>(&self, len: usize) -> Result<&'a [T]> {
-        if len == 0 {
-            return Ok(&[]);
+        if self.0.is_null() {
+            cold_path();
+            return require(len == 0, FI_EINVAL).map(|()| &[][..]);
         }
-        require(!self.0.is_null() && len <= isize::MAX as usize / size_of::<T>(), FI_EINVAL)?;
+        require(len <= isize::MAX as usize / size_of::<T>(), FI_EINVAL)?;
         // SAFETY: as the caller promises.
         Ok(unsafe { std::slice::from_raw_parts(self.0, len) })
     }
@@ -186,10 +192,10 @@ impl<T> Array<T> {
     /// The pointer is null, or `len` elements can be written there during `'a`.
     #[inline(always)]
     pub unsafe fn room<'a>(&self, len: usize) -> Result<&'a mut [MaybeUninit<T>]> {
-        if len == 0 {
-            return Ok(&mut []);
+        if self.0.is_null() {
+            cold_path();
+            return require(len == 0, FI_EINVAL).map(|()| &mut [][..]);
         }
-        require(!self.0.is_null(), FI_EINVAL)?;
         // SAFETY: as the caller promises.
         Ok(unsafe { std::slice::from_raw_parts_mut(self.0.cast(), len) })
     }

@@ -59,7 +59,7 @@ pub unsafe extern "C" fn strerror(
 }
 
 impl From<PostError> for Errno {
-    #[inline]
+    #[cold]
     fn from(error: PostError) -> Self {
         Self(match error {
             PostError::Busy => FI_EAGAIN,

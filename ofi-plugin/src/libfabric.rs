@@ -13,6 +13,7 @@ pub struct Libfabric {
     pub version: extern "C" fn() -> u32,
     pub dupinfo: unsafe extern "C" fn(*const fi_info) -> *mut fi_info,
     pub freeinfo: unsafe extern "C" fn(*mut fi_info),
+    tostr_r: unsafe extern "C" fn(*mut u8, usize, *const u64, u32) -> *mut u8,
     param_define: unsafe extern "C" fn(*const fi_provider, *const c_char, u32, *const c_char, ...) -> c_int,
     log_enabled: unsafe extern "C" fn(*const fi_provider, u32, u32) -> c_int,
     log: unsafe extern "C" fn(*const fi_provider, u32, u32, *const c_char, c_int, *const c_char, ...),
@@ -44,11 +45,20 @@ impl Libfabric {
                 version: symbol(library, c"fi_version")?,
                 dupinfo: symbol(library, c"fi_dupinfo")?,
                 freeinfo: symbol(library, c"fi_freeinfo")?,
+                tostr_r: symbol(library, c"fi_tostr_r")?,
                 param_define: symbol(library, c"fi_param_define")?,
                 log_enabled: symbol(library, c"fi_log_enabled")?,
                 log: symbol(library, c"fi_log")?,
             })
         }
+    }
+
+    /// The names of `bits`, whose `kind` is an `FI_TYPE_` of 64 flags.
+    pub fn names_of(&self, bits: u64, kind: u32) -> String {
+        let mut text = [0; 1024];
+        // SAFETY: the buffer has that length, and the value is of that kind.
+        unsafe { (self.tostr_r)(text.as_mut_ptr(), text.len(), &bits, kind) };
+        CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().into_owned()
     }
 
     /// Lists the environment variable `name` in `fi_info -e`.

@@ -12,6 +12,7 @@ use crate::boundary::{
     Array, Errno, Handle, INVALID, Object, Out, Result, Text, close, counted, open, or_on_panic, require, status, table,
 };
 use crate::domain::Domain;
+use crate::endpoint::without_lane;
 use crate::event_queue::{self, EventQueue};
 use crate::sockaddr;
 
@@ -99,7 +100,7 @@ extern "C" fn bind(vector: &Vector, events: Handle, flags: u64) -> c_int {
 
 impl Vector {
     fn index_of(&self, address: u64) -> Addr {
-        Addr::from_raw(address & u64::MAX >> self.lane_bits)
+        without_lane(address, self.lane_bits)
     }
 
     /// Inserts `count` names, and reports on each in the way that the vector and `flags` ask for.

@@ -62,7 +62,7 @@ under_libfabric() {
     run "$1: fi_info lists the settings" fi_info -e
     printed 'FI_RINGFAB_TRANSPORTS'
     run "$1: the log names a hint that fails" no_match -t FI_EP_DGRAM -c FI_RMA
-    printed 'ringfab.*nothing matches: for FI_EP_DGRAM, caps'
+    printed 'ringfab.*nothing matches: for FI_EP_DGRAM, caps has FI_RMA,'
     for type in rdm msg; do
         FI_HOOK=noop FI_LOG_LEVEL=trace run "$1: libfabric's noop hook on $type" pingpong -e $type -S 64
         printed 'ringfab.*Installing noop hook'

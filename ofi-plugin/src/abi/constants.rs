@@ -129,6 +129,7 @@ constants! { CONSTANTS, Always:
         FI_OP_CNTR_SET = 9,
         FI_OP_CNTR_ADD = 10,
     }
+    u32 { FI_TYPE_CAPS = 2, FI_TYPE_OP_FLAGS = 3, FI_TYPE_MSG_ORDER = 13 }
     u32 { FI_PARAM_STRING = 0, FI_LOG_CORE = 0, FI_LOG_WARN = 0, FI_LOG_INFO = 2, FI_LOG_DEBUG = 3 }
     c_int {
         FI_EACCES = libc::EACCES,

@@ -2,6 +2,7 @@
 //! contexts and aliases.
 #![allow(unsafe_code)]
 
+mod addressing;
 mod connection;
 mod options;
 mod plan;
@@ -10,10 +11,11 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
+pub use addressing::{Destinations, Sources, without_lane};
 pub use options::give_size;
 use plan::Plan;
 pub use plan::SenderNames;
-use ringfab::raw::{self, Addr, Bindings, Counted};
+use ringfab::raw::{self, Bindings, Counted};
 
 use crate::abi::*;
 use crate::boundary::{Errno, Handle, INVALID, Object, Out, Result, close, lock, open, require, status, table};
@@ -48,41 +50,10 @@ enum Role {
     },
 }
 
-/// How the caller's addresses become peers and lanes.
-#[derive(Clone, Copy)]
-pub struct Addressing {
-    /// The bits that do not name a receive context.
-    peer_bits: u64,
-    /// All ones where the address is ignored, which makes it [`Addr::ANY`].
-    ignored: u64,
-    lane_shift: u32,
-}
-
-impl Addressing {
-    fn new(lane_bits: u32, is_ignored: bool) -> Self {
-        Self {
-            peer_bits: u64::MAX >> lane_bits,
-            ignored: if is_ignored { u64::MAX } else { 0 },
-            lane_shift: 32 - lane_bits,
-        }
-    }
-
-    #[inline(always)]
-    pub fn destination(self, address: u64) -> (Addr, u8) {
-        let lane = (address >> 32 >> self.lane_shift).min(u8::MAX.into());
-        (Addr::from_raw(address & self.peer_bits | self.ignored), lane as u8)
-    }
-
-    #[inline(always)]
-    pub fn source(self, address: u64) -> Addr {
-        Addr::from_raw(if address == FI_ADDR_UNSPEC { address } else { address & self.peer_bits | self.ignored })
-    }
-}
-
 #[derive(Clone)]
 pub struct Sending {
     pub raw: raw::Endpoint,
-    pub addressing: Addressing,
+    pub destinations: Destinations,
     /// The default flags that matter to an injected message. Only a counter can see its completion level.
     pub inject_defaults: u64,
 }
@@ -90,7 +61,7 @@ pub struct Sending {
 #[derive(Clone)]
 pub struct Receiving {
     pub raw: raw::Receiver,
-    pub addressing: Addressing,
+    pub sources: Sources,
 }
 
 static FID_OPS: fi_ops = table!(fi_ops { close: close::<Endpoint>, bind: bind, control: options::control });
@@ -120,6 +91,11 @@ unsafe impl Object for Endpoint {
         plan::rebind_direction(&lane, direction, &Bindings::default())?;
         require(if direction == FI_SEND { lane.cancel_transmits() } else { lane.cancel_receives() }, FI_EBUSY)
     }
+}
+
+#[cold]
+fn not_enabled() -> Errno {
+    Errno(FI_EOPBADSTATE)
 }
 
 impl Endpoint {
@@ -152,12 +128,12 @@ impl Endpoint {
 
     #[inline(always)]
     pub fn sending(&self) -> Result<&Sending> {
-        self.sending.get().ok_or(Errno(FI_EOPBADSTATE))
+        self.sending.get().ok_or_else(not_enabled)
     }
 
     #[inline(always)]
     pub fn receiving(&self) -> Result<&Receiving> {
-        self.receiving.get().ok_or(Errno(FI_EOPBADSTATE))
+        self.receiving.get().ok_or_else(not_enabled)
     }
 
     #[inline(always)]
@@ -195,12 +171,12 @@ impl Endpoint {
         };
         if directions & FI_RECV != 0 && self.receiving.get().is_none() {
             plan.min_multi_receive.map(|bytes| raw.receiver().set_min_multi_receive(bytes)).transpose()?;
-            self.receiving.get_or_init(|| Receiving { raw: raw.receiver().clone(), addressing: plan.sources() });
+            self.receiving.get_or_init(|| Receiving { raw: raw.receiver().clone(), sources: plan.sources() });
         }
         if directions & FI_SEND != 0 {
             let is_counted = raw.bindings().counters[Counted::Send as usize].is_some();
             let inject_defaults = FI_FENCE | if is_counted { COMPLETION_LEVELS } else { 0 };
-            self.sending.get_or_init(|| Sending { raw, addressing: plan.destinations(), inject_defaults });
+            self.sending.get_or_init(|| Sending { raw, destinations: plan.destinations(), inject_defaults });
         }
         Ok(())
     }
@@ -266,7 +242,7 @@ pub extern "C" fn open_shared_receive(
         let attr = attr.unwrap_or(&domain.description.rx);
         let caps = if attr.caps == 0 { domain.description.caps } else { attr.caps };
         let plan = Plan::new(domain, Description { caps, ..domain.description.clone() }, 1)?;
-        let receiving = Receiving { raw: domain.raw.shared_receiver()?, addressing: plan.sources() };
+        let receiving = Receiving { raw: domain.raw.shared_receiver()?, sources: plan.sources() };
         let defaults = [0, options::defaults(FI_RECV, attr.op_flags)?];
         let shared = Endpoint::new(FI_CLASS_SRX_CTX, context, Role::SharedReceive, plan.shared(), defaults);
         shared.receiving.get_or_init(|| receiving);

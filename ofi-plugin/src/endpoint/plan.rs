@@ -7,7 +7,7 @@ use ringfab::raw::{
     self, Addr, Bindings, ConnectionRequest, Counted, EndpointConfig, EndpointKind, JobKey, QueueBinding,
 };
 
-use super::{Addressing, Endpoint, Role};
+use super::{Destinations, Endpoint, Role, Sources};
 use crate::abi::*;
 use crate::boundary::{Dependants, Errno, Handle, INVALID, Object, Result, lock, require};
 use crate::counter::Counter;
@@ -180,13 +180,13 @@ impl Plan {
         })
     }
 
-    pub fn destinations(&self) -> Addressing {
-        Addressing::new(self.lane_bits, self.kind == EndpointKind::Connected)
+    pub fn destinations(&self) -> Destinations {
+        Destinations { lane_bits: self.lane_bits }
     }
 
-    pub fn sources(&self) -> Addressing {
-        let is_directed = self.description.caps & (FI_DIRECTED_RECV | FI_TAGGED_DIRECTED_RECV) != 0;
-        Addressing::new(self.lane_bits, !is_directed || self.kind == EndpointKind::Connected)
+    pub fn sources(&self) -> Sources {
+        let is_asked = self.description.caps & (FI_DIRECTED_RECV | FI_TAGGED_DIRECTED_RECV) != 0;
+        Sources { lane_bits: self.lane_bits, is_directed: is_asked && self.kind == EndpointKind::Reliable }
     }
 }
 

@@ -6,6 +6,7 @@ use ringfab::raw::{Limits, MAX_CONNECTION_DATA, MAX_DATAGRAM, MAX_SEGMENTS};
 
 use super::Description;
 use crate::abi::*;
+use crate::libfabric::libfabric;
 
 /// The name of the provider, and of its one fabric and domain.
 pub const NAME: &str = "ringfab";
@@ -68,10 +69,15 @@ fn granted(asked: u64, offered: u64) -> u64 {
     caps & offered
 }
 
-fn within(hint: &str, asked: u64, offered: u64) -> Result<u64, Mismatch> {
+/// `kind` is the `FI_TYPE_` of the bits.
+fn within(hint: &str, kind: u32, asked: u64, offered: u64) -> Result<u64, Mismatch> {
+    let names = |bits| {
+        let known = libfabric().map(|libfabric| libfabric.names_of(bits, kind));
+        known.filter(|names| !names.is_empty()).unwrap_or(format!("{bits:#x}"))
+    };
     match asked & !offered {
         0 => Ok(offered),
-        missing => Err(format!("{hint} has the bits {missing:#x}, but only {offered:#x} are on offer")),
+        missing => Err(format!("{hint} has {}, but on offer are: {}", names(missing), names(offered))),
     }
 }
 
@@ -111,12 +117,12 @@ pub fn max_message(kind: u32) -> usize {
 
 fn transmit(kind: u32, caps: u64, asked: &fi_tx_attr) -> Result<fi_tx_attr, Mismatch> {
     let levels = if kind == FI_EP_DGRAM { FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE } else { 0 };
-    within("tx_attr->op_flags", asked.op_flags, TRANSMIT_DEFAULTS & !levels)?;
+    within("tx_attr->op_flags", FI_TYPE_OP_FLAGS, asked.op_flags, TRANSMIT_DEFAULTS & !levels)?;
     Ok(fi_tx_attr {
         caps: caps & TRANSMIT_CAPS,
         mode: 0,
-        msg_order: within("tx_attr->msg_order", asked.msg_order, order(kind))?,
-        comp_order: within("tx_attr->comp_order", asked.comp_order, 0)?,
+        msg_order: within("tx_attr->msg_order", FI_TYPE_MSG_ORDER, asked.msg_order, order(kind))?,
+        comp_order: within("tx_attr->comp_order", FI_TYPE_MSG_ORDER, asked.comp_order, 0)?,
         inject_size: at_most("tx_attr->inject_size", asked.inject_size, INJECT_SIZE)?,
         size: depth("tx_attr->size", asked.size)?,
         iov_limit: at_most("tx_attr->iov_limit", asked.iov_limit, MAX_SEGMENTS)?,
@@ -127,12 +133,12 @@ fn transmit(kind: u32, caps: u64, asked: &fi_tx_attr) -> Result<fi_tx_attr, Mism
 }
 
 fn receive(kind: u32, caps: u64, asked: &fi_rx_attr) -> Result<fi_rx_attr, Mismatch> {
-    within("rx_attr->op_flags", asked.op_flags, RECEIVE_DEFAULTS)?;
+    within("rx_attr->op_flags", FI_TYPE_OP_FLAGS, asked.op_flags, RECEIVE_DEFAULTS)?;
     Ok(fi_rx_attr {
         caps: caps & RECEIVE_CAPS,
         mode: 0,
-        msg_order: within("rx_attr->msg_order", asked.msg_order, order(kind))?,
-        comp_order: within("rx_attr->comp_order", asked.comp_order, 0)?,
+        msg_order: within("rx_attr->msg_order", FI_TYPE_MSG_ORDER, asked.msg_order, order(kind))?,
+        comp_order: within("rx_attr->comp_order", FI_TYPE_MSG_ORDER, asked.comp_order, 0)?,
         total_buffered_recv: 0,
         size: depth("rx_attr->size", asked.size)?,
         iov_limit: at_most("rx_attr->iov_limit", asked.iov_limit, MAX_SEGMENTS)?,
@@ -200,7 +206,7 @@ fn domain(kind: u32, api: u32, offered: u64, asked: &fi_domain_attr) -> Result<f
         max_ep_srx_ctx: many("domain_attr->max_ep_srx_ctx", asked.max_ep_srx_ctx)?,
         cntr_cnt: many("domain_attr->cntr_cnt", asked.cntr_cnt)?,
         mr_iov_limit: at_most("domain_attr->mr_iov_limit", asked.mr_iov_limit, 1)?,
-        caps: within("domain_attr->caps", asked.caps, offered & (REACH | FI_SHARED_AV))?,
+        caps: within("domain_attr->caps", FI_TYPE_CAPS, asked.caps, offered & (REACH | FI_SHARED_AV))?,
         mode: 0,
         max_err_data: at_most("domain_attr->max_err_data", asked.max_err_data, MAX_CONNECTION_DATA)?,
         mr_cnt: many("domain_attr->mr_cnt", asked.mr_cnt)?,
@@ -213,9 +219,9 @@ fn domain(kind: u32, api: u32, offered: u64, asked: &fi_domain_attr) -> Result<f
 pub fn offer(kind: u32, api: u32, reaches_other_hosts: bool, hints: &Description) -> Result<Description, Mismatch> {
     let local_only = kind != FI_EP_DGRAM && !reaches_other_hosts;
     let offered = capabilities(kind) & !if local_only { FI_REMOTE_COMM } else { 0 };
-    within("caps", hints.caps, offered)?;
-    within("tx_attr->caps", hints.tx.caps, offered)?;
-    within("rx_attr->caps", hints.rx.caps, offered)?;
+    within("caps", FI_TYPE_CAPS, hints.caps, offered)?;
+    within("tx_attr->caps", FI_TYPE_CAPS, hints.tx.caps, offered)?;
+    within("rx_attr->caps", FI_TYPE_CAPS, hints.rx.caps, offered)?;
     if kind == FI_EP_DGRAM && !(hints.endpoint_key.is_empty() && hints.domain_key.is_empty()) {
         return Err("auth_key is set, but datagrams are not authenticated".into());
     }

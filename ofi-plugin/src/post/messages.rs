@@ -111,7 +111,7 @@ impl Envelope {
     #[inline(always)]
     fn incoming(self, receiving: &Receiving, terms: Terms<'_>) -> Operation {
         let allowed = FI_COMPLETION | if self.kind.contains(Flags::TAGGED) { 0 } else { FI_MULTI_RECV };
-        let mut operation = Operation::new(receiving.addressing.source(self.address), self.context);
+        let mut operation = Operation::new(receiving.sources.of(self.address), self.context);
         (operation.tag, operation.ignore) = (self.tag, self.ignore);
         operation.flags = Flags::from_bits_retain((terms.flags & allowed) as u32) | self.kind | terms.implied;
         operation
@@ -166,7 +166,7 @@ unsafe fn receive_later(
 /// Programs that expect only empty messages post no buffer, with any length.
 #[inline(always)]
 fn room(start: *mut u8, len: usize) -> Segment {
-    Segment { start, len: if start.is_null() { 0 } else { len } }
+    segment(start, len).unwrap_or(Segment { start, len: 0 })
 }
 
 const PROBES: u64 = FI_PEEK | FI_CLAIM | FI_DISCARD;

@@ -105,7 +105,7 @@ impl Terms<'_> {
 
     #[inline(always)]
     fn outgoing(self, sending: &Sending, to: u64, data: u64, context: u64) -> Operation {
-        let (peer, lane) = sending.addressing.destination(to);
+        let (peer, lane) = sending.destinations.of(to);
         let mut operation = Operation::new(peer, context);
         (operation.lane, operation.data, operation.flags) = (lane, data, transmit_flags(self.flags) | self.implied);
         operation
@@ -145,7 +145,11 @@ fn sent(endpoint: &Endpoint) -> Terms<'static> {
 
 #[inline(always)]
 fn segment(start: *mut u8, len: usize) -> Result<Segment> {
-    require(!start.is_null() || len == 0, FI_EINVAL).map(|()| Segment { start, len })
+    if start.is_null() {
+        std::hint::cold_path();
+        require(len == 0, FI_EINVAL)?;
+    }
+    Ok(Segment { start, len })
 }
 
 /// # Safety

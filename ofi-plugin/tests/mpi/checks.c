@@ -119,7 +119,15 @@ static void one_sided(void)
 	enum { COUNT = 100000, SUM = COUNT, TICKETS, OWNER, WORDS };
 	int *memory = calloc(WORDS, sizeof *memory), one = 1, ticket, owner, tickets, winners;
 	MPI_Win window;
-	MPI_Win_create(memory, WORDS * sizeof *memory, sizeof *memory, MPI_INFO_NULL, WORLD, &window);
+	/* Without these promises MPICH does atomic operations by messages. */
+	MPI_Info promises;
+	MPI_Info_create(&promises);
+	MPI_Info_set(promises, "disable_shm_accumulate", "true");
+	MPI_Info_set(promises, "which_accumulate_ops", "sum,cswap,no_op");
+	MPI_Info_set(promises, "accumulate_noncontig_dtype", "false");
+	MPI_Info_set(promises, "accumulate_max_bytes", "8");
+	MPI_Win_create(memory, WORDS * sizeof *memory, sizeof *memory, promises, WORLD, &window);
+	MPI_Info_free(&promises);
 	MPI_Win_fence(0, window);
 	MPI_Put(out, COUNT, MPI_INT, right, 0, COUNT, MPI_INT, window);
 	MPI_Accumulate(&rank, 1, MPI_INT, 0, SUM, 1, MPI_INT, MPI_SUM, window);
@@ -141,6 +149,23 @@ static void one_sided(void)
 	free(memory);
 }
 
+static void dynamic_window(void)
+{
+	int cell = -1;
+	MPI_Aint mine, theirs;
+	MPI_Win window;
+	MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window);
+	MPI_Win_attach(window, &cell, sizeof cell);
+	MPI_Get_address(&cell, &mine);
+	MPI_Sendrecv(&mine, 1, MPI_AINT, left, 40, &theirs, 1, MPI_AINT, right, 40, WORLD, MPI_STATUS_IGNORE);
+	MPI_Win_fence(0, window);
+	MPI_Put(&rank, 1, MPI_INT, right, theirs, 1, MPI_INT, window);
+	MPI_Win_fence(0, window);
+	CHECK(cell == left);
+	MPI_Win_detach(window, &cell);
+	MPI_Win_free(&window);
+}
+
 int main(int argc, char **argv)
 {
 	MPI_Init(&argc, &argv);
@@ -154,8 +179,10 @@ int main(int argc, char **argv)
 	probes();
 	cancelled_receive();
 	collectives();
-	if (argc > 1 && !strcmp(argv[1], "one-sided"))
+	if (argc > 1 && !strcmp(argv[1], "one-sided")) {
 		one_sided();
+		dynamic_window();
+	}
 	MPI_Barrier(WORLD);
 	if (!rank)
 		printf("%d ranks agree\n", ranks);

@@ -1,0 +1,50 @@
+//! How the caller's addresses become peers and lanes.
+//!
+//! An address is an index in the vector, with the number of a receive context in its top `lane_bits`.
+
+use std::hint::cold_path;
+
+use ringfab::raw::Addr;
+
+use crate::abi::FI_ADDR_UNSPEC;
+
+#[inline(always)]
+fn is_bare_index(address: u64) -> bool {
+    address >> 32 == 0
+}
+
+pub fn without_lane(address: u64, lane_bits: u32) -> Addr {
+    Addr::from_raw(address & u64::MAX >> lane_bits)
+}
+
+#[derive(Clone, Copy)]
+pub struct Destinations {
+    pub lane_bits: u32,
+}
+
+impl Destinations {
+    /// The peer and its lane. No endpoint has the lane `u8::MAX`.
+    #[inline(always)]
+    pub fn of(self, address: u64) -> (Addr, u8) {
+        if is_bare_index(address) {
+            return (Addr::from_raw(address), 0);
+        }
+        cold_path();
+        let lane = address.unbounded_shr(64 - self.lane_bits);
+        (without_lane(address, self.lane_bits), lane.try_into().unwrap_or(u8::MAX))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Sources {
+    pub lane_bits: u32,
+    /// Whether a receive heeds its address.
+    pub is_directed: bool,
+}
+
+impl Sources {
+    #[inline(always)]
+    pub fn of(self, address: u64) -> Addr {
+        if !self.is_directed || address == FI_ADDR_UNSPEC { Addr::ANY } else { without_lane(address, self.lane_bits) }
+    }
+}
