@@ -268,7 +268,9 @@ impl ringfab_core::Member for Counts {
 impl<T: Threading> Drop for Open<T> {
     fn drop(&mut self) {
         let mut inside = self.domain.shared.enter();
-        inside.engine.flush_deferred(Some(self.id), true);
+        if inside.engine.has_deferred(self.id) {
+            inside.engine.flush_deferred(Some(self.id), true);
+        }
         inside.closed_counters.push(self.id);
         // One that pending work is still to add to stays in the engine, and is tried again with the next.
         let super::shared::State { engine, closed_counters, .. } = &mut *inside;

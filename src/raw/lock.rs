@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -23,15 +25,25 @@ pub(crate) struct OptionalLock<T> {
     /// Relaxed throughout: it changes only while calls are serialised by other means.
     mode: AtomicU8,
     mutex: Mutex<()>,
+    /// Set while the mutex is held. It is kept here so that a guard is one word, which stays in a register.
+    held: UnsafeCell<MaybeUninit<MutexGuard<'static, ()>>>,
     value: UnsafeCell<T>,
 }
 
 // SAFETY: one guard exists at a time, through the mutex or by the promise made to `unlocked`.
 unsafe impl<T: Send> Sync for OptionalLock<T> {}
 
+// SAFETY: `held` is set only while a guard borrows the lock, and a guard stays on its thread.
+unsafe impl<T: Send> Send for OptionalLock<T> {}
+
 impl<T> OptionalLock<T> {
     pub(crate) fn locked(value: T) -> Self {
-        Self { mode: AtomicU8::new(LOCKING), mutex: Mutex::new(()), value: UnsafeCell::new(value) }
+        Self {
+            mode: AtomicU8::new(LOCKING),
+            mutex: Mutex::new(()),
+            held: UnsafeCell::new(MaybeUninit::uninit()),
+            value: UnsafeCell::new(value),
+        }
     }
 
     /// # Safety
@@ -49,16 +61,27 @@ impl<T> OptionalLock<T> {
     pub(crate) fn enter(&self) -> Guard<'_, T> {
         if self.mode.load(Relaxed) == VACANT {
             self.mode.store(OCCUPIED, Relaxed);
-            Guard { lock: self, held: None }
         } else {
-            Guard { lock: self, held: Some(self.take_mutex()) }
+            self.take_mutex();
         }
+        Guard { lock: self, stays_on_thread: PhantomData }
     }
 
     #[inline(never)]
-    fn take_mutex(&self) -> MutexGuard<'_, ()> {
+    fn take_mutex(&self) {
         self.refuse_reentry();
-        hold(&self.mutex)
+        // SAFETY: the borrow ends in `release_mutex`, within that of the guard, or else is never used again.
+        let held = hold(unsafe { std::ptr::NonNull::from(&self.mutex).as_ref() });
+        // SAFETY: only the holder of the mutex touches the field.
+        unsafe { self.held.get().write(MaybeUninit::new(held)) };
+    }
+
+    /// # Safety
+    /// This thread has called `take_mutex`, and has not released it since.
+    #[inline(never)]
+    unsafe fn release_mutex(&self) {
+        // SAFETY: the field is set, and is moved out before the mutex lets anyone else at it.
+        drop(unsafe { self.held.get().read().assume_init() });
     }
 
     fn refuse_reentry(&self) {
@@ -68,7 +91,7 @@ impl<T> OptionalLock<T> {
 
 pub(crate) struct Guard<'a, T> {
     lock: &'a OptionalLock<T>,
-    held: Option<MutexGuard<'a, ()>>,
+    stays_on_thread: PhantomData<MutexGuard<'a, T>>,
 }
 
 impl<T> Deref for Guard<'_, T> {
@@ -92,8 +115,11 @@ impl<T> DerefMut for Guard<'_, T> {
 impl<T> Drop for Guard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        if self.held.is_none() {
+        if self.lock.mode.load(Relaxed) == OCCUPIED {
             self.lock.mode.store(VACANT, Relaxed);
+        } else {
+            // SAFETY: a guard that did not occupy the lock took the mutex, and the mode cannot have changed since.
+            unsafe { self.lock.release_mutex() };
         }
     }
 }

@@ -7,7 +7,7 @@ use ringfab_providers::hooks::{Activity, ObjectKind};
 
 use super::future::until;
 use super::set::Set;
-use super::wait::{Sources, Waitable, wait};
+use super::wait::{Waitable, wait};
 use super::{Counter, Deadline, Domain, Error, Member, ThreadSafe, Threading, WaitError};
 
 /// Says which of up to 65,536 queues and counters are ready, at a cost that follows those and not
@@ -74,12 +74,11 @@ impl<T: Threading> PollSet<T> {
             let ready = self.set.ready.poll(contexts);
             (ready, ready > 0)
         };
-        let (ready, _) = match self.set.sources() {
-            Sources::One(only) => only.poll(look),
-            several => {
-                several.poll();
-                look()
-            }
+        let (ready, _) = if self.set.has_other_sources() {
+            self.set.sources().poll();
+            look()
+        } else {
+            self.domain.shared.poll(look)
         };
         self.report(ready)
     }

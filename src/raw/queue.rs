@@ -321,10 +321,17 @@ struct Detour {
 }
 
 impl Sink {
-    #[inline]
+    #[inline(always)]
     fn store(&self, completion: &Completion) -> bool {
+        // Field by field, so that the values come from registers. A copy of the whole would be wide
+        // loads of narrow stores, which wait for every earlier store, those to a peer's ring among them.
+        let &Completion { context, len, buffer, data, tag, source, overflow, flags, fault, .. } = completion;
+        let mut entry = Completion::new(context, flags);
+        (entry.len, entry.buffer, entry.data, entry.tag) = (len, buffer, data, tag);
+        (entry.source, entry.overflow, entry.fault) = (source, overflow, fault);
+        debug_assert_eq!(entry, *completion);
         // SAFETY: every push happens inside the domain, whose engine owns the sink.
-        unsafe { self.entries.push_exclusive(*completion) }.is_ok()
+        unsafe { self.entries.push_exclusive(entry) }.is_ok()
     }
 
     #[inline(never)]
@@ -341,7 +348,7 @@ impl Sink {
 }
 
 impl CompletionSink for Sink {
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, completion: &Completion) -> bool {
         match &self.detour {
             None => self.store(completion),

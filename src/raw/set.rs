@@ -147,6 +147,12 @@ impl Set {
         Arc::new(Self { ready, exported, home, feeds, object: new_object(kind), bells })
     }
 
+    /// Whether a member depends on anything but the set's own domain.
+    #[inline]
+    pub(super) fn has_other_sources(&self) -> bool {
+        self.feeds.any.load(Ordering::SeqCst)
+    }
+
     pub(super) fn add<T: Threading>(
         self: &Arc<Self>,
         member: &impl Member<T>,

@@ -246,7 +246,7 @@ pub(super) struct Inside<'a>(Guard<'a, State>);
 impl Inside<'_> {
     /// Leaves, and gives way now and then if polls have long been in vain: the peer that this
     /// thread waits for may need its CPU.
-    #[inline]
+    #[inline(always)]
     pub(super) fn leave_poll(mut self, was_useful: bool) {
         self.idle_polls = if was_useful { 0 } else { self.idle_polls + 1 };
         if self.idle_polls == IDLE_POLLS_BEFORE_YIELD {

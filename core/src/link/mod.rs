@@ -81,6 +81,12 @@ pub trait Link {
     /// [`Fault::Reset`] for any kind of hang-up.
     fn fetch(&mut self) -> Result<(), Fault>;
 
+    /// Whether it is sure, at next to no cost, that a [`fetch`](Link::fetch) would find no input, no
+    /// failure and no finished [`Transfer`]. It keeps an idle poll short.
+    fn is_quiet(&mut self) -> bool {
+        false
+    }
+
     /// The next run of input that can be had without a system call; empty if there is none.
     fn input(&mut self) -> Inbound<'_>;
 

@@ -84,6 +84,14 @@ impl Link for HostLink {
     fast!(fn input(&mut self) -> Inbound<'_>);
     fast!(fn consume(&mut self, count: usize));
 
+    #[inline(always)]
+    fn is_quiet(&mut self) -> bool {
+        match &mut self.0 {
+            Kind::Shm(link) => link.is_quiet(),
+            _ => false,
+        }
+    }
+
     #[inline]
     fn transport(&self) -> Transport {
         each!(&self.0, link => link.transport())

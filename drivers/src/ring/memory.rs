@@ -89,7 +89,7 @@ impl<const CELLS: u32, const BULK: u32> Memory for Mapped<CELLS, BULK> {
         let place = self.place(at, head.len() + body.len());
         // SAFETY: both runs are in bounds, and no slice covers the shared memory.
         unsafe {
-            copy(head, place);
+            copy_head(head, place);
             copy(body, place.add(head.len()));
         }
     }
@@ -112,6 +112,23 @@ impl<const CELLS: u32, const BULK: u32> Memory for Mapped<CELLS, BULK> {
         unsafe {
             core::arch::asm!("prefetchw [{}]", in(reg) self.place(at, 1), options(nostack, preserves_flags, readonly))
         };
+    }
+}
+
+/// [`copy`] for a head that was just built in words. A wider load of those would have to wait for all earlier stores.
+///
+/// # Safety
+/// As for [`copy`].
+#[inline(always)]
+unsafe fn copy_head(from: &[u8], into: *mut u8) {
+    match from.as_chunks() {
+        (&[first, second, third], []) => {
+            let words = [u64::from_ne_bytes(first), u64::from_ne_bytes(second), u64::from_ne_bytes(third)];
+            // SAFETY: as the caller says.
+            unsafe { into.cast::<[u64; 3]>().write_unaligned(words) }
+        }
+        // SAFETY: as the caller says.
+        _ => unsafe { copy(from, into) },
     }
 }
 

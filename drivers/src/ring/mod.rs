@@ -93,6 +93,12 @@ impl<M: Memory> RingPair<M> {
         self.reader.has_input()
     }
 
+    /// Whether it has no input and is not [broken](Self::is_broken), in one look.
+    #[inline(always)]
+    pub fn is_quiet(&self) -> bool {
+        self.reader.is_quiet() && !self.writer.is_stopped
+    }
+
     /// The next run of input; empty if there is none.
     #[inline(always)]
     pub fn input(&mut self) -> Inbound<'_> {

@@ -54,6 +54,14 @@ impl<M: Memory> Reader<M> {
         len != 0
     }
 
+    /// Whether there is no run, and the next cell is as the last lap left it.
+    #[inline(always)]
+    pub(super) fn is_quiet(&self) -> bool {
+        // Relaxed: nothing is read on the strength of it.
+        let found = self.memory.load(layout::cell_at::<M>(self.cells) + INLINE, Relaxed);
+        self.run_len == 0 && layout::stamped_len::<M>(self.cells.wrapping_sub(M::CELLS), found).is_some()
+    }
+
     /// Whether the next cell holds what no writer would leave there.
     #[inline]
     pub(super) fn is_corrupt(&self) -> bool {

@@ -185,6 +185,11 @@ impl Link for ShmLink {
     }
 
     #[inline(always)]
+    fn is_quiet(&mut self) -> bool {
+        self.open.as_mut().is_some_and(|open| open.segment.ring().is_quiet())
+    }
+
+    #[inline(always)]
     fn input(&mut self) -> Inbound<'_> {
         let Some(open) = &mut self.open else { return Inbound::EMPTY };
         open.segment.ring().input()

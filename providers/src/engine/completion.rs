@@ -202,7 +202,7 @@ impl<P: Platform> State<P> {
         }
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn offer(&mut self, queue: u32, entry: &Completion) -> bool {
         let queue = &mut self.queues[queue];
         queue.held.is_empty() && queue.sink.push(entry)

@@ -165,6 +165,9 @@ impl<P: Platform> Engine<P> {
         if watch.is_dirty {
             watch.is_dirty = !link.flush();
         }
+        if link.is_quiet() && !watch.is_touched && !watch.wants_room {
+            return Ok(false);
+        }
         let mut is_busy = state.read_input(link, peer)?;
         if P::DIRECT && state.peers[peer].transfers > 0 {
             is_busy |= state.collect_transfers(link, peer);

@@ -205,7 +205,7 @@ impl<P: Platform> Schedule<P> {
 
     /// An inject, and the first post since the last round, leave at once. Later posts of a burst
     /// share the flush of the next round.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn after_post(&mut self, link: u32, flags: Flags, flush: impl FnOnce() -> bool) {
         let watch = &mut self.watches[link as usize];
         let is_urgent =
@@ -214,6 +214,9 @@ impl<P: Platform> Schedule<P> {
             watch.flushed_in = self.round;
         }
         watch.is_dirty = !(is_urgent && flush());
-        if watch.is_dirty || watch.wants_room { self.stir(link) } else { self.heat(link) }
+        if watch.is_dirty || watch.wants_room {
+            (watch.is_armed, self.is_armed) = (false, false);
+        }
+        self.heat(link);
     }
 }

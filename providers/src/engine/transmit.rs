@@ -62,8 +62,8 @@ impl<P: Platform> Engine<P> {
         let tag = if flags.contains(Flags::TAGGED) { operation.tag } else { 0 };
         let mut header = request_header(frame::MESSAGE, flags, operation.lane, tag, operation.data);
         header.len.set(bytes.len() as u32);
-        let link = &mut self.links[peer.link];
-        if !link.write_whole(header.as_bytes(), bytes) {
+        let (link, words) = (&mut self.links[peer.link], header.to_words());
+        if !link.write_whole(words.as_bytes(), bytes) {
             return false;
         }
         peer.flow.spend(cells);

@@ -63,6 +63,13 @@ impl Header {
         Self { kind, flags: 0, lane: 0, count: 0, len: U32::ZERO, first: first.into(), second: second.into() }
     }
 
+    /// The same bytes, put together in registers: a link that reads narrow stores back as words stalls.
+    #[inline]
+    pub(crate) fn to_words(self) -> [u64; 3] {
+        let start = u32::from_le_bytes([self.kind, self.flags, self.lane, self.count]);
+        [u64::from(start) | u64::from(self.len.get()) << 32, self.first.get(), self.second.get()].map(u64::to_le)
+    }
+
     #[inline]
     pub(crate) fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0
