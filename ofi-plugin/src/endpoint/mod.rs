@@ -46,7 +46,7 @@ enum Role {
     Context {
         lane: u8,
         direction: u64,
-        bindings: Mutex<Bindings>,
+        bindings: Box<Mutex<Bindings>>,
     },
 }
 
@@ -193,7 +193,7 @@ impl Endpoint {
         if let Some(flags) = flags {
             defaults[usize::from(direction == FI_RECV)] = options::defaults(direction, flags)?;
         }
-        let role = Role::Context { lane, direction, bindings: Mutex::new(plan.bindings.clone()) };
+        let role = Role::Context { lane, direction, bindings: Box::new(Mutex::new(plan.bindings.clone())) };
         Ok(Self::new(class, context, role, self.plan.clone(), defaults))
     }
 }

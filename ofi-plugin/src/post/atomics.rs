@@ -165,12 +165,15 @@ type Runs = *const fi_ioc;
 
 posts! {
     fn write(
-        ep, addr: *mut u8, count: usize, _: Unused, peer: u64, address: u64, key: u64, datatype: u32, op: u32, context: Unused,
+        ep, addr: *mut u8, count: usize, _: Unused,
+        peer: u64, address: u64, key: u64, datatype: u32, op: u32, context: Unused,
     ) {
-        Target { peer, address, key, datatype, op, context }.post(ep, (&fi_ioc { addr, count }, 1), Extra::Nothing, sent(ep))
+        let operand = &fi_ioc { addr, count };
+        Target { peer, address, key, datatype, op, context }.post(ep, (operand, 1), Extra::Nothing, sent(ep))
     }
     fn writev(
-        ep, iov: Runs, _: Unused, count: usize, peer: u64, address: u64, key: u64, datatype: u32, op: u32, context: Unused,
+        ep, iov: Runs, _: Unused, count: usize,
+        peer: u64, address: u64, key: u64, datatype: u32, op: u32, context: Unused,
     ) {
         Target { peer, address, key, datatype, op, context }.post(ep, (iov, count), Extra::Nothing, sent(ep))
     }

@@ -111,8 +111,9 @@ TEST(deferred_work_chains_through_counters_and_can_be_withdrawn)
 	open_pair((struct options){ .caps = CAPS | FI_TRIGGER });
 	struct fid_mr *mr = expose(FI_REMOTE_WRITE);
 	struct fid_cntr *written = open_counter(&a, FI_WAIT_NONE), *last = open_counter(&a, FI_WAIT_NONE);
-	struct fi_op_rma write = { .ep = a.ep, .msg = { .msg_iov = &(struct iovec){ &value, 8 }, .iov_count = 1, .addr = a.peer,
-							.rma_iov = &(struct fi_rma_iov){ 0, 8, KEY }, .rma_iov_count = 1 } };
+	struct fi_op_rma write = { .ep = a.ep, .msg = { .msg_iov = &(struct iovec){ &value, 8 }, .iov_count = 1,
+							.addr = a.peer, .rma_iov_count = 1,
+							.rma_iov = &(struct fi_rma_iov){ 0, 8, KEY } } };
 	struct fi_deferred_work first = { .threshold = 2, .triggering_cntr = a.counter, .completion_cntr = written,
 					  .op_type = FI_OP_WRITE, .op.rma = &write };
 	struct fi_deferred_work second = { .threshold = 1, .triggering_cntr = written, .op_type = FI_OP_CNTR_ADD,

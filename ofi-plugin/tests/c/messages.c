@@ -27,7 +27,8 @@ TEST(an_entry_says_all_about_its_message)
 
 TEST(each_format_has_its_own_stride)
 {
-	size_t words[] = { [FI_CQ_FORMAT_CONTEXT] = 1, [FI_CQ_FORMAT_MSG] = 3, [FI_CQ_FORMAT_DATA] = 5, [FI_CQ_FORMAT_TAGGED] = 6 };
+	size_t words[] = { [FI_CQ_FORMAT_CONTEXT] = 1, [FI_CQ_FORMAT_MSG] = 3,
+			   [FI_CQ_FORMAT_DATA] = 5, [FI_CQ_FORMAT_TAGGED] = 6 };
 	for (int format = FI_CQ_FORMAT_CONTEXT; format <= FI_CQ_FORMAT_TAGGED; format++) {
 		uint64_t entries[16];
 		memset(entries, 0xff, sizeof entries);
@@ -91,7 +92,8 @@ TEST(peek_claim_and_discard)
 {
 	struct fi_context context;
 	struct iovec into = { buffer, sizeof buffer };
-	struct fi_msg_tagged message = { .msg_iov = &into, .iov_count = 1, .addr = FI_ADDR_UNSPEC, .tag = 7, .context = &context };
+	struct fi_msg_tagged message = { .msg_iov = &into, .iov_count = 1, .addr = FI_ADDR_UNSPEC,
+					 .tag = 7, .context = &context };
 	open_pair((struct options){ 0 });
 	OK(fi_trecvmsg(b.ep, &message, FI_PEEK));
 	EQUAL(failure(b.rx).err, FI_ENOMSG);
