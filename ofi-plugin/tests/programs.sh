@@ -115,6 +115,7 @@ for ranks in 2 8; do
     agreed $ranks shm
     run "MPICH, $ranks ranks" mpich -n $ranks "$WORK/mpich-checks" one-sided
     agreed $ranks shm
+    for operation in write read atomic; do printed "^ringfab.* $operation +[1-9]"; done
 done
 
 # The packaged example, with a smaller matrix.

@@ -116,14 +116,14 @@ static void collectives(void)
 
 static void one_sided(void)
 {
-	enum { COUNT = 100000, SUM = COUNT, TICKETS, OWNER, WORDS };
-	int *memory = calloc(WORDS, sizeof *memory), one = 1, ticket, owner, tickets, winners;
+	enum { COUNT = 100000, SUM = COUNT, TICKETS, WORDS };
+	int *memory = calloc(WORDS, sizeof *memory), one = 1, ticket, tickets;
 	MPI_Win window;
 	/* Without these promises MPICH does atomic operations by messages. */
 	MPI_Info promises;
 	MPI_Info_create(&promises);
 	MPI_Info_set(promises, "disable_shm_accumulate", "true");
-	MPI_Info_set(promises, "which_accumulate_ops", "sum,cswap,no_op");
+	MPI_Info_set(promises, "which_accumulate_ops", "sum");
 	MPI_Info_set(promises, "accumulate_noncontig_dtype", "false");
 	MPI_Info_set(promises, "accumulate_max_bytes", "8");
 	MPI_Win_create(memory, WORDS * sizeof *memory, sizeof *memory, promises, WORLD, &window);
@@ -140,18 +140,16 @@ static void one_sided(void)
 
 	MPI_Win_lock_all(0, window);
 	MPI_Fetch_and_op(&one, &ticket, MPI_INT, 0, TICKETS, MPI_SUM, window);
-	MPI_Compare_and_swap(&(int){ rank + 1 }, &(int){ 0 }, &owner, MPI_INT, 0, OWNER, window);
 	MPI_Win_unlock_all(window);
 	MPI_Allreduce(&(int){ 1 << ticket }, &tickets, 1, MPI_INT, MPI_SUM, WORLD);
-	MPI_Allreduce(&(int){ owner == 0 }, &winners, 1, MPI_INT, MPI_SUM, WORLD);
-	CHECK(tickets == (1 << ranks) - 1 && winners == 1);
+	CHECK(tickets == (1 << ranks) - 1);
 	MPI_Win_free(&window);
 	free(memory);
 }
 
 static void dynamic_window(void)
 {
-	int cell = -1;
+	int cell = -1, none = -1, old;
 	MPI_Aint mine, theirs;
 	MPI_Win window;
 	MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window);
@@ -159,9 +157,9 @@ static void dynamic_window(void)
 	MPI_Get_address(&cell, &mine);
 	MPI_Sendrecv(&mine, 1, MPI_AINT, left, 40, &theirs, 1, MPI_AINT, right, 40, WORLD, MPI_STATUS_IGNORE);
 	MPI_Win_fence(0, window);
-	MPI_Put(&rank, 1, MPI_INT, right, theirs, 1, MPI_INT, window);
+	MPI_Compare_and_swap(&rank, &none, &old, MPI_INT, right, theirs, window);
 	MPI_Win_fence(0, window);
-	CHECK(cell == left);
+	CHECK(cell == left && old == none);
 	MPI_Win_detach(window, &cell);
 	MPI_Win_free(&window);
 }
