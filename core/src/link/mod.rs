@@ -49,6 +49,12 @@ impl Transport {
     }
 }
 
+impl core::fmt::Display for Transport {
+    fn fmt(&self, out: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        out.pad(self.name())
+    }
+}
+
 /// A reliable, ordered stream of bytes to one peer and back. No call blocks.
 ///
 /// Only [`fetch`](Link::fetch) and [`read`](Link::read) report failure, and only once every byte
