@@ -1,6 +1,8 @@
 //! The window link over plain memory, on a virtual clock.
 #![allow(unsafe_code)]
 
+mod hostile;
+
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -322,25 +324,11 @@ fn each_impossible_word_is_found() {
     }
 }
 
-/// An access out of bounds would trip the window's own check, or the cache's.
 #[test]
-fn seeded_corruption_never_leads_outside_the_window() {
-    let mut found = 0;
-    for seed in 0..300 {
-        let (Rig { world, mut network, mut near, mut far, .. }, mut random) = (rig(), Rng::with_seed(seed));
-        for _ in 0..100 {
-            let link: &mut dyn Link = if random.bool() { &mut near } else { &mut far };
-            let bytes = &mut [0; 300][..random.usize(..300)];
-            match random.u8(..8) {
-                0 => world.set(random.usize(..2) * 256 + random.usize(..44), random.u32(..) >> random.u32(..32)),
-                1..3 => assert!(link.write(&[], bytes) <= 252 && link.flush()),
-                3..5 => assert!(link.read(bytes).unwrap_or(0) <= 252),
-                5 => _ = (link.fetch(), link.consume(bytes.len())),
-                6 => _ = (link.arm(true), link.is_drained()),
-                _ => far = accept(&mut network).unwrap_or(far),
-            }
-        }
-        found += u32::from(hear(&mut near).and(hear(&mut far)).is_err());
+fn seeded_corruption_never_leads_outside_a_window_or_a_ring() {
+    for seed in 0..1000 {
+        let mut bytes = [0; 600];
+        Rng::with_seed(seed).fill(&mut bytes);
+        assert!(std::panic::catch_unwind(|| hostile::shared_memory(&bytes)).is_ok(), "seed {seed}");
     }
-    assert!(found > 200, "{found}");
 }

@@ -103,7 +103,8 @@ impl<P: Platform> Engine<P> {
         self.network.collect();
         let mut is_busy = false;
         if !P::Network::REPORTS_READY {
-            self.state.schedule.since_collect = 0;
+            // With no tokens, any round may follow a wake-up that has used up a link's arming.
+            (self.state.schedule.since_collect, self.state.schedule.is_armed) = (0, false);
             return (0..self.ports.end()).fold(false, |is_busy, port| self.service_port(port) | is_busy);
         }
         while let Some(token) = self.network.next_ready() {

@@ -1,5 +1,7 @@
 //! Engines on a simulated network.
 
+mod bad_input;
+mod hostile;
 mod model;
 mod seeds;
 mod sim;

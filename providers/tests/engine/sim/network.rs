@@ -8,7 +8,7 @@ use ringfab_core::link::{Inbound, Network, Port, Token};
 use super::world::Listener;
 use super::{SimLink, World};
 
-/// A listener and a datagram socket under one name.
+/// A listener or a datagram socket. Using it as one turns away what came for the other.
 pub struct SimPort {
     world: World,
     name: SocketAddr,
@@ -31,7 +31,10 @@ impl World {
 impl SimPort {
     /// A bare link, for a test that plays the peer.
     pub fn accept(&mut self) -> Option<SimLink> {
-        let end = self.world.state().listeners.get_mut(&self.name)?.backlog.pop_front()?;
+        let mut state = self.world.state();
+        let listener = state.listeners.get_mut(&self.name)?;
+        listener.datagrams.clear();
+        let end = listener.backlog.pop_front()?;
         Some(SimLink::new(&self.world, end, true))
     }
 }
@@ -49,6 +52,8 @@ impl Port for SimPort {
     }
 
     fn receive_datagram(&mut self) -> Option<(SocketAddr, Inbound<'_>)> {
+        let callers = std::mem::take(&mut self.world.state().listeners.get_mut(&self.name)?.backlog);
+        callers.into_iter().for_each(|end| self.world.state().close(end));
         let (from, bytes) = self.world.state().listeners.get_mut(&self.name)?.datagrams.pop_front()?;
         self.datagram = bytes;
         Some((from, Inbound::new(&self.datagram)))

@@ -151,6 +151,16 @@ impl World {
         }
     }
 
+    /// Changes a byte that is on its way or unread, if there is one.
+    pub fn corrupt(&self, place: usize, change: u8) {
+        let state = &mut *self.state();
+        let mut queues = state.ends.iter_mut().flat_map(|end| [&mut end.arrived, &mut end.flying]);
+        if let Some(queue) = queues.find(|queue| !queue.is_empty()) {
+            let place = place % queue.len();
+            queue[place] ^= change;
+        }
+    }
+
     /// What the dialling and the accepting side of a connection have written.
     pub fn recorded(&self, connection: usize) -> [Vec<u8>; 2] {
         [0, 1].map(|side| self.state().ends[2 * connection + side].recorded.clone())
