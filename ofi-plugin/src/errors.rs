@@ -59,7 +59,9 @@ pub unsafe extern "C" fn strerror(
 }
 
 impl From<PostError> for Errno {
+    /// Inlined, it would send successes through its jump table too.
     #[cold]
+    #[inline(never)]
     fn from(error: PostError) -> Self {
         Self(match error {
             PostError::Busy => FI_EAGAIN,

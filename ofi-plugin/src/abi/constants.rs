@@ -169,7 +169,6 @@ constants! { CONSTANTS, Always:
 }
 
 constants! { LATER_CONSTANTS, SinceVersion2:
-    u64 { FI_TAGGED_DIRECTED_RECV = 1 << 45 }
     u32 { FI_SOCKADDR_IP = 17, FI_PROGRESS_CONTROL_UNIFIED = 3 }
     c_int {
         FI_OPT_MAX_MSG_SIZE = 12,

@@ -37,14 +37,24 @@ impl Destinations {
 
 #[derive(Clone, Copy)]
 pub struct Sources {
-    pub lane_bits: u32,
-    /// Whether a receive heeds its address.
-    pub is_directed: bool,
+    lane_bits: u32,
+    /// All ones if a receive ignores its address, which makes that [`Addr::ANY`].
+    ignored: u64,
 }
 
 impl Sources {
+    pub fn new(lane_bits: u32, is_directed: bool) -> Self {
+        Self { lane_bits, ignored: if is_directed { 0 } else { FI_ADDR_UNSPEC } }
+    }
+
     #[inline(always)]
     pub fn of(self, address: u64) -> Addr {
-        if !self.is_directed || address == FI_ADDR_UNSPEC { Addr::ANY } else { without_lane(address, self.lane_bits) }
+        let address = address | self.ignored;
+        // Adding one takes `FI_ADDR_UNSPEC` in with the indices.
+        if is_bare_index(address.wrapping_add(1)) {
+            return Addr::from_raw(address);
+        }
+        cold_path();
+        without_lane(address, self.lane_bits)
     }
 }

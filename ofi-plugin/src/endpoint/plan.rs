@@ -185,8 +185,8 @@ impl Plan {
     }
 
     pub fn sources(&self) -> Sources {
-        let is_asked = self.description.caps & (FI_DIRECTED_RECV | FI_TAGGED_DIRECTED_RECV) != 0;
-        Sources { lane_bits: self.lane_bits, is_directed: is_asked && self.kind == EndpointKind::Reliable }
+        let is_asked = self.description.caps & FI_DIRECTED_RECV != 0;
+        Sources::new(self.lane_bits, is_asked && self.kind == EndpointKind::Reliable)
     }
 }
 

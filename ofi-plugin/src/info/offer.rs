@@ -37,7 +37,7 @@ const RECEIVE_CAPS: u64 = MESSAGES
     | (FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE)
     | (FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_MULTI_RECV | FI_RMA_EVENT | FI_TRIGGER);
 /// These change what calls do, or are not capabilities in every version, so even empty hints do not get them.
-const ON_REQUEST: u64 = FI_SOURCE_ERR | FI_REMOTE_CQ_DATA | FI_TAGGED_DIRECTED_RECV;
+const ON_REQUEST: u64 = FI_SOURCE_ERR | FI_REMOTE_CQ_DATA;
 
 /// The hint that could not be met, and what is on offer instead.
 pub type Mismatch = String;
@@ -47,7 +47,7 @@ fn capabilities(kind: u32) -> u64 {
     let addressed = FI_SOURCE | FI_SOURCE_ERR | FI_SHARED_AV;
     let reliable = FI_TAGGED | ONE_SIDED | ONE_SIDED_DIRECTIONS | FI_MULTI_RECV | FI_RMA_EVENT | FI_TRIGGER | FI_FENCE;
     match kind {
-        FI_EP_RDM => common | addressed | reliable | FI_DIRECTED_RECV | FI_TAGGED_DIRECTED_RECV | FI_NAMED_RX_CTX,
+        FI_EP_RDM => common | addressed | reliable | FI_DIRECTED_RECV | FI_NAMED_RX_CTX,
         FI_EP_MSG => common | reliable,
         _ => common | addressed,
     }

@@ -76,6 +76,19 @@ TEST(a_rejection_carries_its_reason)
 	OK(fi_close(&pep->fid));
 }
 
+TEST(the_events_of_a_closed_endpoint_are_dropped)
+{
+	uint32_t event;
+	struct fid_pep *pep = request_connection();
+	OK(fi_reject(pep, got.entry.info->handle, NULL, 0));
+	fi_freeinfo(got.entry.info);
+	EQUAL(next_event(&a, 0), -FI_EAVAIL);
+	OK(fi_close(&a.ep->fid));
+	a.ep = NULL;
+	EQUAL(fi_eq_read(a.eq, &event, &got, sizeof got, 0), -FI_EAGAIN);
+	OK(fi_close(&pep->fid));
+}
+
 TEST(endpoints_draw_on_a_shared_receive_context)
 {
 	struct fid_ep *shared, *eps[2];

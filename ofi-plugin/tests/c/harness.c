@@ -49,7 +49,8 @@ struct fi_info *hints_for(struct options with)
 void open_resources(struct side *side, struct options with)
 {
 	struct fi_info *hints = hints_for(with);
-	OK(fi_getinfo(API, "127.0.0.1", NULL, FI_SOURCE, hints, &side->info));
+	OK(fi_getinfo(with.api ? with.api : API, with.node ? with.node : "127.0.0.1", NULL, FI_SOURCE, hints,
+		      &side->info));
 	fi_freeinfo(hints);
 	OK(strcmp(side->info->fabric_attr->prov_name, "ringfab"));
 	OK(fi_fabric(side->info->fabric_attr, &side->fabric, NULL));

@@ -49,6 +49,9 @@ struct options {
 	size_t cq_size;
 	int mr_mode;
 	const char *auth_key;
+	/* In place of 127.0.0.1 and `API`. */
+	const char *node;
+	uint32_t api;
 	/* What `counter` counts; nothing if zero. */
 	uint64_t counted;
 };

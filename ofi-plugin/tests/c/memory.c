@@ -32,6 +32,26 @@ TEST(what_is_written_is_read_back_and_counted_at_the_target)
 	OK(fi_close(&mr->fid));
 }
 
+TEST(a_fenced_message_follows_a_vectored_write_that_the_region_counts)
+{
+	static uint64_t out[1 << 17];
+	struct iovec from = { out, sizeof out };
+	struct fi_rma_iov halves[] = { { sizeof out, sizeof out / 2, KEY }, { 0, sizeof out / 2, KEY } };
+	struct fi_msg_rma write = { .msg_iov = &from, .iov_count = 1, .rma_iov = halves, .rma_iov_count = 2 };
+	out[0] = 1, out[(1 << 17) - 1] = 2;
+	open_pair((struct options){ .caps = CAPS | FI_FENCE | FI_RMA_EVENT });
+	struct fid_mr *mr = expose(FI_REMOTE_WRITE);
+	OK(fi_mr_bind(mr, &b.counter->fid, FI_REMOTE_WRITE));
+	OK(fi_recv(b.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+	write.addr = a.peer;
+	POST(fi_writemsg(a.ep, &write, 0));
+	POST(fi_sendmsg(a.ep, &(struct fi_msg){ .addr = a.peer }, FI_FENCE));
+	success(b.rx);
+	CHECK(target[1 << 17] == 1 && target[(1 << 16) - 1] == 2);
+	EQUAL(fi_cntr_read(b.counter), 1);
+	OK(fi_close(&mr->fid));
+}
+
 TEST(basic_registration_uses_virtual_addresses_and_our_keys)
 {
 	open_pair((struct options){ .caps = CAPS, .mr_mode = FI_MR_BASIC });

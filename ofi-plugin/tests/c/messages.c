@@ -77,15 +77,37 @@ TEST(a_receive_with_no_buffer_has_no_room_whatever_its_length)
 	EQUAL(failure(b.rx).olen, 1);
 }
 
-TEST(an_error_entry_is_no_longer_than_the_callers_version_has_it)
+TEST(an_error_entry_is_as_long_as_the_callers_version_has_it)
 {
-	struct { struct fi_cq_err_entry error; uint64_t after; } guarded = { .after = 42 };
-	open_pair((struct options){ 0 });
-	receive(1, buffer);
-	OK(fi_cancel(&b.ep->fid, buffer));
-	EQUAL(fi_cq_read(b.rx, buffer, 1), -FI_EAVAIL);
-	EQUAL(fi_cq_readerr(b.rx, &guarded.error, 0), 1);
-	CHECK(guarded.error.err == FI_ECANCELED && guarded.error.flags & FI_RECV && guarded.after == 42);
+	uint32_t versions[] = { FI_VERSION(1, 4), API, fi_version() };
+	for (int i = 0; i < 3; i++) {
+		enum { UNTOUCHED = 42, DATA_SIZE = 9, SOURCE = 10, PAST = 11 };
+		bool has_size = versions[i] >= FI_VERSION(1, 5), has_source = versions[i] >= FI_VERSION(1, 20);
+		union { struct fi_cq_err_entry error; uint64_t words[PAST + 1]; } got = {
+			.words = { [DATA_SIZE] = has_size ? 0 : UNTOUCHED, [SOURCE] = UNTOUCHED, [PAST] = UNTOUCHED }
+		};
+		open_pair((struct options){ .api = versions[i] });
+		receive(1, buffer);
+		OK(fi_cancel(&b.ep->fid, buffer));
+		EQUAL(fi_cq_read(b.rx, buffer, 1), -FI_EAVAIL);
+		EQUAL(fi_cq_readerr(b.rx, &got.error, 0), 1);
+		CHECK(got.error.err == FI_ECANCELED && got.error.flags & FI_RECV);
+		EQUAL(got.words[DATA_SIZE], has_size ? 0 : UNTOUCHED);
+		EQUAL(got.words[SOURCE], has_source ? FI_ADDR_NOTAVAIL : UNTOUCHED);
+		EQUAL(got.words[PAST], UNTOUCHED);
+		close_side(&a);
+		close_side(&b);
+	}
+}
+
+TEST(an_unmatched_send_can_be_cancelled)
+{
+	open_pair((struct options){ .node = "::1" });
+	warm_up();
+	POST(fi_tsendmsg(a.ep, &(struct fi_msg_tagged){ .addr = a.peer, .context = &a }, FI_MATCH_COMPLETE));
+	stays_empty(a.tx);
+	OK(fi_cancel(&a.ep->fid, &a));
+	EQUAL(failure(a.tx).err, FI_ECANCELED);
 }
 
 TEST(peek_claim_and_discard)
@@ -262,4 +284,17 @@ TEST(datagrams_carry_remote_data)
 	success(a.tx);
 	struct fi_cq_tagged_entry entry = success(b.rx);
 	CHECK(entry.len == 9 && entry.data == 99 && !strcmp(buffer, "datagram"));
+}
+
+TEST(a_datagram_from_an_unknown_sender_names_it)
+{
+	struct sockaddr_in name;
+	size_t len = sizeof name;
+	open_pair((struct options){ .type = FI_EP_DGRAM, .caps = FI_MSG | FI_SOURCE | FI_SOURCE_ERR });
+	OK(fi_av_remove(b.av, &b.peer, 1, 0));
+	OK(fi_recv(b.ep, buffer, sizeof buffer, NULL, FI_ADDR_UNSPEC, NULL));
+	POST(fi_inject(a.ep, "who", 4, a.peer));
+	struct fi_cq_err_entry error = failure(b.rx);
+	OK(fi_getname(&a.ep->fid, &name, &len));
+	CHECK(error.err == FI_EADDRNOTAVAIL && error.err_data_size == len && !memcmp(error.err_data, &name, len));
 }

@@ -170,6 +170,24 @@ TEST(a_blocking_read_sleeps_without_using_the_processor)
 	pthread_join(sender, NULL);
 }
 
+TEST(a_threshold_read_waits_for_enough_entries_or_its_time_out)
+{
+	struct fi_cq_attr attr = { .format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC,
+				   .wait_cond = FI_CQ_COND_THRESHOLD };
+	struct fi_cq_tagged_entry entries[8];
+	open_pair((struct options){ 0 });
+	OK(fi_close(&b.ep->fid) | fi_close(&b.rx->fid));
+	OK(fi_cq_open(b.domain, &attr, &b.rx, NULL));
+	b.ep = open_endpoint(&b, b.info, (struct options){ 0 });
+	a.peer = introduce(b.ep, &a);
+	post_receives(4);
+	pthread_t sender = send_later(3);
+	EQUAL(fi_cq_sread(b.rx, entries, 8, (void *)3, -1), 3);
+	pthread_join(sender, NULL);
+	POST(fi_tinject(a.ep, "", 1, a.peer, 0));
+	EQUAL(fi_cq_sread(b.rx, entries, 8, (void *)3, 200), 1);
+}
+
 static void *signal_later(void *cq)
 {
 	usleep(100000);
