@@ -13,6 +13,7 @@ use crate::{MAX_SEGMENTS, PostError, Segment};
 /// one copy and dropped, so buffers may overlap one another.
 #[derive(Clone, Copy)]
 pub(crate) struct Buffer {
+    /// Those past the first `len` bytes are stale, and never looked at.
     segments: [Segment; MAX_SEGMENTS],
     len: usize,
 }
@@ -39,6 +40,21 @@ impl Buffer {
         if buffer.len > isize::MAX as usize { Err(PostError::TooLong) } else { Ok(buffer) }
     }
 
+    /// # Safety
+    /// As for [`Buffer::new`]; the length must be at most `isize::MAX`.
+    #[inline(always)]
+    pub(crate) unsafe fn become_single(&mut self, segment: Segment) {
+        (self.segments[0], self.len) = (segment, segment.len);
+    }
+
+    /// The first `len` bytes, if the first segment has them. For a buffer that may be written.
+    #[inline(always)]
+    pub(crate) fn start_mut(&mut self, len: usize) -> Option<&mut [u8]> {
+        let Segment { start, len: room } = self.segments[0];
+        // SAFETY: as in `piece_mut`.
+        (len <= room).then(|| if len == 0 { &mut [] } else { unsafe { slice::from_raw_parts_mut(start, len) } })
+    }
+
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.len
@@ -58,6 +74,9 @@ impl Buffer {
     /// The run that starts at `offset`, cut to `most` bytes; empty past the end.
     #[inline]
     fn run(&self, mut offset: usize, most: usize) -> Segment {
+        if offset >= self.len {
+            return Segment::EMPTY;
+        }
         for segment in &self.segments {
             if offset < segment.len {
                 return Segment { start: segment.start.wrapping_add(offset), len: most.min(segment.len - offset) };

@@ -186,8 +186,8 @@ impl Traffic {
     }
 
     #[inline]
-    pub(crate) fn count_received(&mut self, bytes: u64) {
-        self.received += 1;
+    pub(crate) fn count_received(&mut self, count: u64, bytes: u64) {
+        self.received += count;
         self.received_bytes = self.received_bytes.wrapping_add(bytes);
     }
 }

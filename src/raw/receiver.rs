@@ -58,11 +58,11 @@ impl<T: Threading> Receiver<T> {
     ///
     /// # Errors
     /// [`PostError::Busy`] is back-pressure. After any error nothing was done.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn receive(&self, operation: &Operation, segments: &[Segment]) -> Result<(), PostError> {
         if self.domain.shared.has_detours() {
             // SAFETY: the caller lends the segments.
-            return unsafe { self.receive_with_detours(operation, segments) };
+            return unsafe { self.receive_with_detours(&{ *operation }, segments) };
         }
         // SAFETY: the caller lends the segments.
         unsafe { self.domain.shared.enter().engine.receive(self.target, operation, segments) }

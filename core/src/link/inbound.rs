@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use core::marker::PhantomData;
+use core::ptr::copy_nonoverlapping;
 
 /// A run of received bytes. They can only be copied out, so each is read once and then checked.
 #[derive(Clone, Copy, Debug)]
@@ -57,11 +58,34 @@ impl<'a> Inbound<'a> {
     }
 
     /// Copies as many bytes as both sides have, and says how many.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn copy_to(&self, into: &mut [u8]) -> usize {
         let count = self.len.min(into.len());
-        // SAFETY: both runs hold `count` bytes, and `into` is exclusive, so they do not overlap.
-        unsafe { core::ptr::copy_nonoverlapping(self.start, into.as_mut_ptr(), count) };
+        // SAFETY: `into` holds `count` bytes and is exclusive, so it does not overlap the view.
+        unsafe { self.split(count).0.copy_to_raw(into.as_mut_ptr()) };
         count
+    }
+
+    /// Copies all the bytes. A short run goes as two overlapping pieces of fixed length, which spares
+    /// a host the call to `memcpy`.
+    ///
+    /// # Safety
+    /// `into` must be writable for that many bytes, and must not overlap the view.
+    #[inline(always)]
+    pub unsafe fn copy_to_raw(&self, into: *mut u8) {
+        let Self { start, len, .. } = *self;
+        // SAFETY: each call below passes a `piece` no longer than `len`, so both copies are within the two runs.
+        let ends = |piece: usize| unsafe {
+            copy_nonoverlapping(start, into, piece);
+            copy_nonoverlapping(start.add(len - piece), into.add(len - piece), piece);
+        };
+        match len {
+            0 => {}
+            8..=16 if cfg!(not(target_os = "none")) => ends(8),
+            17..=32 if cfg!(not(target_os = "none")) => ends(16),
+            4..=7 if cfg!(not(target_os = "none")) => ends(4),
+            // SAFETY: as the caller says.
+            _ => unsafe { copy_nonoverlapping(start, into, len) },
+        }
     }
 }

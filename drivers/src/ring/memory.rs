@@ -1,7 +1,7 @@
 //! The memory under one direction of a ring pair.
 #![allow(unsafe_code)]
 
-use core::ptr::{NonNull, copy_nonoverlapping};
+use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU32, Ordering, fence};
 
 use ringfab_core::link::Inbound;
@@ -90,7 +90,7 @@ impl<const CELLS: u32, const BULK: u32> Memory for Mapped<CELLS, BULK> {
         // SAFETY: both runs are in bounds, and no slice covers the shared memory.
         unsafe {
             copy_head(head, place);
-            copy(body, place.add(head.len()));
+            Inbound::new(body).copy_to_raw(place.add(head.len()));
         }
     }
 
@@ -115,10 +115,10 @@ impl<const CELLS: u32, const BULK: u32> Memory for Mapped<CELLS, BULK> {
     }
 }
 
-/// [`copy`] for a head that was just built in words. A wider load of those would have to wait for all earlier stores.
+/// Copies a head that was just built in words. A wider load of those would have to wait for all earlier stores.
 ///
 /// # Safety
-/// As for [`copy`].
+/// `into` must be writable for the length of `from`, and must not overlap it.
 #[inline(always)]
 unsafe fn copy_head(from: &[u8], into: *mut u8) {
     match from.as_chunks() {
@@ -128,28 +128,6 @@ unsafe fn copy_head(from: &[u8], into: *mut u8) {
             unsafe { into.cast::<[u64; 3]>().write_unaligned(words) }
         }
         // SAFETY: as the caller says.
-        _ => unsafe { copy(from, into) },
-    }
-}
-
-/// Copies a short run as two overlapping pieces of fixed length, which spares the call to `memcpy`.
-///
-/// # Safety
-/// `into` must be writable for the length of `from`, and must not overlap it.
-#[inline(always)]
-unsafe fn copy(from: &[u8], into: *mut u8) {
-    let (len, from) = (from.len(), from.as_ptr());
-    // SAFETY: each call below passes a `piece` no longer than `len`, so both copies are within the two runs.
-    let ends = |piece: usize| unsafe {
-        copy_nonoverlapping(from, into, piece);
-        copy_nonoverlapping(from.add(len - piece), into.add(len - piece), piece);
-    };
-    match len {
-        8..=16 => ends(8),
-        17..=32 => ends(16),
-        4..=7 => ends(4),
-        0 => {}
-        // SAFETY: as the caller says.
-        _ => unsafe { copy_nonoverlapping(from, into, len) },
+        _ => unsafe { Inbound::new(from).copy_to_raw(into) },
     }
 }

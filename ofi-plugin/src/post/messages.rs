@@ -127,7 +127,7 @@ impl Envelope {
         unsafe {
             if terms.waits() {
                 std::hint::cold_path();
-                return receive_later(endpoint, &operation, segments, terms);
+                return receive_later(endpoint, &{ operation }, segments, terms);
             }
             Ok(receiving.raw.receive(&operation, segments)?)
         }

@@ -159,6 +159,13 @@ impl<P: Platform> State<P> {
         Some(self.vectors.get(vector)?.entry(address)?.name)
     }
 
+    /// Whether `address` is an index that is in use.
+    #[inline]
+    pub(super) fn has_address(&self, endpoint: &Endpoint, address: Addr) -> bool {
+        endpoint.kind != EndpointKind::Connected
+            && self.vectors.get(endpoint.vector).is_some_and(|vector| vector.entry(address).is_some())
+    }
+
     /// The peers of `endpoint` at an index, the oldest first.
     #[inline]
     pub(super) fn peers_at(&self, endpoint: &Endpoint, address: Addr) -> impl Iterator<Item = PeerId> {

@@ -26,17 +26,12 @@ impl<P: Platform> Buckets<P> {
         self.lists[(hash & self.mask) as usize]
     }
 
+    /// Inserts ahead of those in its bucket that have a later `order`.
     #[inline]
-    pub(super) fn push(&mut self, ops: &mut [Op], id: OpId) {
+    pub(super) fn insert(&mut self, ops: &mut [Op], id: OpId) {
         if self.len > self.mask {
             self.double(ops);
         }
-        self.len += 1;
-        self.lists[(ops[id].hash & self.mask) as usize].push_back(ops, id);
-    }
-
-    /// Puts an operation back ahead of those with a later `order`.
-    pub(super) fn restore(&mut self, ops: &mut [Op], id: OpId) {
         self.len += 1;
         self.lists[(ops[id].hash & self.mask) as usize].insert_in_order(ops, id);
     }

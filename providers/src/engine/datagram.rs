@@ -77,26 +77,27 @@ impl<P: Platform> State<P> {
         }
         let endpoint = self.lane(root, header.lane)?;
         let peer = self.remember_sender(root, from)?;
-        self.traffic[Transport::Udp as usize].count_received(payload.len() as u64);
-        if self.deliver_whole(peer, endpoint, &header, payload) {
-            return Some(());
-        }
-        if self.held_datagrams >= self.limits.announcements {
-            return None;
-        }
+        self.traffic[Transport::Udp as usize].count_received(1, payload.len() as u64);
         let id = self.new_message(peer, endpoint, &header, payload.len() as u64).ok()?;
         self.held_datagrams += 1;
-        if !self.lend_to_datagram(peer, cells_for(payload.len())) {
+        if let Some(receive) = self.receive_for(id) {
+            self.pair(receive, id);
+            // As on a link, the receive now waits for the payload, unless there is none.
+            if let Some(receive) = core::mem::replace(&mut self.peers[peer].reader.op, OpId::NONE).get() {
+                self.ops[receive].buffer.scatter(0, payload);
+                self.leave(receive);
+                self.finish(receive, None);
+            }
+        } else if self.held_datagrams <= self.limits.announcements
+            && self.lend_to_datagram(peer, cells_for(payload.len()))
+        {
+            self.store_message(id).ok()?;
+            let op = &mut self.ops[id];
+            self.cells.walk(&mut op.cursor, payload.len(), |offset, piece| _ = payload.split(offset).1.copy_to(piece));
+            op.done = op.len;
+        } else {
             self.free_op(id);
             return None;
-        }
-        self.store_message(id).ok()?;
-        let op = &mut self.ops[id];
-        self.cells.walk(&mut op.cursor, payload.len(), |offset, piece| _ = payload.split(offset).1.copy_to(piece));
-        op.done = op.len;
-        if let Some(receive) = self.receive_for(id) {
-            self.remove_unexpected(id);
-            self.pair(receive, id);
         }
         Some(())
     }

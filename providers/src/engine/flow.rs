@@ -81,9 +81,15 @@ impl Flow {
         if !self.can_charge(cells) {
             return Err(Fault::Protocol);
         }
+        self.take_charge(cells);
+        Ok(())
+    }
+
+    /// Like [`Flow::charge`], after [`Flow::can_charge`].
+    #[inline]
+    pub(super) fn take_charge(&mut self, cells: u32) {
         self.slots.left -= 1;
         self.cells.left -= cells;
-        Ok(())
     }
 
     #[inline]

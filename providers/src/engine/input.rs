@@ -1,7 +1,7 @@
 //! Reading a link's bytes as frames, and placing their bodies.
 
 use ringfab_core::Fault;
-use ringfab_core::link::{Inbound, Link};
+use ringfab_core::link::Link;
 
 use super::op::{Kind, Marks, OpId, Stage};
 use super::peer::PeerId;
@@ -39,52 +39,35 @@ impl Reader {
 
 impl<P: Platform> State<P> {
     /// Handles what has come from a peer, and says whether anything had.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read_input(&mut self, link: &mut LinkOf<P>, peer: PeerId) -> Result<bool, Fault> {
-        let mut has_read = false;
-        if self.peers[peer].reader.body_left == 0 {
+        if !self.peers[peer].reader.is_between_frames() {
+            return self.read_frames(link, peer, true);
+        }
+        link.fetch()?;
+        if link.input().is_empty() { Ok(false) } else { self.read_frames(link, peer, false) }
+    }
+
+    #[inline(never)]
+    fn read_frames(&mut self, link: &mut LinkOf<P>, peer: PeerId, mut is_in_frame: bool) -> Result<bool, Fault> {
+        if is_in_frame && self.peers[peer].reader.body_left == 0 {
             link.fetch()?;
         }
-        for _ in 0..STEPS_PER_TURN {
-            if self.peers[peer].reader.is_between_frames() {
-                let input = link.input();
-                if input.is_empty() {
+        let mut steps = 0;
+        while steps < STEPS_PER_TURN {
+            if !is_in_frame {
+                steps += self.deliver_run(link, peer, STEPS_PER_TURN - steps);
+                if link.input().is_empty() {
                     break;
-                }
-                if let Some(len) = self.read_whole_message(peer, input)? {
-                    link.consume(len);
-                    has_read = true;
-                    continue;
                 }
             }
             if !self.read_piece(link, peer)? {
                 break;
             }
-            has_read = true;
+            steps += 1;
+            is_in_frame = !self.peers[peer].reader.is_between_frames();
         }
-        Ok(has_read)
-    }
-
-    /// The fast path: a message that is all at hand, for a receive that is posted.
-    #[inline]
-    fn read_whole_message(&mut self, id: PeerId, input: Inbound<'_>) -> Result<Option<usize>, Fault> {
-        let Some(bytes) = input.first::<HEADER>() else { return Ok(None) };
-        let header: Header = zerocopy::transmute!(bytes);
-        let len = header.len.get() as usize;
-        let (payload, _) = input.split(HEADER).1.split(len);
-        let (peer, cells) = (&self.peers[id], cells_for(len));
-        if header.kind != frame::MESSAGE || payload.len() != len || !peer.flow.can_charge(cells) {
-            return Ok(None);
-        }
-        let endpoint = self.lane(peer.endpoint, header.lane).ok_or(Fault::Protocol)?;
-        if !self.deliver_whole(id, endpoint, &header, payload) {
-            return Ok(None);
-        }
-        let peer = &mut self.peers[id];
-        peer.flow.charge(cells)?;
-        peer.flow.acknowledge(header.has(frame::WANTS_ACK));
-        self.traffic[peer.transport as usize].count_received(len as u64);
-        Ok(Some(HEADER + len))
+        Ok(steps > 0)
     }
 
     /// Reads some of a head or a body; `false` if there was nothing.
@@ -186,7 +169,7 @@ impl<P: Platform> State<P> {
     pub(super) fn admit_frame(&mut self, peer: PeerId, header: &Header, cells: u32, len: u64) -> Result<u32, Fault> {
         let peer = &mut self.peers[peer];
         peer.flow.charge(cells)?;
-        self.traffic[peer.transport as usize].count_received(len);
+        self.traffic[peer.transport as usize].count_received(1, len);
         let root = peer.endpoint;
         self.lane(root, header.lane).ok_or(Fault::Protocol)
     }

@@ -48,7 +48,7 @@ impl<const THREAD: usize> List<THREAD> {
     }
 
     /// An absent neighbour is past the end of the table, so one check serves for both.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn join(&mut self, ops: &mut [Op], previous: OpId, next: OpId) {
         match ops.get_mut(previous.0 as usize) {
             Some(op) => op.threads[THREAD].next = next,
@@ -60,7 +60,7 @@ impl<const THREAD: usize> List<THREAD> {
         }
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn push_back(&mut self, ops: &mut [Op], id: OpId) {
         ops[id].threads[THREAD].next = OpId::NONE;
         self.join(ops, self.tail, id);
@@ -89,7 +89,7 @@ impl<const THREAD: usize> List<THREAD> {
         self.insert_after(ops, previous, id);
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn remove(&mut self, ops: &mut [Op], id: OpId) {
         let Neighbours { previous, next } = ops[id].threads[THREAD];
         self.join(ops, previous, next);

@@ -11,6 +11,7 @@ mod completion;
 mod connection;
 mod datagram;
 mod deferred;
+mod delivery;
 mod endpoint;
 mod flow;
 mod handshake;
@@ -22,6 +23,7 @@ mod op;
 mod output;
 mod peer;
 mod post;
+mod posted;
 mod progress;
 mod receive;
 mod redial;
@@ -75,8 +77,7 @@ struct State<P: Platform> {
     schedule: Schedule<P>,
 
     ops: PerOperation<P, Op>,
-    /// One more than the first free operation.
-    free_ops: u32,
+    free_ops: op::FreeOps,
     /// Operations that count against `limits.operations`.
     own_ops: u32,
     /// Gives receives their posting order, and handshakes their age.
@@ -149,7 +150,7 @@ impl<P: Platform> Engine<P> {
             limits,
             schedule: Schedule::new(),
             ops: Store::EMPTY,
-            free_ops: 0,
+            free_ops: op::FreeOps::NONE,
             own_ops: 0,
             serial: 0,
             posted: Buckets::new(),

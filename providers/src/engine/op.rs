@@ -90,6 +90,8 @@ bitflags::bitflags! {
         const RESTORABLE = 1 << 11;
         const COUNTS_ERRORS = 1 << 12;
         const SKIPS_COUNTERS = 1 << 13;
+        /// A receive for one message, which holds nothing but its buffer and is counted as usual.
+        const PLAIN = 1 << 14;
     }
 }
 
@@ -176,6 +178,13 @@ impl Op {
         regions: [NIL; MAX_SEGMENTS],
     };
 
+    /// Readies a free record for a new operation.
+    #[inline(always)]
+    pub(super) fn renew(&mut self, kind: Kind, marks: Marks) {
+        let Self { threads, generation, cursor, exposure, regions, .. } = *self;
+        *self = Self { kind, marks, state: Stage::Loose, threads, generation, cursor, exposure, regions, ..Self::FREE };
+    }
+
     #[inline]
     pub(super) fn is_tagged(&self) -> bool {
         self.flags.contains(Flags::TAGGED)
@@ -203,27 +212,50 @@ impl Op {
     }
 }
 
+/// The stack of free records.
+pub(super) struct FreeOps(OpId);
+
+impl FreeOps {
+    pub(super) const NONE: Self = Self(OpId::NONE);
+
+    #[inline(always)]
+    pub(super) fn first<'a>(&self, ops: &'a mut [Op]) -> Option<(OpId, &'a mut Op)> {
+        Some((self.0, ops.get_mut(self.0.0 as usize)?))
+    }
+
+    /// Takes the record that [`FreeOps::first`] gave.
+    #[inline(always)]
+    pub(super) fn take(&mut self, first: &Op) {
+        self.0 = first.threads[MAIN].next;
+    }
+
+    #[inline(always)]
+    pub(super) fn give_back(&mut self, op: &mut Op, id: OpId) {
+        (op.state, op.generation) = (Stage::Free, op.generation.wrapping_add(1));
+        op.threads[MAIN].next = core::mem::replace(&mut self.0, id);
+    }
+}
+
 impl<P: Platform> State<P> {
     /// Makes sure that the next operation can be had.
     #[inline]
     fn reserve_op(&mut self) -> bool {
-        self.free_ops != 0 || self.grow_ops()
+        self.free_ops.0 != OpId::NONE || self.grow_ops()
     }
 
     #[cold]
     fn grow_ops(&mut self) -> bool {
-        let has_grown = self.ops.len() < NIL as usize - 1 && self.ops.try_push(Op::FREE);
-        self.free_ops = if has_grown { self.ops.len() as u32 } else { 0 };
+        let id = OpId(self.ops.len() as u32);
+        let has_grown = id != OpId::NONE && self.ops.try_push(Op::FREE);
+        self.free_ops.0 = if has_grown { id } else { OpId::NONE };
         has_grown
     }
 
     #[inline]
     fn take_op(&mut self, kind: Kind, marks: Marks) -> OpId {
-        let id = OpId(self.free_ops - 1);
-        let op = &mut self.ops[id];
-        self.free_ops = op.threads[MAIN].next.0.wrapping_add(1);
-        let Op { threads, generation, cursor, exposure, regions, .. } = *op;
-        *op = Op { kind, marks, state: Stage::Loose, threads, generation, cursor, exposure, regions, ..Op::FREE };
+        let id = self.free_ops.0;
+        self.free_ops.take(&self.ops[id]);
+        self.ops[id].renew(kind, marks);
         id
     }
 
@@ -263,10 +295,7 @@ impl<P: Platform> State<P> {
         }
         let op = &mut self.ops[id];
         self.own_ops -= u32::from(op.marks.contains(Marks::OWN));
-        op.state = Stage::Free;
-        op.generation = op.generation.wrapping_add(1);
-        op.threads[MAIN].next = OpId(self.free_ops.wrapping_sub(1));
-        self.free_ops = id.0 + 1;
+        self.free_ops.give_back(op, id);
     }
 
     #[inline(never)]

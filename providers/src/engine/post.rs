@@ -55,8 +55,28 @@ impl<P: Platform> Engine<P> {
     /// # Safety
     /// As for [`Engine::post`]; a receive on a shared queue lasts until that queue is closed, and a
     /// multi-receive buffer until it is released.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn receive(
+        &mut self,
+        receiver: Receiver,
+        operation: &Operation,
+        into: &[Segment],
+    ) -> Result<(), PostError> {
+        if let (Receiver::Endpoint(endpoint), [segment]) = (receiver, into)
+            && segment.len <= isize::MAX as usize
+            // SAFETY: the caller's promise.
+            && self.state.post_at_once(endpoint.0, operation, |buffer| unsafe { buffer.become_single(*segment) })
+        {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise. The copy lets the fast path keep `operation` in registers.
+        unsafe { self.receive_in_full(receiver, &{ *operation }, into) }
+    }
+
+    /// # Safety
+    /// As for [`Engine::receive`].
+    #[inline(never)]
+    unsafe fn receive_in_full(
         &mut self,
         receiver: Receiver,
         operation: &Operation,

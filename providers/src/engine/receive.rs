@@ -3,7 +3,6 @@
 use ringfab_core::link::Inbound;
 use ringfab_core::{Addr, Fault};
 
-use super::matching::Envelope;
 use super::op::{Kind, Marks, Op, OpId, Stage};
 use super::peer::{PeerId, Phase};
 use super::{Engine, State};
@@ -58,14 +57,15 @@ impl<P: Platform> Engine<P> {
     }
 
     /// Matches a prepared receive with what has arrived, or posts it.
-    #[inline]
     pub(super) fn launch_receive(&mut self, id: OpId) {
         let state = &mut self.state;
         state.ops[id].order = state.next_serial();
         if state.ops[id].flags.intersects(Flags::MULTI_RECEIVE | Flags::FAIL) {
             return self.launch_multi_receive(id);
         }
-        state.ops[id].marks |= Marks::RESTORABLE;
+        let op = &mut state.ops[id];
+        op.marks |= Marks::RESTORABLE;
+        op.marks.set(Marks::PLAIN, op.completion_counter == NIL && !op.marks.contains(Marks::SKIPS_COUNTERS));
         match state.find_unexpected(id) {
             Some(message) => self.take_unexpected(id, message),
             None => state.post_or_fail(id),
@@ -77,7 +77,7 @@ impl<P: Platform> Engine<P> {
         if self.state.ops[id].flags.contains(Flags::FAIL) {
             return self.state.finish(id, Some(Fault::Injected));
         }
-        self.state.add_posted(id, true);
+        self.state.add_posted(id);
         while self.state.ops[id].state == Stage::Posted {
             let Some(message) = self.state.find_unexpected(id) else {
                 self.state.remove_posted(id);
@@ -103,7 +103,6 @@ impl<P: Platform> Engine<P> {
 }
 
 impl<P: Platform> State<P> {
-    #[inline]
     pub(super) fn prepare_receive(
         &mut self,
         receiver: Receiver,
@@ -145,7 +144,7 @@ impl<P: Platform> State<P> {
     /// Posts a receive that nothing has matched, unless nothing ever can.
     #[inline]
     fn post_or_fail(&mut self, id: OpId) {
-        self.add_posted(id, true);
+        self.add_posted(id);
         let op = &self.ops[id];
         let Some(endpoint) = self.endpoints.get(op.endpoint) else { return };
         let is_stranger = op.address != Addr::ANY && op.address.index().is_none();
@@ -155,25 +154,6 @@ impl<P: Platform> State<P> {
                 self.fail_receive(id, Fault::Closed);
             }
         }
-    }
-
-    /// Delivers a message that is all at hand to a plain posted receive, if there is one.
-    #[inline]
-    pub(super) fn deliver_whole(&mut self, peer: PeerId, endpoint: u32, header: &Header, payload: Inbound<'_>) -> bool {
-        let (is_tagged, sender) = (header.has(frame::TAGGED), self.peers[peer].address);
-        let tag = if is_tagged { header.first.get() } else { 0 };
-        let envelope = Envelope { queue: self.endpoints[endpoint].queue, is_tagged, tag, sender };
-        let Some(id) = self.find_posted(&envelope).filter(|id| !self.ops[*id].is_multi_receive()) else {
-            return false;
-        };
-        let op = &mut self.ops[id];
-        op.buffer.scatter(0, payload);
-        (op.tag, op.data, op.len) = (tag, header.second.get(), payload.len() as u64);
-        (op.endpoint, op.sender) = (endpoint, sender);
-        op.flags.set(Flags::HAS_DATA, header.has(frame::HAS_DATA));
-        self.remove_posted(id);
-        self.finish_receive(id, None);
-        true
     }
 
     /// The record of a message whose header has come.
@@ -196,7 +176,7 @@ impl<P: Platform> State<P> {
     /// The posted receive that is to take a new message.
     pub(super) fn receive_for(&mut self, message: OpId) -> Option<OpId> {
         loop {
-            let receive = self.find_posted(&self.envelope(message))?;
+            let receive = self.find_posted(self.envelope(message))?;
             if !self.makes_way_for(receive, message) {
                 return Some(receive);
             }
@@ -328,7 +308,7 @@ impl<P: Platform> State<P> {
                 self.remove_unexpected(message);
                 self.pair(id, message);
             }
-            None => self.add_posted(id, false),
+            None => self.restore_posted(id),
         }
     }
 }

@@ -253,7 +253,8 @@ impl<P: Platform> State<P> {
         while let Some(lane) = self.endpoints.get(next) {
             let queue = lane.queue;
             next = lane.next_lane;
-            if address == Addr::ANY || self.match_queues[queue].may_have_directed() {
+            let halves = &self.match_queues[queue].halves;
+            if address == Addr::ANY || halves.iter().any(|half| half.posted.may_have_directed(&self.ops)) {
                 self.fail_receives(fault, &|op| op.queue == queue && op.address == address);
             }
         }

@@ -1,0 +1,111 @@
+//! The fast path of receiving: a receive with one buffer, and a short message that fits it.
+//!
+//! Whatever these functions decline, they leave unchanged for the general path.
+
+use ringfab_core::link::Link;
+use ringfab_core::{Addr, Completion, CompletionFlags};
+
+use super::completion::{message_kind, queue_for};
+use super::matching::Envelope;
+use super::op::{Kind, Marks, Op};
+use super::peer::{PeerId, Phase};
+use super::{LinkOf, State};
+use crate::buffer::Buffer;
+use crate::limits::cells_for;
+use crate::wire::frame::{self, HEADER, Header};
+use crate::{CompletionSink, Counted, CounterSink, Flags, Operation, Platform};
+
+impl<P: Platform> State<P> {
+    /// Posts a receive for which no message can be waiting.
+    #[inline(always)]
+    pub(super) fn post_at_once(&mut self, number: u32, operation: &Operation, lend: impl FnOnce(&mut Buffer)) -> bool {
+        let Operation { context, peer: address, flags, .. } = *operation;
+        let Some(endpoint) = self.endpoints.get(number) else { return false };
+        let is_tagged = flags.contains(Flags::TAGGED);
+        let has_lost_connection = |id: PeerId| self.peers[id].phase == Phase::Idle;
+        if flags.intersects(Flags::MULTI_RECEIVE | Flags::FAIL)
+            || self.own_ops >= self.limits.operations
+            || (address != Addr::ANY && !self.has_address(endpoint, address))
+            || (P::CONNECTIONS && endpoint.connection.get().is_some_and(has_lost_connection))
+        {
+            return false;
+        }
+        let half = &mut self.match_queues[endpoint.queue].halves[usize::from(is_tagged)];
+        let ops = &mut *self.ops;
+        let Some((id, op)) = self.free_ops.first(ops).filter(|_| half.unexpected.is_empty()) else {
+            return false;
+        };
+        self.free_ops.take(op);
+        self.own_ops += 1;
+        self.serial += 1;
+        let sharing = if endpoint.shares_queue { Marks::SHARED } else { Marks::empty() };
+        let (tag, ignore) = if is_tagged { (operation.tag, operation.ignore) } else { (0, 0) };
+        // A free record holds nothing, and a match sets the other fields before they are read.
+        (op.kind, op.marks, op.fault) = (Kind::Receive, Marks::OWN | Marks::RESTORABLE | Marks::PLAIN | sharing, None);
+        (op.context, op.tag, op.ignore, op.address, op.order) = (context, tag, ignore, address, self.serial);
+        (op.endpoint, op.queue, op.flags) = (number, endpoint.queue, flags - Flags::HAS_DATA);
+        (op.data, op.sender) = (0, Addr::ANY);
+        lend(&mut op.buffer);
+        half.post(ops, id, ignore);
+        true
+    }
+
+    /// Delivers up to `most` messages that are all at hand to their receives, and says how many.
+    #[inline(always)]
+    pub(super) fn deliver_run(&mut self, link: &mut LinkOf<P>, peer: PeerId, most: u32) -> u32 {
+        let (ops, peer) = (&mut *self.ops, &mut self.peers[peer]);
+        let (endpoint, sender) = (&self.endpoints[peer.endpoint], peer.address);
+        let Some(binding) = endpoint.bindings.receive else { return 0 };
+        let queue = &mut self.queues[binding.queue.0];
+        if !queue.held.is_empty() || (endpoint.flags_unknown_senders && sender.index().is_none()) {
+            return 0;
+        }
+        let halves = &mut self.match_queues[endpoint.queue].halves;
+        let (mut count, mut bytes) = (0, 0);
+        while count < most {
+            let input = link.input();
+            let Some(header) = input.first::<HEADER>() else { break };
+            let header: Header = zerocopy::transmute!(header);
+            let (len, is_tagged) = (header.len.get() as usize, header.has(frame::TAGGED));
+            let (payload, cells) = (input.split(HEADER).1, cells_for(len));
+            if header.kind != frame::MESSAGE || header.lane != 0 || payload.len() < len || !peer.flow.can_charge(cells)
+            {
+                break;
+            }
+            let tag = if is_tagged { header.first.get() } else { 0 };
+            let posted = &mut halves[usize::from(is_tagged)].posted;
+            let Some(id) =
+                posted.find(ops, &mut self.posted, Envelope { queue: endpoint.queue, is_tagged, tag, sender })
+            else {
+                break;
+            };
+            let op: &mut Op = &mut ops[id];
+            let Some(room) = op.buffer.start_mut(len).filter(|_| op.marks.contains(Marks::PLAIN)) else { break };
+            payload.copy_to(room);
+            if queue_for(Some(binding), op.flags, false).is_some() {
+                let has_data =
+                    if header.has(frame::HAS_DATA) { CompletionFlags::HAS_DATA } else { CompletionFlags::empty() };
+                let mut entry =
+                    Completion::new(op.context, CompletionFlags::RECEIVE | message_kind(op.flags) | has_data);
+                (entry.len, entry.tag, entry.data, entry.source) = (len, tag, header.second.get(), sender);
+                if !queue.sink.push(&entry) {
+                    break;
+                }
+            }
+            posted.remove(ops, &mut self.posted, id);
+            self.free_ops.give_back(&mut ops[id], id);
+            peer.flow.take_charge(cells);
+            if header.has(frame::WANTS_ACK) {
+                peer.flow.acknowledge(true);
+            }
+            link.consume(HEADER + len);
+            (count, bytes) = (count + 1, bytes + len as u64);
+        }
+        self.own_ops -= count;
+        self.traffic[peer.transport as usize].count_received(count.into(), bytes);
+        if let Some(counter) = endpoint.bindings.counters[Counted::Receive as usize].filter(|_| count > 0) {
+            self.counters[counter.0].sink.add(count.into());
+        }
+        count
+    }
+}
