@@ -4,18 +4,14 @@
 source scripts/common.sh
 need_packages gcc libc6-dev libibverbs-dev valgrind libfabric-bin jq
 
-# Builds with cargo's arguments, and prints the path of the test program whose target has the first argument's name.
-test_program() {
-    local name=$1
-    shift
-    cargo test --profile quick --no-run --message-format json-render-diagnostics "$@" |
-        jq -er --arg name "$name" 'select(.target.name == $name and .profile.test) | .executable'
-}
-
-cargo build --profile quick -p ringfab-cli -p ringfab-ofi
-link_tests=$(test_program ringfab_drivers -p ringfab-drivers --features std --lib)
-header_tests=$(test_program verbs_headers -p ringfab-drivers --features std --test verbs_headers)
-conformance=$(test_program conformance -p ringfab --test conformance)
+cargo build --locked -p ringfab-cli -p ringfab-ofi
+built=$(cargo test --locked --no-run --message-format json-render-diagnostics -p ringfab -p ringfab-drivers \
+    --lib --test conformance --test verbs_guest --test verbs_headers)
+program() { jq -er --arg name "$1" 'select(.target.name == $name and .profile.test) | .executable' <<<"$built"; }
+link_tests=$(program ringfab_drivers)
+header_tests=$(program verbs_headers)
+endpoint_tests=$(program verbs_guest)
+conformance=$(program conformance)
 
 echo "-- the mlx5 format: against the headers, on the software device, and its cost"
 timeout 120 "$header_tests" -q
@@ -23,19 +19,19 @@ timeout 120 "$link_tests" -q verbs::
 scripts/verbs/barriers
 cargo bench -q -p ringfab-drivers --bench verbs_post
 
-"$TARGET/quick/ringfab" info | grep -E '^ *verbs' || fail "ringfab info says nothing of verbs"
+"$TARGET/debug/ringfab" info | grep -E '^ *verbs' || fail "ringfab info says nothing of verbs"
 
 # Each guest has one CPU, so two run side by side.
 logs=$(mktemp -d)
 trap 'rm -rf "$logs"' EXIT
 in_guest() {
-    scripts/verbs/guest env BUILT="$TARGET/quick" LINK_TESTS="$link_tests" CONFORMANCE="$conformance" \
-        scripts/verbs/checks "$@"
+    scripts/verbs/guest env BUILT="$TARGET/debug" LINK_TESTS="$link_tests" ENDPOINT_TESTS="$endpoint_tests" \
+        CONFORMANCE="$conformance" scripts/verbs/checks "$@"
 }
 in_guest conformance >"$logs/conformance" 2>&1 &
 second=$!
 status=0
-in_guest links programs two_devices deaths refusals || status=$?
+in_guest links endpoints programs two_devices deaths refusals || status=$?
 wait "$second" || status=$?
 cat "$logs/conformance"
 [ "$status" = 0 ] || fail "a check in the guest ended with status $status"

@@ -1,0 +1,123 @@
+//! Endpoints on a Soft-RoCE device. These tests change the device's address, so they run only in the guest of
+//! `scripts/test verbs`, one at a time.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use ringfab::{Access, Addr, Buffer, Completion, Domain, Endpoint, Level, Progress, Transport};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const LONG: usize = 1 << 20;
+
+fn counter(name: &str) -> usize {
+    let path = format!("/sys/class/infiniband/rxe0/ports/1/hw_counters/{name}");
+    fs::read_to_string(path).unwrap().trim().parse().unwrap()
+}
+
+/// Two endpoints with a link between them, each with the address of the other.
+fn linked(progress: Progress) -> [(Endpoint, Addr); 2] {
+    assert!(std::env::var_os("RINGFAB_TEST_GUEST").is_some(), "this test belongs to `scripts/test verbs`");
+    let [a, b] = [(); 2].map(|()| {
+        let domain = Domain::builder().transports(Transport::Verbs).progress(progress).open().unwrap();
+        domain.endpoint().bind(([127, 0, 0, 1], 0)).open().unwrap()
+    });
+    let (to_b, to_a) = (a.insert(b.name()).unwrap(), b.insert(a.name()).unwrap());
+    assert!(carries(&a, to_b, &b));
+    assert_eq!(a.peer_transport(to_b), Some(Transport::Verbs));
+    [(a, to_b), (b, to_a)]
+}
+
+fn carries(from: &Endpoint, peer: Addr, to: &Endpoint) -> bool {
+    thread::scope(|scope| {
+        let receiver = scope.spawn(|| to.receive(Buffer::zeroed(8)).wait(PATIENCE / 10).is_ok());
+        from.send(peer, "hello").level(Level::Delivery).wait(PATIENCE / 10).is_ok() & receiver.join().unwrap()
+    })
+}
+
+fn pattern(seed: u32) -> Buffer {
+    let mut buffer = Buffer::zeroed(LONG);
+    ringfab::pingpong::fill(&mut buffer, seed);
+    buffer
+}
+
+#[test]
+fn long_messages_and_rma_move_by_the_devices_own_reads_and_writes() {
+    let [(a, to_b), (b, _)] = linked(Progress::Thread);
+    let region = b.domain().region(Buffer::zeroed(LONG)).access(Access::READ | Access::WRITE).register().unwrap();
+    let (packets, sends) = (counter("sent_pkts"), counter("rdma_sends"));
+
+    a.send(to_b, pattern(1)).post(1, PATIENCE).unwrap();
+    assert!(b.receive(Buffer::zeroed(LONG)).wait(PATIENCE).unwrap().bytes() == &pattern(1)[..]);
+    a.write(to_b, region.remote(), pattern(2)).wait(PATIENCE).unwrap();
+    assert!(a.read(to_b, region.remote(), Buffer::zeroed(LONG)).wait(PATIENCE).unwrap().bytes() == &pattern(2)[..]);
+
+    // As frames, each MiB would take 128 sends.
+    assert!(counter("sent_pkts") - packets >= 3 * LONG / 1024);
+    assert!(counter("rdma_sends") - sends < 20);
+}
+
+#[test]
+fn a_blocked_receiver_sleeps_until_a_completion_event_wakes_it() {
+    let [(a, to_b), (b, _)] = linked(Progress::Manual);
+    let (tell, told) = std::sync::mpsc::channel();
+    thread::scope(|scope| {
+        let receiver = scope.spawn(|| {
+            tell.send(fs::canonicalize("/proc/thread-self").unwrap().join("status")).unwrap();
+            b.receive(Buffer::zeroed(8)).wait(PATIENCE).unwrap()
+        });
+        let path = told.recv().unwrap();
+        let activity = || -> Vec<String> {
+            let status = fs::read_to_string(&path).unwrap();
+            status.lines().filter(|line| line.starts_with("State") || line.contains("ctxt")).map(Into::into).collect()
+        };
+        let start = Instant::now();
+        loop {
+            let before = activity();
+            thread::sleep(Duration::from_secs(1));
+            if before[0].contains("sleeping") && activity() == before {
+                break;
+            }
+            assert!(start.elapsed() < PATIENCE / 4, "the receiver never rests");
+        }
+        a.send(to_b, "wake up").wait(PATIENCE).unwrap();
+        assert_eq!(receiver.join().unwrap().bytes(), b"wake up");
+        assert!(start.elapsed() < PATIENCE / 2, "only its deadline woke the receiver");
+    });
+}
+
+#[test]
+fn sends_that_completed_arrive_after_their_sender_has_closed() {
+    let [(a, to_b), (b, _)] = linked(Progress::Manual);
+    thread::scope(|scope| {
+        scope
+            .spawn(move || (0..100_u8).for_each(|index| drop(a.send(to_b, vec![index; 3000]).wait(PATIENCE).unwrap())));
+        for index in 0..100 {
+            assert_eq!(b.receive(Buffer::zeroed(3000)).wait(PATIENCE).unwrap().bytes(), [index; 3000]);
+        }
+    });
+}
+
+#[test]
+fn a_queue_pair_error_ends_each_operation_and_the_peer_can_reconnect() {
+    let address = |change| {
+        assert!(Command::new("ip").args(["addr", change, "192.0.2.1/24", "dev", "dummy0"]).status().unwrap().success());
+    };
+    let [(a, to_b), (b, to_a)] = linked(Progress::Thread);
+    // Nothing matches these, so they stay pending.
+    a.send(to_b, pattern(1)).tag(1).post(1, PATIENCE).unwrap();
+    b.send(to_a, pattern(2)).tag(2).post(2, PATIENCE).unwrap();
+    assert!(carries(&a, to_b, &b) && carries(&b, to_a, &a));
+
+    // The device loses the address that the queue pairs use. The socket, on loopback, is not touched.
+    address("del");
+    a.send(to_b, "lost").tag(3).level(Level::Delivery).post(3, PATIENCE).unwrap();
+    let ends = [&a, &a, &b].map(|side| side.transmit_queue().read(PATIENCE));
+    address("add");
+    let mut ends = ends.map(Result::unwrap);
+    ends.sort_by_key(Completion::context);
+    assert_eq!(ends.map(|end| (end.context(), end.fault().is_some())), [(1, true), (2, true), (3, true)]);
+
+    assert!((0..5).any(|_| carries(&a, to_b, &b)) && carries(&b, to_a, &a));
+    assert_eq!(b.peer_transport(to_a), Some(Transport::Verbs));
+}
