@@ -1,18 +1,16 @@
 //! An echo server and its clients as tokio tasks. Nothing polls: the domains' descriptors wake them.
 
-use std::sync::Arc;
-
-use ringfab::{Addr, Buffer, Domain, Endpoint, Error, Progress};
+use ringfab::{Addr, Buffer, Domain, Endpoint, Error, Progress, SetupError};
 
 const CLIENTS: u64 = 8;
 const ROUNDS: u64 = 50;
 
-fn open() -> Result<Endpoint, Error> {
+fn open() -> Result<Endpoint, SetupError> {
     Domain::builder().progress(Progress::Tokio).open()?.endpoint().bind(([127, 0, 0, 1], 0)).open()
 }
 
 /// Sends each message back to where it came from, under the same tag.
-async fn echo(server: Arc<Endpoint>) -> Result<(), Error> {
+async fn echo(server: Endpoint) -> Result<(), Error> {
     let mut buffer = Buffer::zeroed(4096);
     loop {
         let message = server.receive(buffer).tag(0).ignore(!0).await?;
@@ -22,7 +20,7 @@ async fn echo(server: Arc<Endpoint>) -> Result<(), Error> {
 }
 
 /// The tasks share one endpoint, and each one's tag picks out its own answers.
-async fn talk(client: Arc<Endpoint>, server: Addr, tag: u64) -> Result<u64, Error> {
+async fn talk(client: Endpoint, server: Addr, tag: u64) -> Result<u64, Error> {
     let mut intact = 0;
     for round in 0..ROUNDS {
         let text = format!("round {round} of task {tag}");
@@ -35,13 +33,13 @@ async fn talk(client: Arc<Endpoint>, server: Addr, tag: u64) -> Result<u64, Erro
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let server = Arc::new(open()?);
+    let server = open()?;
     let name = server.name();
     for _ in 0..4 {
         tokio::spawn(echo(server.clone()));
     }
 
-    let client = Arc::new(open()?);
+    let client = open()?;
     let peer = client.insert(name)?;
     let tasks: Vec<_> = (0..CLIENTS).map(|tag| tokio::spawn(talk(client.clone(), peer, tag))).collect();
     let mut intact = 0;

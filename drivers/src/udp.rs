@@ -15,8 +15,8 @@ use crate::host::{Watch, Watcher, fault};
 
 /// The most bytes in one datagram: what UDP over IPv4 can carry. One longer than the path's MTU goes in fragments.
 pub const MAX_DATAGRAM: usize = 65_507;
-/// The most parts that one datagram can be gathered from.
-const MAX_PARTS: usize = 8;
+/// The most parts that one datagram can be gathered from. The longest inject comes in seventeen.
+const MAX_PARTS: usize = 32;
 /// What is asked of the kernel for datagrams that wait to be read; it grants up to `net.core.rmem_max`.
 const BACKLOG: usize = 4 << 20;
 

@@ -1,0 +1,89 @@
+//! The conformance suite: each case is written once against the public API, and runs over each link
+//! and each type of endpoint that it applies to, and again under the hooks.
+//!
+//! A test is named `link/type/plain|hooked/area::case`. The environment can choose otherwise:
+//!
+//! | variable | meaning | default |
+//! |---|---|---|
+//! | `RINGFAB_TEST_TRANSPORTS` | the links, separated by commas | `local,tcp,shm` |
+//! | `RINGFAB_TEST_ADDRESS` | the IP address to listen on | `127.0.0.1` |
+//! | `RINGFAB_TEST_VERBS` | verbs drivers, separated by commas, that a case's domains take in turn | |
+//! | `RINGFAB_TEST_SLOW` | if set, fewer rounds, shorter messages and longer time-outs | |
+
+mod addresses;
+mod atomics;
+mod connections;
+mod datagrams;
+mod futures;
+mod matching;
+mod messages;
+mod ordering;
+mod peers;
+mod rma;
+mod shared;
+mod tagged;
+mod triggers;
+mod waiting;
+mod world;
+
+use libtest_mimic::{Arguments, Trial};
+use ringfab::{Transport, Transports};
+
+use world::{Kind, World};
+
+/// A case's name, the types of endpoint that it applies to, and its body.
+type Case = (&'static str, &'static [Kind], fn(&World));
+
+const RELIABLE: &[Kind] = &[Kind::Reliable];
+const CONNECTED: &[Kind] = &[Kind::Connected];
+const DATAGRAM: &[Kind] = &[Kind::Datagram];
+const LINKED: &[Kind] = &[Kind::Reliable, Kind::Connected];
+const ADDRESSED: &[Kind] = &[Kind::Reliable, Kind::Datagram];
+const EVERY: &[Kind] = &[Kind::Reliable, Kind::Connected, Kind::Datagram];
+
+/// Lists a module's cases, in groups that apply to the same types of endpoint.
+macro_rules! cases {
+    ($($kinds:ident: $($case:ident),+;)+) => {
+        pub const CASES: &[crate::Case] =
+            &[$($((concat!(module_path!(), "::", stringify!($case)), crate::$kinds, $case),)+)+];
+    };
+}
+use cases;
+
+fn main() {
+    let areas = [
+        addresses::CASES,
+        atomics::CASES,
+        connections::CASES,
+        datagrams::CASES,
+        futures::CASES,
+        matching::CASES,
+        messages::CASES,
+        ordering::CASES,
+        peers::CASES,
+        rma::CASES,
+        shared::CASES,
+        tagged::CASES,
+        triggers::CASES,
+        waiting::CASES,
+    ];
+    let links = std::env::var("RINGFAB_TEST_TRANSPORTS").unwrap_or("local,tcp,shm".into());
+    let links: Vec<Transport> = links.parse::<Transports>().expect("a list of transports").iter().collect();
+    let mut trials = Vec::new();
+    for &(name, kinds, case) in areas.into_iter().flatten() {
+        let name = name.trim_start_matches("conformance::");
+        for &kind in kinds {
+            // Datagrams take UDP whatever the list of transports says, so one list is enough.
+            for &link in if kind == Kind::Datagram { &links[..1] } else { &links } {
+                for hooks in ["plain", "hooked"] {
+                    let label = if kind == Kind::Datagram { "udp".into() } else { link.to_string() };
+                    trials.push(Trial::test(format!("{label}/{kind:?}/{hooks}/{name}").to_lowercase(), move || {
+                        World::run(link, kind, hooks == "hooked", case);
+                        Ok(())
+                    }));
+                }
+            }
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}

@@ -1,0 +1,138 @@
+//! Futures under tokio: driven by the descriptor alone, from many tasks, and dropped at any time.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::time::Duration;
+
+use ringfab::pingpong::{fill, is_intact};
+use ringfab::{Addr, Buffer, Domain, Endpoint, EventKind, EventQueue, Progress, Transport};
+use tokio::time::{sleep, timeout};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const TRANSPORTS: [Transport; 2] = [Transport::Tcp, Transport::Shm];
+
+fn domain(transport: Transport) -> Domain {
+    Domain::builder().transports(transport).progress(Progress::Tokio).open().unwrap()
+}
+
+/// Two endpoints, and the first one's address for the second.
+fn pair(transport: Transport) -> (Endpoint, Endpoint, Addr) {
+    let [a, b] = [(); 2].map(|()| domain(transport).endpoint().bind(([127, 0, 0, 1], 0)).open().unwrap());
+    let to_b = a.insert(b.name()).unwrap();
+    (a, b, to_b)
+}
+
+fn message(len: usize, number: u32) -> Buffer {
+    let mut buffer = Buffer::zeroed(len);
+    fill(&mut buffer, number);
+    buffer
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 3)]
+async fn many_tasks_share_two_endpoints() {
+    for transport in TRANSPORTS {
+        let (a, b, to_b) = pair(transport);
+        let mut tasks = tokio::task::JoinSet::new();
+        for tag in 0..16 {
+            let (a, b, len) = (a.clone(), b.clone(), [8, 3000, 200_000][tag as usize % 3]);
+            tasks.spawn(async move {
+                for number in 0..30 {
+                    a.send(to_b, message(len, number)).tag(tag).await.unwrap();
+                }
+            });
+            tasks.spawn(async move {
+                for number in 0..30 {
+                    let received = b.receive(Buffer::zeroed(len)).tag(tag).await.unwrap();
+                    assert!(received.len() == len && is_intact(received.bytes(), number));
+                }
+            });
+        }
+        assert_eq!(timeout(PATIENCE, tasks.join_all()).await.unwrap().len(), 32);
+    }
+}
+
+#[tokio::test]
+async fn a_waiting_future_is_not_polled_and_no_thread_polls_for_it() {
+    for transport in TRANSPORTS {
+        let (a, b, to_b) = pair(transport);
+        let (mut receiving, mut polls) = (pin!(b.receive(Buffer::zeroed(8)).into_future()), 0);
+        let counted = poll_fn(|task| {
+            polls += 1;
+            receiving.as_mut().poll(task)
+        });
+        let late_send = async {
+            sleep(Duration::from_millis(100)).await;
+            a.send(to_b, "at last").await.unwrap();
+        };
+        let (received, ()) = timeout(PATIENCE, async { tokio::join!(counted, late_send) }).await.unwrap();
+        assert_eq!(received.unwrap().bytes(), b"at last");
+        assert!(polls <= 6, "{polls} polls");
+
+        let threads = std::fs::read_dir("/proc/self/task").unwrap();
+        let mut names = threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("comm")).ok());
+        assert!(names.all(|name| name.trim() != "ringfab"));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn receives_dropped_at_random_lose_nothing_and_keep_the_order() {
+    const COUNT: u32 = 300;
+    let len_of = |number: u32| [8, 8, 40_000, 300_000][number as usize % 4];
+    for transport in TRANSPORTS {
+        let (a, b, to_b) = pair(transport);
+        let sender = a.clone();
+        let sending = tokio::spawn(async move {
+            for number in 0..COUNT {
+                sender.send(to_b, message(len_of(number), number)).tag(number.into()).await.unwrap();
+            }
+        });
+        let receiving = async {
+            let (mut number, mut dropped) = (0, 0u32);
+            while number < COUNT {
+                let buffer = b.domain().reclaim().unwrap_or_else(|| Buffer::zeroed(300_000));
+                let mut future = b.receive(buffer).ignore(!0).into_future();
+                let outcome = poll_fn(|task| std::task::Poll::Ready(pin!(&mut future).poll(task))).await;
+                let std::task::Poll::Ready(received) = outcome else {
+                    // The message may be matched, arrive in part or arrive whole before the drop.
+                    dropped += 1;
+                    (0..dropped % 3).for_each(|_| std::thread::yield_now());
+                    drop(future);
+                    tokio::task::yield_now().await;
+                    continue;
+                };
+                let received = received.unwrap();
+                assert_eq!((received.tag(), received.len()), (number.into(), len_of(number)));
+                assert!(is_intact(received.bytes(), number));
+                number += 1;
+            }
+            dropped
+        };
+        assert!(timeout(PATIENCE, receiving).await.unwrap() > 0);
+        sending.await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn connections_queues_and_counters_can_be_awaited() {
+    let (near, far) = (domain(Transport::Tcp), domain(Transport::Tcp));
+    let (events, arrived) = (EventQueue::new(8).unwrap(), far.counter().unwrap());
+    let listener = far.listen(([127, 0, 0, 1], 0), &events, 0).unwrap();
+    let steps = async {
+        let client = near.endpoint().bind(([127, 0, 0, 1], 0)).events(&events).connect(listener.name(), &[]).unwrap();
+        let EventKind::ConnectionRequest(request) = events.read_async().await.kind else { panic!("no request") };
+        let server = far.endpoint().counter(&arrived, ringfab::CompletionFlags::RECEIVE).accept(&request, &[]).unwrap();
+        assert!(matches!(events.read_async().await.kind, EventKind::Connected));
+        server.receive(Buffer::zeroed(8)).try_post(5).unwrap();
+        client.inject(Addr::ANY, b"hello").await.unwrap();
+        arrived.wait_async(1).await.unwrap();
+        assert_eq!(server.receive_queue().read_async().await.context(), 5);
+    };
+    timeout(PATIENCE, steps).await.unwrap();
+}
+
+#[test]
+fn tokio_progress_needs_a_runtime_and_a_thread_safe_domain() {
+    let builder = || Domain::builder().progress(Progress::Tokio);
+    assert!(builder().open().unwrap_err().to_string().contains("inside a tokio runtime"));
+    assert!(builder().open_single_owner().unwrap_err().to_string().contains("thread-safe"));
+}
