@@ -235,6 +235,19 @@ fn a_device_that_resets_ends_the_link_and_takes_the_next() {
 }
 
 #[test]
+fn a_running_device_mends_a_window_that_was_overwritten() {
+    for garbage in [0, 0xdead_beef] {
+        let Rig { world, host, mut network, mut near, mut far, .. } = rig();
+        world.memory.iter().for_each(|word| word.set(garbage));
+        assert_eq!((near.fetch(), far.fetch()), (Err(Fault::Reset), Err(Fault::Reset)));
+        drop((near, far));
+        let mut near = WindowLink::dial(host, TIMEOUT);
+        assert!(accept(&mut network).is_none() && near.fetch().is_ok());
+        assert_talk(&mut near, &mut accept(&mut network).unwrap());
+    }
+}
+
+#[test]
 fn a_host_that_resets_ends_the_link_and_is_accepted_again() {
     let Rig { world, mut network, mut near, mut far, .. } = rig();
     say(&mut near, b"from the old host");

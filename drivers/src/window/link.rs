@@ -40,6 +40,10 @@ impl<B: Bus, W: Deref<Target = Window<B>>> WindowLink<B, W> {
         window.set_current(pairing.host);
         let mut link = Self::new(window, State::Offering, Stream::new(Side::Host, pairing), Some(timeout));
         link.offer();
+        if link.stream.pairing.device == 0 {
+            // The device may be asleep, with its block overwritten.
+            link.window.bus().ring_doorbell();
+        }
         link
     }
 

@@ -69,8 +69,12 @@ impl<'a, B: Bus, const N: usize> Network for WindowNetwork<'a, B, N> {
     }
 
     fn accept(&mut self, _port: &mut WindowPort) -> Option<Self::Link> {
-        self.windows.iter().find_map(|&(window, session)| {
-            let pairing = window.accept_offer(session)?;
+        self.windows.iter_mut().find_map(|&mut (window, ref mut session)| {
+            // No host could find a device whose block was wiped or overwritten.
+            if !window.is_announced(*session) {
+                *session = window.start_device();
+            }
+            let pairing = window.accept_offer(*session)?;
             Some(DeviceLink(Kind::Window(WindowLink::accepted(window, pairing, self.peer_timeout))))
         })
     }

@@ -66,6 +66,14 @@ impl<B: Bus> Window<B> {
         session
     }
 
+    /// On the device: whether the window still holds what `start_device` stored.
+    pub(super) fn is_announced(&self, session: u32) -> bool {
+        use Word::{Mark, RingLen, Session, Version};
+        [(Mark, MARK), (Version, VERSION), (RingLen, layout::longest_ring(self.len())), (Session, session)]
+            .into_iter()
+            .all(|(word, value)| self.recall(Side::Device, word) == value)
+    }
+
     /// On the device: accepts the host's offer, if it has made a new one.
     pub(super) fn accept_offer(&self, device: u32) -> Option<Pairing> {
         let host = self.get(Side::Host, Word::Session);
