@@ -17,8 +17,9 @@ pub use endpoint::{DeviceNetwork, Endpoint, Features, Finished, Messages, Refuse
 pub use line::{Doorbell, InterruptLine};
 pub use ringfab_core::{
     Addr, Clock, Completion, CompletionFlags, CompletionQueue, ContextEntry, Counter, DataEntry, Fault, Full,
-    MessageEntry, PollSet, Queue, QueueEntry, Raise, ReadError, Registration, Ring, Signal, StaticPollSet, StaticQueue,
-    StaticRing, StaticWaitSet, TaggedEntry, Threshold, Trigger, TriggerError, WaitError, WaitSet, WatchError, link,
+    MessageEntry, PollSet, Pool, Pooled, Queue, QueueEntry, Raise, ReadError, Registration, Ring, Signal, Spares,
+    StaticPollSet, StaticPool, StaticQueue, StaticRing, StaticWaitSet, TaggedEntry, Threshold, Trigger, TriggerError,
+    WaitError, WaitSet, Waitable, WatchBlock, WatchError, link,
 };
 #[cfg(feature = "smoltcp")]
 pub use ringfab_drivers::smoltcp::{TcpConfig, TcpStack};

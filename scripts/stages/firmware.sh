@@ -1,0 +1,75 @@
+#!/usr/bin/env bash
+# The bare-metal builds, their sizes, and the example firmware booted in QEMU.
+source scripts/common.sh
+source scripts/bare-metal.sh
+
+need_packages qemu-system-arm qemu-system-misc binutils
+need_bare_metal
+
+cortex_m=${BARE_METAL_TARGETS[0]}
+virt=("${BARE_METAL_TARGETS[@]:1}")
+images=$TARGET/firmware
+
+# firmware COMMAND ARGUMENT...: cargo, in the firmware's workspace.
+firmware() {
+    cargo "$1" -q --profile "${profile:-release}" --manifest-path examples/firmware/Cargo.toml --target-dir "$images" "${@:2}"
+}
+
+# boots TARGET IMAGE PATTERN...: the image must exit in good order, and print a line that matches each pattern.
+boots() {
+    local output pattern
+    output=$(timeout 120 examples/firmware/qemu "$images/$1/release/$2" </dev/null) || fail "$2 on $1: $output"
+    for pattern in "${@:3}"; do
+        grep -Eqx "$pattern" <<<"$output" || fail "$2 on $1 did not report '$pattern': $output"
+    done
+    echo "$2 on $1: ${output//$'\n'/; }"
+}
+
+# fits PROFILE/PROBE MOST_CODE [MOST_RAM]: code is the whole image with its constants; RAM is its statics.
+fits() {
+    local text data bss
+    read -r text data bss _ < <(size "$images/$cortex_m/$1" | tail -1)
+    echo "$1 on $cortex_m: $text bytes of code (at most $2), $((data + bss)) of RAM${3:+ (at most $3)}"
+    ((text <= $2 && data + bss <= ${3:-data + bss})) || fail "$1 is too big"
+}
+
+echo "-- builds with no std"
+cargo build -q -p ringfab --no-default-features "${BARE_METAL_TARGETS[@]/#/--target=}"
+cargo clippy -q -p ringfab --no-default-features --features defmt,smoltcp "${BARE_METAL_TARGETS[@]/#/--target=}" \
+    -- -D warnings
+cargo fmt --all --check --manifest-path examples/firmware/Cargo.toml
+for command in clippy build; do
+    strict=()
+    [ $command = build ] || strict=(-- -D warnings)
+    firmware $command --target "$cortex_m" -p mps2 -p probes "${strict[@]}"
+    firmware $command "${virt[@]/#/--target=}" -p two-cores -p dpu -p virt "${strict[@]}"
+done
+
+echo "-- no allocator, no panic"
+for image in "$images"/*/release/{interrupts,embassy,two-cores,window,tcp,offload,*-size}; do
+    symbols=$(readelf -sW "$image")
+    ! grep -q '__rust_alloc' <<<"$symbols" || fail "$image has an allocator"
+done
+firmware build "${virt[@]/#/--target=}" -p probes --bin no-panic
+if said=$(firmware build --target "$cortex_m" -p probes --bin no-panic --features one-panic 2>&1) ||
+    ! grep -q 'undefined symbol: a_panic_is_reachable' <<<"$said"; then
+    fail "the link-time check missed a panic that was put there: $said"
+fi
+
+echo "-- sizes"
+profile=smallest firmware build --target "$cortex_m" -p probes --bin endpoint-size
+fits release/core-size $((6 * 1024))
+fits smallest/endpoint-size $((48 * 1024)) $((16 * 1024))
+
+echo "-- the core on boards"
+million=('completions in order: 500000 \+ 500000' 'counter: 4295467296' 'interrupted pushes: [0-9]{4,}')
+boots "$cortex_m" interrupts "${million[@]}" 'halts: [0-9]{4,}' 'deadline of 10 ms by '{WFI,WFE,delay}': 10 ms'
+boots "$cortex_m" embassy "${million[@]}" 'threshold reached: '{4294967296,4295467296} 'tasks finished: 3'
+for target in "${virt[@]}"; do
+    boots "$target" two-cores 'completions in order: 50000 \+ 50000' 'triggers in order: 800' 'counter: 4295017296'
+done
+
+echo "-- a DPU and its host"
+cargo test -q -p ringfab-drivers --features smoltcp --test smoltcp
+examples/firmware/dpu-demo window riscv32 --time 0.05
+timeout 600 cargo test -q -p ringfab -p ringfab-cli --test dpu
