@@ -14,6 +14,9 @@ mod endpoint_builder;
 mod error;
 mod events;
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/guide.md")]
+mod guide {}
+#[cfg(doctest)]
 mod misuse;
 pub mod operation;
 mod payload;

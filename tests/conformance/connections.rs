@@ -68,15 +68,13 @@ fn a_shutdown_reaches_the_peer_after_the_last_message(world: &World) {
     a.endpoint.shutdown().unwrap();
     assert_eq!(world.failure(&a, 1, Fault::Canceled).into_buffer().capacity(), 5);
 
-    let event = world.event(&b);
-    assert!(matches!(event.kind, EventKind::Shutdown(Fault::Closed)), "{event:?}");
+    for event in [world.event(&a), world.event(&b)] {
+        assert!(matches!(event.kind, EventKind::Shutdown(Fault::Closed)), "{event:?}");
+    }
     assert_pattern(world.success(&b, 2).bytes(), LONG, 1);
     assert!(world.next(&b.queue).fault().is_some());
-    for side in [&a, &b] {
-        assert_eq!(
-            side.endpoint.send(side.peer, "late").post(0, patience()).unwrap_err().error(),
-            &PostError::Closed
-        );
+    for (side, refusal) in [(&a, PostError::Closed), (&b, PostError::NotConnected)] {
+        assert_eq!(side.endpoint.send(side.peer, "late").post(0, patience()).unwrap_err().error(), &refusal);
     }
 }
 

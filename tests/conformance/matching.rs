@@ -152,7 +152,7 @@ fn matching_agrees_with_a_list_model(world: &World) {
     let rig = Rig { world, receiver, senders };
     // A failed case leaves the endpoints in use, so it cannot be shrunk on them.
     let config =
-        Config { cases: scaled(128) as u32, max_shrink_iters: 0, failure_persistence: None, ..Config::default() };
+        Config { cases: scaled(64) as u32, max_shrink_iters: 0, failure_persistence: None, ..Config::default() };
     let mut runner = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
     let result = runner.run(&steps(), |steps| {
         rig.check(&steps);

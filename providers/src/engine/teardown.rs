@@ -152,6 +152,9 @@ impl<P: Platform> Engine<P> {
             return;
         };
         let peer = &mut self.state.peers[id];
+        // A peer that hangs up on our goodbye has not failed: it is we who end what is pending.
+        let fault =
+            if fault == Fault::Reset && peer.writer.farewell == Farewell::Said { Fault::Canceled } else { fault };
         let is_reliable = self.state.endpoints[peer.endpoint].kind == EndpointKind::Reliable;
         let may_redial = match peer.phase {
             Phase::Dialing => fault == Fault::Reset && (peer.queued > 0 || !is_reliable),
