@@ -62,6 +62,8 @@ impl<T> OptionalLock<T> {
         if self.mode.load(Relaxed) == VACANT {
             self.mode.store(OCCUPIED, Relaxed);
         } else {
+            // Not rare, but it costs so much more that the other branch should get the registers.
+            std::hint::cold_path();
             self.take_mutex();
         }
         Guard { lock: self, stays_on_thread: PhantomData }
@@ -118,6 +120,7 @@ impl<T> Drop for Guard<'_, T> {
         if self.lock.mode.load(Relaxed) == OCCUPIED {
             self.lock.mode.store(VACANT, Relaxed);
         } else {
+            std::hint::cold_path();
             // SAFETY: a guard that did not occupy the lock took the mutex, and the mode cannot have changed since.
             unsafe { self.lock.release_mutex() };
         }

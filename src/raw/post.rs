@@ -1,6 +1,8 @@
 //! Posting on an endpoint, straight to the engine or by way of the hooks.
 #![allow(unsafe_code)]
 
+use std::hint::cold_path;
+
 use ringfab_providers::Engine;
 use ringfab_providers::hooks::{self, Activity, Admission, Object, Post, Verdict};
 
@@ -16,12 +18,13 @@ impl<T: Threading> Endpoint<T> {
     ///
     /// # Errors
     /// [`PostError::Busy`] is back-pressure. After any error nothing was done.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn send(&self, operation: &Operation, segments: &[Segment]) -> Result<(), PostError> {
         let shared = &self.domain().shared;
         if shared.has_detours() {
-            // SAFETY: the caller lends the segments.
-            return unsafe { self.post(operation, Work::Send(segments)) };
+            cold_path();
+            // SAFETY: the caller lends the segments. The copy lets the original stay in registers.
+            return unsafe { self.post(&{ *operation }, Work::Send(segments)) };
         }
         // SAFETY: the caller lends the segments.
         unsafe { shared.enter().engine.send(self.id, operation, segments) }
@@ -31,11 +34,12 @@ impl<T: Threading> Endpoint<T> {
     ///
     /// # Errors
     /// As for [`send`](Self::send); [`PostError::TooLong`] over the domain's inject limit.
-    #[inline]
+    #[inline(always)]
     pub fn inject(&self, operation: &Operation, bytes: &[u8]) -> Result<(), PostError> {
         let shared = &self.domain().shared;
         if shared.has_detours() {
-            return self.inject_with_detours(operation, bytes);
+            cold_path();
+            return self.inject_with_detours(&{ *operation }, bytes);
         }
         shared.enter().engine.inject(self.id, operation, bytes)
     }

@@ -93,10 +93,10 @@ impl<T: Threading> CompletionQueue<T> {
     ///
     /// # Errors
     /// If the queue is empty, or a failure is first in line.
-    #[inline]
+    #[inline(always)]
     pub fn read_with(&self, most: usize, each: impl FnMut(usize, &Completion)) -> Result<usize, ReadError> {
         let mut inside = self.domain.shared.enter();
-        let moved = inside.progress();
+        let moved = inside.progress_inline();
         let outcome = if self.is_withheld() { Err(ReadError::Empty) } else { self.take(&mut inside, most, each) };
         inside.leave_poll(moved || matches!(outcome, Ok(1..)));
         outcome
@@ -227,7 +227,7 @@ impl<T: Threading> CompletionQueue<T> {
         self.domain.shared.hooks.as_ref().is_some_and(|hooks| self.ask(hooks))
     }
 
-    #[inline(never)]
+    #[cold]
     fn ask(&self, hooks: &Hooks) -> bool {
         let (queue, depth) = (self.open.object, self.entries.len());
         depth > 0 && {
@@ -236,7 +236,7 @@ impl<T: Threading> CompletionQueue<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(
         &self,
         inside: &mut State,
@@ -352,7 +352,10 @@ impl CompletionSink for Sink {
     fn push(&mut self, completion: &Completion) -> bool {
         match &self.detour {
             None => self.store(completion),
-            Some(detour) => self.store_by(detour, completion),
+            Some(detour) => {
+                std::hint::cold_path();
+                self.store_by(detour, &{ *completion })
+            }
         }
     }
 }

@@ -4,6 +4,7 @@
 //! taking input or by holding output back, rings every bell on its way out.
 #![allow(unsafe_code)]
 
+use std::hint::cold_path;
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -215,9 +216,16 @@ impl std::fmt::Debug for Shared {
 }
 
 impl State {
-    #[inline]
+    #[inline(never)]
     pub(super) fn progress(&mut self) -> bool {
+        self.progress_inline()
+    }
+
+    /// For the one caller that is worth a copy of it: the read of a queue.
+    #[inline(always)]
+    pub(super) fn progress_inline(&mut self) -> bool {
         if !self.mirrors.is_empty() {
+            cold_path();
             self.catch_up();
         }
         self.engine.progress()
@@ -232,7 +240,7 @@ impl State {
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn ring_if_disarmed(&mut self) {
         if !self.engine.is_armed() {
             self.sleepers.drain(..).for_each(|bell| bell.ring());
@@ -251,6 +259,7 @@ impl Inside<'_> {
         self.idle_polls = if was_useful { 0 } else { self.idle_polls + 1 };
         if self.idle_polls == IDLE_POLLS_BEFORE_YIELD {
             self.idle_polls -= IDLE_POLLS_BETWEEN_YIELDS;
+            cold_path();
             drop(self);
             std::thread::yield_now();
         }

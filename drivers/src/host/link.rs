@@ -54,7 +54,10 @@ macro_rules! fast {
             }
             match &mut self.0 {
                 Kind::Shm(link) => link.$name($($argument),*),
-                other => other.$name($($argument),*),
+                other => {
+                    std::hint::cold_path();
+                    other.$name($($argument),*)
+                }
             }
         }
     };

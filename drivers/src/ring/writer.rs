@@ -47,6 +47,7 @@ impl<M: Memory> Writer<M> {
     pub(super) fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool {
         let len = head.len() + body.len();
         if len.wrapping_sub(1) >= INLINE as usize || self.cells == self.cell_limit {
+            core::hint::cold_path();
             return self.write_whole_slowly(head, body);
         }
         if self.has_news {

@@ -90,7 +90,7 @@ impl Envelope {
         unsafe {
             if terms.waits() {
                 std::hint::cold_path();
-                return terms.post(&sending.raw, &operation, Work::Send(segments));
+                return terms.post(&sending.raw, &{ operation }, Work::Send(segments));
             }
             Ok(sending.raw.send(&operation, segments)?)
         }

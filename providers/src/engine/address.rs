@@ -183,7 +183,7 @@ impl<P: Platform> State<P> {
     }
 
     /// The peer that operations to `address` go to, if it has a record.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn known_peer(&self, endpoint: &Endpoint, address: Addr) -> Option<PeerId> {
         if P::CONNECTIONS && endpoint.kind == EndpointKind::Connected {
             return endpoint.connection.get();
@@ -192,7 +192,7 @@ impl<P: Platform> State<P> {
         self.peers_at(endpoint, address).find(is_usable).or_else(|| self.present_stranger(endpoint.root, address))
     }
 
-    #[inline(never)]
+    #[cold]
     pub(super) fn present_stranger(&self, endpoint: u32, address: Addr) -> Option<PeerId> {
         self.peer_at_reply_address(endpoint, address).filter(|id| {
             let peer = &self.peers[*id];

@@ -34,7 +34,7 @@ impl<P: Platform> Engine<P> {
             has_accepted = true;
             let has_room = self.state.callers < self.state.limits.handshakes.max(1) || self.evict_caller();
             match if has_room { self.add_handshake(link, handshake) } else { Err(Fault::NoResources) } {
-                Ok(link) => _ = self.service_aside(link),
+                Ok(link) => _ = self.service(link),
                 Err(fault) => log::warn!("turned a caller away: {fault}"),
             }
         }
@@ -168,7 +168,7 @@ impl<P: Platform> Engine<P> {
                 Phase::Open if !has_read_old_link => {
                     has_read_old_link = true;
                     for _ in 0..64 {
-                        if !self.service_aside(link) {
+                        if !self.service(link) {
                             break;
                         }
                     }

@@ -79,7 +79,7 @@ impl<P: Platform> Engine<P> {
         };
         if let Owner::Handshake(slot) = self.state.schedule.watches[link as usize].owner {
             match self.welcome(slot, id, cut(data)) {
-                Ok(()) => _ = self.service_aside(link),
+                Ok(()) => _ = self.service(link),
                 Err(fault) => self.drop_link(link, fault),
             }
         }
@@ -93,7 +93,7 @@ impl<P: Platform> Engine<P> {
     pub fn reject(&mut self, request: RequestId, data: &[u8]) -> Result<(), SetupError> {
         let link = self.state.requested(request)?.link;
         self.state.answer(request.slot, Some(Fault::Rejected), &[], cut(data));
-        self.service_aside(link);
+        self.service(link);
         Ok(())
     }
 }

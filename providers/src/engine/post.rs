@@ -18,7 +18,7 @@ impl<P: Platform> Engine<P> {
     ///
     /// # Safety
     /// As for [`Engine::post`].
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub unsafe fn send(
         &mut self,
         endpoint: EndpointId,
@@ -32,15 +32,16 @@ impl<P: Platform> Engine<P> {
                 return Ok(());
             }
         }
-        // SAFETY: the caller's promise.
-        unsafe { self.post(endpoint, operation, Work::Send(from)) }
+        core::hint::cold_path();
+        // SAFETY: the caller's promise. The copy lets the original stay in registers.
+        unsafe { self.post(endpoint, &{ *operation }, Work::Send(from)) }
     }
 
     /// Sends a copy of a short message. Only a failure makes an entry.
     ///
     /// # Errors
     /// If the operation was not accepted.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn inject(&mut self, endpoint: EndpointId, operation: &Operation, bytes: &[u8]) -> Result<(), PostError> {
         let operation = Operation { flags: operation.flags | Flags::INJECT | Flags::SILENT, ..*operation };
         // SAFETY: with `INJECT` the bytes are only read, and only during this call.

@@ -15,10 +15,11 @@ const PATIENCE: u32 = 256;
 /// The most rounds between two looks at the cold links, when a round takes a system call and when not.
 const COSTLY_ROUNDS_PER_COLLECT: u32 = 32;
 const CHEAP_ROUNDS_PER_COLLECT: u32 = 1024;
+const ROUNDS_PER_CLOCK: u32 = 16;
 
 impl<P: Platform> Engine<P> {
     /// Does what can be done without waiting, and says whether there was anything.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn progress(&mut self) -> bool {
         let schedule = &mut self.state.schedule;
         schedule.round = schedule.round.wrapping_add(1);
@@ -28,11 +29,11 @@ impl<P: Platform> Engine<P> {
         // Backwards, because a link that leaves the hot ones swaps places with the last of them.
         let mut position = self.state.schedule.hot;
         while position > 0 {
-            is_busy |= self.service(self.state.schedule.link_at(position - 1));
+            is_busy |= self.poll_link(self.state.schedule.link_at(position - 1));
             position = (position - 1).min(self.state.schedule.hot);
         }
         if let Some(link) = self.state.schedule.next_warm() {
-            is_busy |= self.service_aside(link);
+            is_busy |= self.poll_link(link);
         }
         if P::Network::REPORTS_READY && self.should_collect(is_busy) {
             is_busy |= self.collect();
@@ -85,7 +86,7 @@ impl<P: Platform> Engine<P> {
         is_armed
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn should_collect(&mut self, is_busy: bool) -> bool {
         let schedule = &self.state.schedule;
         if schedule.costly > schedule.costly_hot && schedule.since_collect > schedule.collect_every {
@@ -94,7 +95,10 @@ impl<P: Platform> Engine<P> {
         if is_busy {
             return schedule.since_collect.is_multiple_of(64) && self.network.is_collect_due();
         }
-        schedule.may_have_slept || schedule.polled() == 0 || self.network.is_collect_due()
+        // An owner that polls many times between two collects can spare most readings of the clock.
+        let reads_clock =
+            schedule.since_collect < ROUNDS_PER_CLOCK || schedule.since_collect.is_multiple_of(ROUNDS_PER_CLOCK);
+        schedule.may_have_slept || schedule.polled() == 0 || (reads_clock && self.network.is_collect_due())
     }
 
     /// Serves what the network reports, and every warm link.
@@ -112,7 +116,7 @@ impl<P: Platform> Engine<P> {
                 Token::Port(port) => self.service_port(port),
                 Token::Link(number) => self.links.get_mut(number).map(Link::notify).is_some_and(|()| {
                     self.state.schedule.stir(number);
-                    self.service_aside(number)
+                    self.service(number)
                 }),
             };
         }
@@ -124,7 +128,7 @@ impl<P: Platform> Engine<P> {
         let unvisited = warm.saturating_sub(core::mem::take(&mut schedule.since_collect));
         let sweep = if core::mem::take(&mut schedule.may_have_slept) { 0 } else { unvisited };
         for _ in 0..sweep {
-            is_busy |= self.state.schedule.next_warm().is_some_and(|link| self.service_aside(link));
+            is_busy |= self.state.schedule.next_warm().is_some_and(|link| self.service(link));
         }
         is_busy
     }
@@ -137,14 +141,21 @@ impl<P: Platform> Engine<P> {
         }
     }
 
-    /// [`Engine::service`], for callers that are not worth a copy of it.
-    #[inline(never)]
-    pub(super) fn service_aside(&mut self, number: u32) -> bool {
+    /// Serves a link, at little cost if it is quiet.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn poll_link(&mut self, number: u32) -> bool {
+        if P::Network::REPORTS_READY && self.links[number].is_quiet() {
+            let watch = &self.state.schedule.watches[number as usize];
+            if !(watch.is_dirty | watch.is_touched | watch.wants_room) && matches!(watch.owner, Owner::Peer(_)) {
+                self.note_idle(number);
+                return false;
+            }
+        }
         self.service(number)
     }
 
-    #[inline]
-    fn service(&mut self, number: u32) -> bool {
+    #[inline(never)]
+    pub(super) fn service(&mut self, number: u32) -> bool {
         let outcome = match self.state.schedule.watches[number as usize].owner {
             Owner::Peer(peer) => self.service_peer(number, peer),
             Owner::Handshake(slot) => self.service_handshake(slot),
@@ -166,9 +177,6 @@ impl<P: Platform> Engine<P> {
         if watch.is_dirty {
             watch.is_dirty = !link.flush();
         }
-        if link.is_quiet() && !watch.is_touched && !watch.wants_room {
-            return Ok(false);
-        }
         let mut is_busy = state.read_input(link, peer)?;
         if P::DIRECT && state.peers[peer].transfers > 0 {
             is_busy |= state.collect_transfers(link, peer);
@@ -184,7 +192,7 @@ impl<P: Platform> Engine<P> {
         Ok(is_busy)
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn note_idle(&mut self, number: u32) {
         let schedule = &mut self.state.schedule;
         let watch = &mut schedule.watches[number as usize];

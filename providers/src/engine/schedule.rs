@@ -4,6 +4,8 @@
 //! polled in each round, so its peer never has to ring. An idle link that costs a system call is
 //! cold: it is armed, and the network reports it.
 
+use ringfab_core::link::Link;
+
 use super::PerPeer;
 use super::peer::PeerId;
 use crate::{Flags, Platform, Store};
@@ -15,6 +17,8 @@ pub(super) enum Owner {
     Peer(PeerId),
 }
 
+/// Padded on a host, where finding one is then a shift.
+#[cfg_attr(target_pointer_width = "64", repr(align(32)))]
 pub(super) struct Watch {
     pub(super) owner: Owner,
     /// Its place in `order`.
@@ -142,7 +146,7 @@ impl<P: Platform> Schedule<P> {
     }
 
     /// Makes a link hot.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn heat(&mut self, link: u32) {
         let watch = &mut self.watches[link as usize];
         watch.idle = 0;
@@ -151,7 +155,7 @@ impl<P: Platform> Schedule<P> {
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn promote(&mut self, link: u32) {
         if self.watches[link as usize].position >= self.warm_end {
             self.move_to(link, self.warm_end);
@@ -206,17 +210,20 @@ impl<P: Platform> Schedule<P> {
     /// An inject, and the first post since the last round, leave at once. Later posts of a burst
     /// share the flush of the next round.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) fn after_post(&mut self, link: u32, flags: Flags, flush: impl FnOnce() -> bool) {
+    pub(super) fn after_post(&mut self, link: u32, flags: Flags, carrier: &mut impl Link) {
         let watch = &mut self.watches[link as usize];
         let is_urgent =
             !flags.contains(Flags::MORE) && (flags.contains(Flags::INJECT) || watch.flushed_in != self.round);
         if is_urgent {
             watch.flushed_in = self.round;
         }
-        watch.is_dirty = !(is_urgent && flush());
+        watch.is_dirty = !(is_urgent && carrier.flush());
         if watch.is_dirty || watch.wants_room {
             (watch.is_armed, self.is_armed) = (false, false);
         }
-        self.heat(link);
+        watch.idle = 0;
+        if watch.position >= self.hot {
+            self.promote(link);
+        }
     }
 }

@@ -179,7 +179,7 @@ impl<P: Platform> Engine<P> {
             let crossed = self.state.handshakes.get(slot).filter(|handshake| handshake.step == Step::Crossed);
             if let Some(link) = crossed.map(|handshake| handshake.link) {
                 self.state.schedule.touch(link);
-                self.service_aside(link);
+                self.service(link);
             }
         }
         self.state.peers[id].is_pinned = was_pinned;

@@ -35,20 +35,31 @@ pub(super) fn request_header(kind: u8, flags: Flags, lane: u8, first: u64, data:
     header
 }
 
+#[inline(always)]
+fn sent_entry(context: u64, flags: Flags, tag: u64) -> Completion {
+    let mut entry = Completion::new(context, CompletionFlags::SEND | message_kind(flags));
+    entry.tag = tag;
+    entry
+}
+
 impl<P: Platform> Engine<P> {
     /// Hands a plain, short message straight to an open link, with no record. `false` if that
     /// cannot be done, and nothing has changed.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn send_at_once(&mut self, endpoint: u32, operation: &Operation, bytes: &[u8]) -> bool {
         const NOT_PLAIN: Flags = WANTS_ACK.union(Flags::MATCH_COMPLETE).union(Flags::FENCE).union(Flags::FAIL);
         let (state, flags) = (&mut self.state, operation.flags);
-        if flags.intersects(NOT_PLAIN) || operation.timeout != 0 || !state.has_room_for_op() {
+        if flags.intersects(NOT_PLAIN) || operation.timeout != 0 {
             return false;
         }
         let Some(endpoint) = state.endpoints.get(endpoint) else { return false };
         let Some(id) = state.known_peer(endpoint, operation.peer) else { return false };
         let queue = queue_for(endpoint.bindings.transmit, flags, false);
         let counter = endpoint.bindings.counters[Counted::Send as usize];
+        // An entry that finds its queue full needs a record to wait in.
+        if queue.is_some() && !state.has_room_for_op() {
+            return false;
+        }
         let peer = &mut state.peers[id];
         let cells = cells_for(bytes.len());
         if bytes.len() > peer.eager_bytes as usize
@@ -68,14 +79,11 @@ impl<P: Platform> Engine<P> {
         }
         peer.flow.spend(cells);
         state.traffic[peer.transport as usize].count_sent(bytes.len() as u64);
-        state.schedule.after_post(peer.link, flags, || link.flush());
+        state.schedule.after_post(peer.link, flags, link);
         if let Some(queue) = queue {
-            let mut entry = Completion::new(operation.context, CompletionFlags::SEND | message_kind(flags));
-            entry.tag = tag;
-            if !state.offer(queue, &entry)
-                && let Ok(id) = state.new_op(Kind::Send)
-            {
-                state.hold(id, &entry, queue);
+            let entry = sent_entry(operation.context, flags, tag);
+            if !state.offer(queue, &entry) {
+                state.hold_sent(operation.context, flags, tag, queue);
             }
         }
         if let Some(counter) = counter {
@@ -127,11 +135,19 @@ impl<P: Platform> Engine<P> {
         let number = self.state.peers[peer].link;
         let link = &mut self.links[number];
         self.state.pump(link, peer);
-        self.state.schedule.after_post(number, flags, || link.flush());
+        self.state.schedule.after_post(number, flags, link);
     }
 }
 
 impl<P: Platform> State<P> {
+    /// Keeps the entry of a send that had no record, until its queue has room.
+    #[cold]
+    fn hold_sent(&mut self, context: u64, flags: Flags, tag: u64, queue: u32) {
+        if let Ok(id) = self.new_op(Kind::Send) {
+            self.hold(id, &sent_entry(context, flags, tag), queue);
+        }
+    }
+
     /// The record of a request, with the fields that all kinds have.
     fn prepare_request(&mut self, number: u32, operation: &Operation, kind: Kind) -> Result<OpId, PostError> {
         let endpoint = self.endpoints.get(number).filter(|endpoint| endpoint.life == Life::Open);
