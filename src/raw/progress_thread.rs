@@ -1,4 +1,5 @@
 //! Automatic progress: a thread that waits, like any other waiter, for the order to stop.
+#![allow(unsafe_code)]
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -25,11 +26,8 @@ impl ProgressThread {
         // With its bell made now, the thread cannot fail for want of a descriptor.
         driver.bells.give(Bell::new()?);
         let run = move || while wait(&driver, 1, Deadline::Never, |_| driver.stop.check(1, 0)).is_err() {};
-        Ok(Self {
-            thread: thread::Builder::new().name("ringfab".into()).spawn(run)?,
-            stop,
-            process: std::process::id(),
-        })
+        let thread = with_signals_blocked(|| thread::Builder::new().name("ringfab".into()).spawn(run))?;
+        Ok(Self { thread, stop, process: std::process::id() })
     }
 
     pub(super) fn stop(self) {
@@ -40,6 +38,21 @@ impl ProgressThread {
             _ = self.thread.join();
         }
     }
+}
+
+/// A thread that `start` makes inherits the mask, so the program's signals go to the program's threads.
+fn with_signals_blocked<R>(start: impl FnOnce() -> R) -> R {
+    // SAFETY: all zeros is a signal set.
+    let [mut all, mut before]: [libc::sigset_t; 2] = unsafe { std::mem::zeroed() };
+    // SAFETY: both sets are valid, and with these arguments neither call can fail.
+    unsafe {
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+    }
+    let started = start();
+    // SAFETY: as above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut()) };
+    started
 }
 
 struct Driver {

@@ -58,6 +58,21 @@ fn a_single_owner_domain_refuses_reentry_and_a_progress_thread() {
 }
 
 #[test]
+fn the_progress_thread_leaves_signals_to_the_program() {
+    let blocks_interrupts = |status: &str| {
+        let mask = status.lines().find_map(|line| line.strip_prefix("SigBlk:\t")).unwrap();
+        u64::from_str_radix(mask, 16).unwrap() & 1 << (libc::SIGINT - 1) != 0
+    };
+    watched(move || {
+        let _domain = builder(Transport::Tcp).progress(Progress::Automatic).open().unwrap();
+        let threads = std::iter::repeat_with(|| std::fs::read_dir("/proc/self/task").unwrap().flatten()).flatten();
+        let mut statuses = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("status")).ok());
+        assert!(blocks_interrupts(&statuses.find(|status| status.starts_with("Name:\tringfab\n")).unwrap()));
+        assert!(!blocks_interrupts(&std::fs::read_to_string("/proc/thread-self/status").unwrap()));
+    });
+}
+
+#[test]
 fn closing_lets_the_last_injects_leave() {
     on_each_transport(|transport| {
         let receiver = Station::open(builder(transport).progress(Progress::Automatic));
