@@ -99,7 +99,9 @@ impl<P: Platform> Engine<P> {
         }
         table.entries[index as usize] = Entry { name, inserts: 1, first_peer: PeerId::NONE };
         for endpoint in 0..state.endpoints.end() {
-            if state.endpoints.get(endpoint).is_some_and(|endpoint| endpoint.vector == vector.0) {
+            // The peer of a connection never gets an index.
+            let uses_it = |endpoint: &Endpoint| endpoint.vector == vector.0 && endpoint.kind != EndpointKind::Connected;
+            if state.endpoints.get(endpoint).is_some_and(uses_it) {
                 while let Some(stranger) = state.find_peer(endpoint, name, |peer| peer.address.index().is_none()) {
                     state.assign_address(stranger);
                 }
