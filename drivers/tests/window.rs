@@ -239,10 +239,10 @@ fn a_running_device_mends_a_window_that_was_overwritten() {
     for garbage in [0, 0xdead_beef] {
         let Rig { world, host, mut network, mut near, mut far, .. } = rig();
         world.memory.iter().for_each(|word| word.set(garbage));
-        assert_eq!((near.fetch(), far.fetch()), (Err(Fault::Reset), Err(Fault::Reset)));
-        drop((near, far));
+        assert_eq!(near.fetch(), Err(Fault::Reset));
         let mut near = WindowLink::dial(host, TIMEOUT);
-        assert!(accept(&mut network).is_none() && near.fetch().is_ok());
+        assert!(accept(&mut network).is_none());
+        assert_eq!((near.fetch(), far.fetch()), (Ok(()), Err(Fault::Reset)));
         assert_talk(&mut near, &mut accept(&mut network).unwrap());
     }
 }

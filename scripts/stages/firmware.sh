@@ -12,7 +12,7 @@ images=$TARGET/firmware
 
 # firmware COMMAND ARGUMENT...: cargo, in the firmware's workspace.
 firmware() {
-    cargo "$1" -q --profile "${profile:-release}" --manifest-path examples/firmware/Cargo.toml --target-dir "$images" "${@:2}"
+    cargo "$1" -q --release --manifest-path examples/firmware/Cargo.toml --target-dir "$images" "${@:2}"
 }
 
 # boots TARGET IMAGE PATTERN...: the image must exit in good order, and print a line that matches each pattern.
@@ -25,19 +25,18 @@ boots() {
     echo "$2 on $1: ${output//$'\n'/; }"
 }
 
-# fits PROFILE/PROBE MOST_CODE [MOST_RAM]: code is the whole image with its constants; RAM is its statics.
+# fits PROBE MOST_CODE [MOST_RAM]: code is the whole image with its constants; RAM is its statics.
 fits() {
     local text data bss
-    read -r text data bss _ < <(size "$images/$cortex_m/$1" | tail -1)
+    read -r text data bss _ < <(size "$images/$cortex_m/release/$1" | tail -1)
     echo "$1 on $cortex_m: $text bytes of code (at most $2), $((data + bss)) of RAM${3:+ (at most $3)}"
     ((text <= $2 && data + bss <= ${3:-data + bss})) || fail "$1 is too big"
 }
 
 echo "-- builds with no std"
 cargo build -q -p ringfab --no-default-features "${BARE_METAL_TARGETS[@]/#/--target=}"
-cargo clippy -q -p ringfab --no-default-features --features defmt,smoltcp "${BARE_METAL_TARGETS[@]/#/--target=}" \
-    -- -D warnings
-cargo fmt --all --check --manifest-path examples/firmware/Cargo.toml
+cargo clippy -q -p ringfab --no-default-features --features defmt,smoltcp --target "$cortex_m" -- -D warnings
+find examples/firmware -name target -prune -o -name '*.rs' -exec rustfmt --check --edition 2024 {} +
 for command in clippy build; do
     strict=()
     [ $command = build ] || strict=(-- -D warnings)
@@ -57,9 +56,9 @@ if said=$(firmware build --target "$cortex_m" -p probes --bin no-panic --feature
 fi
 
 echo "-- sizes"
-profile=smallest firmware build --target "$cortex_m" -p probes --bin endpoint-size
-fits release/core-size $((6 * 1024))
-fits smallest/endpoint-size $((48 * 1024)) $((16 * 1024))
+fits core-size $((6 * 1024))
+firmware rustc --target "$cortex_m" -p probes --bin endpoint-size -- -Copt-level=z
+fits endpoint-size $((48 * 1024)) $((16 * 1024))
 
 echo "-- the core on boards"
 million=('completions in order: 500000 \+ 500000' 'counter: 4295467296' 'interrupted pushes: [0-9]{4,}')

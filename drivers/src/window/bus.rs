@@ -36,7 +36,7 @@ pub trait Bus {
     fn clean(&self, _start: *const u8, _len: usize) {}
 
     /// Discards the cache lines that cover bytes which are about to be loaded, and returns once that is done. This
-    /// side writes to no such line.
+    /// side has cleaned whatever it stored in such a line.
     fn invalidate(&self, _start: *const u8, _len: usize) {}
 
     /// Interrupts the peer. A peer that has no interrupt must poll.

@@ -77,7 +77,7 @@ impl<B> Window<B> {
 }
 
 impl<B: Bus> Window<B> {
-    /// Loads a word of the peer's block, ahead of all later accesses.
+    /// Loads a word as the window has it, past any cache and ahead of all later accesses.
     pub(super) fn get(&self, side: Side, word: Word) -> u32 {
         let at = side.word_at(word);
         self.bus.invalidate(self.word(at).cast(), 4);

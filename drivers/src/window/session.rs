@@ -71,7 +71,7 @@ impl<B: Bus> Window<B> {
         use Word::{Mark, RingLen, Session, Version};
         [(Mark, MARK), (Version, VERSION), (RingLen, layout::longest_ring(self.len())), (Session, session)]
             .into_iter()
-            .all(|(word, value)| self.recall(Side::Device, word) == value)
+            .all(|(word, value)| self.get(Side::Device, word) == value)
     }
 
     /// On the device: accepts the host's offer, if it has made a new one.
