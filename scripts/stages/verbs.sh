@@ -28,10 +28,10 @@ in_guest() {
     scripts/verbs/guest env BUILT="$TARGET/debug" LINK_TESTS="$link_tests" ENDPOINT_TESTS="$endpoint_tests" \
         CONFORMANCE="$conformance" scripts/verbs/checks "$@"
 }
-in_guest conformance >"$logs/conformance" 2>&1 &
+in_guest conformance_rxe conformance_library two_devices >"$logs/conformance" 2>&1 &
 second=$!
 status=0
-in_guest links endpoints programs two_devices deaths refusals || status=$?
+in_guest links endpoints programs deaths refusals conformance_mixed || status=$?
 wait "$second" || status=$?
 cat "$logs/conformance"
 [ "$status" = 0 ] || fail "a check in the guest ended with status $status"
