@@ -54,7 +54,7 @@ impl Flow {
     pub(super) const SHUT: Self =
         Self { send_slots: 0, send_cells: 0, slots: Window::SHUT, cells: Window::SHUT, acks: 0 };
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn is_due(&self) -> bool {
         self.acks != 0 || self.slots.is_due() || self.cells.is_due()
     }
