@@ -10,7 +10,7 @@ use ringfab::{Addr, Buffer, Completion, EventKind};
 use super::PATIENCE;
 use super::hello::Hello;
 use super::measure::{Exchange, depth};
-use super::station::Station;
+use super::station::{BATCH, Station};
 
 /// The context of the receive for the server's answer. A send's context is an index in a burst.
 const ANSWER: u64 = u64::MAX;
@@ -18,13 +18,13 @@ const ANSWER: u64 = u64::MAX;
 pub struct Client {
     pub station: Station,
     pub server: Addr,
-    /// Completions that were read and not yet handed out, the oldest last.
+    /// Completions that were read and not yet handed out. Their order does not matter here.
     batch: Vec<Completion>,
 }
 
 impl Client {
     pub fn new(station: Station, server: SocketAddr) -> Result<Self> {
-        Ok(Self { server: station.endpoint.insert(server)?, station, batch: Vec::with_capacity(64) })
+        Ok(Self { server: station.endpoint.insert(server)?, station, batch: Vec::with_capacity(BATCH) })
     }
 
     /// Announces a measurement, and learns what the server can do.
@@ -48,7 +48,6 @@ impl Client {
                 return Ok(completion.into_result()?);
             }
             self.station.read(&mut self.batch, Duration::from_millis(200))?;
-            self.batch.reverse();
             if self.batch.is_empty() {
                 while let Some(event) = self.station.events.try_read() {
                     if let EventKind::PeerDown(fault) = event.kind {

@@ -10,7 +10,7 @@ use ringfab::{Access, Addr, Buffer, Completion, CompletionFlags, Deadline, Event
 use super::PATIENCE;
 use super::hello::Hello;
 use super::measure::depth;
-use super::station::Station;
+use super::station::{BATCH, Station};
 use crate::options::MAX_SIZE;
 
 /// Past this many clients at once, the one that is due to finish first is forgotten.
@@ -45,7 +45,7 @@ impl<'a> Server<'a> {
 
     /// Serves until something breaks on this side. A client's failure concerns only that client.
     pub fn run(&mut self) -> Result<()> {
-        let mut batch = Vec::with_capacity(64);
+        let mut batch = Vec::with_capacity(BATCH);
         loop {
             self.station.read(&mut batch, Duration::from_millis(if self.clients.is_empty() { 0 } else { 50 }))?;
             if batch.is_empty() {

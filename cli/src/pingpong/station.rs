@@ -15,6 +15,9 @@ use rustix::fd::OwnedFd;
 use super::measure::Spinner;
 use crate::options::{Pingpong, Wait};
 
+/// The most completions in one read: as many as a burst has in flight.
+pub const BATCH: usize = 512;
+
 /// How a station is attached to the world.
 #[derive(Clone, Copy)]
 pub enum Attachment<'a> {
@@ -70,7 +73,7 @@ impl Station {
     /// Appends completions to `batch`, waiting in the chosen way. It may return with none, and does
     /// so at the latest after `patience`.
     pub fn read(&self, batch: &mut Vec<Completion>, patience: Duration) -> Result<()> {
-        let mut try_read = || self.queue.try_read_batch(batch, 64) > 0;
+        let mut try_read = || self.queue.try_read_batch(batch, BATCH) > 0;
         match &self.waiter {
             Waiter::Spin => {
                 let (mut spinner, mut since) = (Spinner::new(), None);

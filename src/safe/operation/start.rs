@@ -31,8 +31,17 @@ impl<K: Kind, T: Threading> Operation<'_, K, T> {
     /// If it is not accepted; [`PostError::Busy`] if there is still no room at the deadline.
     #[inline]
     pub fn post(mut self, context: u64, deadline: impl Into<Deadline>) -> Result<Ticket, Failed<PostError>> {
+        match self.start(context, self.queue_route()) {
+            Err(PostError::Busy) => self.post_again(context, deadline.into()),
+            started => self.into_ticket(started),
+        }
+    }
+
+    /// It takes `self` by value, so that the first attempt can keep the operation in registers.
+    #[cold]
+    fn post_again(mut self, context: u64, deadline: Deadline) -> Result<Ticket, Failed<PostError>> {
         let route = self.queue_route();
-        let started = while_busy(self.outlet.domain(), deadline.into(), || self.start(context, route));
+        let started = retry(self.outlet.domain(), fixed(deadline), &mut || self.start(context, route));
         self.into_ticket(started)
     }
 
@@ -50,7 +59,7 @@ impl<K: Kind, T: Threading> Operation<'_, K, T> {
     }
 
     /// Moves the buffer into a slot and posts it. After an error the buffer is back in `self`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(&mut self, context: u64, route: Route) -> Result<u64, PostError> {
         let (outlet, domain) = (self.outlet, self.outlet.domain());
         let mut segments = Segments::new();

@@ -100,7 +100,7 @@ pub(super) struct Table {
 
 impl Table {
     /// The id of the new slot.
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&mut self, entry: Entry) -> u64 {
         let (id, slot) = self.slots.insert();
         self.serial += 1;
