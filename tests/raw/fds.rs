@@ -74,8 +74,8 @@ fn every_fd_of_a_domain_fires_although_another_call_took_the_input() {
 
         sender.nudge(to_bystander);
         bystander.next();
-        sender.nudge(peer);
         while receiver.domain.progress() {}
+        sender.nudge(peer);
         assert!(fds.iter().all(|&fd| fires(fd, PATIENCE)));
     });
 }

@@ -29,8 +29,9 @@ pub fn on_each_transport(test: fn(Transport)) {
     watched(move || TRANSPORTS.into_iter().for_each(test));
 }
 
+/// The peer time-out is long, so that its timer cannot cover for a lost wake-up.
 pub fn builder(transport: Transport) -> DomainBuilder {
-    Domain::builder().interface("lo".parse().unwrap()).transports(transport)
+    Domain::builder().interface("lo".parse().unwrap()).transports(transport).peer_timeout(Duration::from_secs(3_600))
 }
 
 /// Waits that go straight to sleep run the sleep protocol far more often.
