@@ -66,9 +66,8 @@ pub fn serve<N: DeviceNetwork>(network: N, port: N::Port, wake: Wake) -> ! {
                 sum = Some(buffer);
             }
             _ if completion.flags.contains(CompletionFlags::REMOTE_WRITE) => {
-                if add_block(endpoint, key, completion.data).is_some() {
-                    SUMMED.add(1);
-                }
+                let is_summed = add_block(endpoint, key, completion.data).is_some();
+                SUMMED.add(is_summed.into());
             }
             _ => {}
         }
