@@ -38,11 +38,15 @@ impl<T: Threading> Outlet<T> {
     pub(super) fn settle_orphans(&self) {
         let table = &self.domain().table;
         let next = || table.enter().next_recall(self.scope);
+        let mut passed_over = Vec::new();
         while let Some(heir) = next() {
             if !self.raw.cancel(heir) {
                 table.enter().give_up_recall(heir);
+                passed_over.push(heir);
             }
         }
+        // One that another thread was still posting can be recalled the next time.
+        passed_over.into_iter().for_each(|heir| table.enter().allow_recall(heir));
     }
 }
 

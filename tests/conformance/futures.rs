@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ringfab::{Buffer, Error, Fault, WaitError};
+use ringfab::{Buffer, Error, Fault, Progress, WaitError};
 
 use crate::world::{Go, LONG, World, assert_pattern, patience, pattern, scaled};
 
@@ -14,6 +14,7 @@ crate::cases! {
     EVERY: blocking_calls_return_their_buffers, futures_are_woken, a_blocking_receive_gives_up_on_time;
     LINKED: a_dropped_receive_loses_no_message, a_dropped_receive_passes_its_message_to_a_waiting_one,
         a_receive_dropped_in_mid_transfer_keeps_the_order, a_dropped_send_still_arrives,
+        a_dropped_receive_leaves_its_message_to_a_probe, a_full_queue_does_not_hold_up_a_future,
         a_forgotten_future_writes_only_to_its_own_buffer, many_threads_share_one_endpoint;
 }
 
@@ -129,6 +130,34 @@ fn a_receive_dropped_in_mid_transfer_keeps_the_order(world: &World) {
     b.endpoint.receive(first.into_buffer()).tag(1).go(2);
     assert_pattern(world.success(&b, 2).bytes(), 9, 2);
     world.successes(&a, 2);
+}
+
+fn a_dropped_receive_leaves_its_message_to_a_probe(world: &World) {
+    let (a, b) = world.pair();
+    let doomed = [(); 2].map(|()| started(b.endpoint.receive(Buffer::zeroed(8)).tag(1)));
+    for text in ["unwanted", "wanted"] {
+        a.endpoint.send(a.peer, text).tag(1).quiet().go(0);
+    }
+    world.exchange(&a, &b);
+    drop(doomed);
+    assert_eq!(b.endpoint.probe(1).peek().unwrap().map(|envelope| envelope.len), Some(8));
+    b.endpoint.probe(1).discard().unwrap().unwrap();
+    let claim = b.endpoint.probe(1).claim().unwrap().unwrap();
+    assert!(b.endpoint.probe(1).peek().unwrap().is_none());
+    assert_eq!(claim.receive(Buffer::zeroed(8)).wait(patience()).unwrap().bytes(), b"wanted");
+}
+
+fn a_full_queue_does_not_hold_up_a_future(world: &World) {
+    let parts = || world.parts_of(world.domain_builder().progress(Progress::Thread), 4);
+    let (a, b) = world.join(parts(), parts());
+    for number in 0..40 {
+        b.endpoint.receive(Buffer::zeroed(8)).go(number);
+        a.endpoint.send(a.peer, pattern(8, number)).go(number);
+    }
+    a.endpoint.send(a.peer, "last").wait(patience()).unwrap();
+    assert_eq!(b.endpoint.receive(Buffer::zeroed(8)).wait(patience()).unwrap().bytes(), b"last");
+    (0..40).for_each(|number| assert_pattern(world.success(&b, number).bytes(), 8, number));
+    world.successes(&a, 40);
 }
 
 fn a_dropped_send_still_arrives(world: &World) {

@@ -10,7 +10,8 @@ crate::cases! {
         quiet_operations_report_only_failures, a_refused_post_returns_its_buffer;
     LINKED: every_size_arrives_expected_or_not, remote_data_arrives, order_holds_across_sizes,
         a_tiny_queue_loses_nothing, multi_receive_packs_messages_and_releases_once,
-        multi_receive_loses_nothing_in_a_flood, a_cancelled_multi_receive_returns_its_buffer;
+        multi_receive_loses_nothing_in_a_flood, a_cancelled_multi_receive_returns_its_buffer,
+        a_multi_receive_can_be_tagged, back_pressure_returns_the_buffer_and_ends_with_a_read;
 }
 
 fn a_message_arrives_and_both_buffers_come_back(world: &World) {
@@ -243,4 +244,27 @@ fn a_cancelled_multi_receive_returns_its_buffer(world: &World) {
     assert_eq!(world.success(&b, 1).bytes(), b"one");
     assert!(b.endpoint.cancel(ticket));
     assert_eq!(world.failure(&b, 1, Fault::Canceled).into_buffer().capacity(), 1000);
+}
+
+fn a_multi_receive_can_be_tagged(world: &World) {
+    let (a, b) = world.pair();
+    b.endpoint.receive_many(Buffer::zeroed(1000), 10).tag(4).ignore(1).go(1);
+    for (tag, text) in [(5, "five"), (6, "six"), (4, "four")] {
+        a.endpoint.send(a.peer, text).tag(tag).go(0);
+    }
+    let received = [(); 2].map(|()| world.success(&b, 1));
+    assert_eq!(received.each_ref().map(|message| (message.tag(), message.bytes())), [(5, &b"five"[..]), (4, b"four")]);
+}
+
+fn back_pressure_returns_the_buffer_and_ends_with_a_read(world: &World) {
+    let narrow = world.parts_of(world.domain_builder().limits(|limits| limits.operations = 8), 4);
+    let (a, b) = world.join(narrow, world.parts());
+    (0..8).for_each(|context| _ = a.endpoint.receive(Buffer::zeroed(8)).go(context));
+    let refused = a.endpoint.receive(Buffer::zeroed(9)).post(8, std::time::Duration::from_millis(5)).unwrap_err();
+    assert_eq!(refused.error(), &PostError::Busy);
+    b.endpoint.send(b.peer, "room").go(0);
+    world.success(&a, 0);
+    let buffer = refused.into_buffer();
+    assert_eq!(buffer.capacity(), 9);
+    a.endpoint.receive(buffer).go(8);
 }

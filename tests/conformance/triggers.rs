@@ -8,6 +8,7 @@ use crate::world::{Go, World, patience};
 crate::cases! {
     LINKED: triggers_fire_in_threshold_order, a_threshold_that_holds_fires_at_once, each_kind_can_be_triggered,
         an_arrival_triggers_the_answer, deferred_work_has_its_own_counter_and_counts_errors,
+        a_counter_raises_the_level_of_what_it_triggers,
         counter_updates_chain, cancel_and_flush_return_the_buffers, another_thread_fires_a_sleeping_domain;
 }
 
@@ -77,6 +78,19 @@ fn deferred_work_has_its_own_counter_and_counts_errors(world: &World) {
     world.success(&a, 2);
     world.assert_quiet(&a);
     assert_eq!((done.value(), a.sends.value()), (1, 0));
+}
+
+fn a_counter_raises_the_level_of_what_it_triggers(world: &World) {
+    let (a, b) = world.pair();
+    let gate = a.domain.counter().unwrap();
+    assert_eq!(gate.least_level(), Level::Inject);
+    gate.set_least_level(Level::Match);
+    assert_eq!(gate.least_level(), Level::Match);
+    a.endpoint.send(a.peer, "small").tag(1).after(&gate, 0).go(1);
+    world.until(|| b.endpoint.probe(1).peek().unwrap());
+    world.assert_quiet(&a);
+    b.endpoint.receive(Buffer::zeroed(8)).tag(1).go(2);
+    world.success(&a, 1);
 }
 
 fn counter_updates_chain(world: &World) {

@@ -42,7 +42,7 @@ pub(super) enum Kin {
     Heir(u64),
     WaitsBehind(u64),
     RecalledFor(u64),
-    /// A recall of this receive has failed, so none is tried again.
+    /// A recall of this receive has failed, so the search for an heir moves on.
     PastRecall,
 }
 
@@ -166,6 +166,12 @@ impl Table {
         {
             self.untie(orphan, heir);
             self.set_kin(heir, Kin::PastRecall);
+        }
+    }
+
+    pub fn allow_recall(&mut self, id: u64) {
+        if self.slots.get(id).is_some_and(|slot| slot.kin == Kin::PastRecall) {
+            self.set_kin(id, Kin::None);
         }
     }
 
