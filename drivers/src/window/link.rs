@@ -13,7 +13,7 @@ use super::{Bus, Window};
 use crate::queue::{ByteQueue, prefix};
 
 /// Input passes through this much RAM, since the engine reads bytes and the bus moves words.
-const STAGING: usize = 256;
+const STAGING: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {

@@ -109,7 +109,7 @@ pub struct DeviceLink<'a, B: Bus>(Kind<'a, B>);
 #[derive(Debug)]
 enum Kind<'a, B: Bus> {
     Window(WindowLink<B, &'a Window<B>>),
-    ToSelf(Loopback<256>),
+    ToSelf(Loopback<128>),
 }
 
 macro_rules! each {
