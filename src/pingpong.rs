@@ -35,7 +35,7 @@ pub enum Kind {
     Stream,
     /// The last message of a burst.
     StreamEnd,
-    /// Answers `StreamEnd`, with no payload.
+    /// Answers `StreamEnd`. It has a payload only if a message of the burst was damaged.
     Ack,
     /// Ends a client's run. It gets no answer.
     Bye,

@@ -28,7 +28,8 @@ fn run_all(transports: &str) {
     let sources = sources.map(|entry| entry.unwrap().path()).filter(|path| path.extension() == Some("rs".as_ref()));
     let examples: Vec<_> = sources.map(|path| path.file_stem().unwrap().to_str().unwrap().to_owned()).collect();
     assert!(examples.len() >= 8);
-    for example in examples {
+    // `offload` needs its device, so the firmware stage runs it.
+    for example in examples.into_iter().filter(|example| example != "offload") {
         let program = built.join(&example);
         assert!(program.exists(), "{example} is not built: run `cargo test`, or `cargo build --examples` first");
         let output =
