@@ -7,7 +7,10 @@ need_packages gcc libc6-dev libibverbs-dev valgrind libfabric-bin jq
 cargo build --locked -p ringfab-cli -p ringfab-ofi
 built=$(cargo test --locked --no-run --message-format json-render-diagnostics -p ringfab -p ringfab-drivers \
     --lib --test conformance --test verbs_guest --test verbs_headers)
-program() { jq -er --arg name "$1" 'select(.target.name == $name and .profile.test) | .executable' <<<"$built"; }
+program() {
+    jq -r --arg name "$1" 'select(.target.name == $name and .profile.test) | .executable' <<<"$built" | grep . ||
+        fail "cargo built no test program $1"
+}
 link_tests=$(program ringfab_drivers)
 header_tests=$(program verbs_headers)
 endpoint_tests=$(program verbs_guest)
