@@ -34,12 +34,7 @@ has_bare_metal_targets() {
 build_sysroot() {
     local sysroot=$1 seed=$1.seed library target
     echo "building core for ${BARE_METAL_TARGETS[*]}" >&2
-    library=$(rustc --print sysroot)/lib/rustlib/src/rust/library
-    if [ ! -d "$library" ]; then
-        # core compiles only with the release that it shipped with.
-        need_conda rust-src --no-deps "rust-src=$(rustc -vV | sed -n 's/^release: //p')"
-        library=$CACHE/rust-src/lib/rustlib/src/rust/library
-    fi
+    library=$(rust_library_source)
 
     rm -rf "$seed"
     mkdir -p "$seed/src"

@@ -39,3 +39,14 @@ need_conda() {
     micromamba create -q -y -p "$prefix" -c conda-forge "$@" >&2
     echo "$*" >"$prefix/ringfab-specs"
 }
+
+# Prints the directory with the source of the standard library, which compiles only with the release that it shipped with.
+rust_library_source() {
+    local library=lib/rustlib/src/rust/library root
+    root=$(rustc --print sysroot)
+    if [ ! -d "$root/$library" ]; then
+        need_conda rust-src --no-deps "rust-src=$(rustc -vV | sed -n 's/^release: //p')"
+        root=$CACHE/rust-src
+    fi
+    echo "$root/$library"
+}

@@ -1,0 +1,149 @@
+//! Peers that die, go silent, compute, or call at the same moment.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ringfab::{Addr, Buffer, Fault, Level, Transport};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+use crate::process::Process;
+use crate::server::{Command, LONGEST, REGION, REGION_LEN, UNEXPECTED};
+use crate::support::{ANY_PORT, PATIENCE, Station, Way, setting, sleepy};
+
+const PEER_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Leaves a send unmatched, a write that fills the link, a read behind it, and a receive that only `server` can match.
+fn post_one_of_each(station: &Station, server: Addr) {
+    let endpoint = &station.endpoint;
+    endpoint.send(server, Buffer::zeroed(LONGEST)).tag(UNEXPECTED).try_post(0).unwrap();
+    endpoint.write(server, REGION, Buffer::zeroed(REGION_LEN)).level(Level::Delivery).try_post(1).unwrap();
+    endpoint.read(server, REGION, Buffer::zeroed(8)).try_post(2).unwrap();
+    endpoint.receive(Buffer::zeroed(8)).tag(UNEXPECTED).from(server).try_post(3).unwrap();
+    assert!(endpoint.transmit_queue().read(Duration::from_millis(100)).is_err());
+}
+
+fn assert_each_fails(station: &mut Station, fault: Fault) {
+    let mut ended = [(); 3].map(|()| station.endpoint.transmit_queue().read(PATIENCE).unwrap());
+    ended.sort_by_key(|entry| entry.context());
+    assert_eq!(ended.map(|entry| (entry.context(), entry.fault())), [0, 1, 2].map(|context| (context, Some(fault))));
+    assert_eq!(station.next().fault(), Some(fault));
+    assert_eq!(station.endpoint.domain().usage().operations, 0);
+}
+
+pub fn a_killed_peer_fails_its_operations_and_may_restart(transport: Transport) {
+    let (victim, bystander) = (Process::start(transport, &["region"]), Process::start(transport, &[]));
+    let mut station = Station::new(transport);
+    let (server, other, same_name) =
+        (station.meet(victim.name), station.meet(bystander.name), format!("bind={}", victim.name));
+    let refusal = Process::try_start(transport, &[&same_name]).err().expect("the name of a live endpoint was taken");
+    assert!(refusal.to_lowercase().replace(' ', "").contains("inuse"), "{refusal}");
+    station.ask(server, Command::Compute, 600);
+    post_one_of_each(&station, server);
+
+    drop(victim);
+    let killed = Instant::now();
+    assert_each_fails(&mut station, Fault::Reset);
+    assert!(killed.elapsed() < Duration::from_secs(1));
+    assert_eq!(station.try_ask(server, Command::Echo, 1), Err(Fault::Refused));
+    assert_eq!(station.ask(other, Command::Echo, 2), 2);
+
+    let _restarted = Process::start(transport, &[&same_name]);
+    assert_eq!(station.ask(server, Command::Echo, 3), 3);
+}
+
+pub fn a_computing_peer_is_not_declared_dead(transport: Transport) {
+    let process = Process::start(transport, &["region", "FI_RINGFAB_PEER_TIMEOUT=2"]);
+    let mut station = Station::open(sleepy(transport).peer_timeout(PEER_TIMEOUT), ANY_PORT.into(), Way::Queue);
+    let (server, seconds) = (station.meet(process.name), setting("RINGFAB_COMPUTE_SECONDS", 7));
+    let start = Instant::now();
+    station.ask(server, Command::Compute, seconds);
+    let write = station.endpoint.write(server, REGION, Buffer::zeroed(REGION_LEN)).level(Level::Delivery);
+    write.wait(PATIENCE + Duration::from_secs(seconds)).unwrap();
+    assert!(start.elapsed().as_secs() >= seconds, "the write did not have to wait");
+}
+
+/// Two network namespaces with a cable between them, at 10.0.0.1 and 10.0.0.2.
+struct TwoHosts([String; 2]);
+
+impl TwoHosts {
+    fn new() -> Self {
+        let hosts = Self([1, 2].map(|host| format!("ringfab-{}-{host}", std::process::id())));
+        hosts.0.iter().for_each(|name| ip(&format!("netns add {name}")));
+        ip(&format!("link add cable netns {} type veth peer name cable netns {}", hosts.0[0], hosts.0[1]));
+        for (host, name) in (1..).zip(&hosts.0) {
+            for command in [&format!("address add 10.0.0.{host}/24 dev cable"), "link set cable up", "link set lo up"] {
+                ip(&format!("-n {name} {command}"));
+            }
+        }
+        hosts
+    }
+
+    /// This thread, and the processes that it starts, are on that host from now on.
+    fn enter(&self, host: usize) {
+        let namespace = File::open(format!("/run/netns/{}", self.0[host])).unwrap();
+        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+    }
+}
+
+impl Drop for TwoHosts {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|name| _ = std::process::Command::new("ip").args(["netns", "delete", name]).status());
+    }
+}
+
+fn ip(arguments: &str) {
+    assert!(std::process::Command::new("ip").args(arguments.split(' ')).status().unwrap().success(), "ip {arguments}");
+}
+
+pub fn a_silent_peer_is_given_up_in_time_and_may_return(transport: Transport) {
+    let hosts = TwoHosts::new();
+    let in_namespaces = || {
+        hosts.enter(1);
+        let far = Process::start(transport, &["region", "bind=10.0.0.2:0"]);
+        hosts.enter(0);
+        let near = Process::start(transport, &["bind=10.0.0.1:0"]);
+        let mut station =
+            Station::open(sleepy(transport).peer_timeout(PEER_TIMEOUT), ([10, 0, 0, 1], 0).into(), Way::Queue);
+        let (server, other) = (station.meet(far.name), station.meet(near.name));
+
+        // Every packet that the far host sends is dropped.
+        ip(&format!("-n {} route add blackhole 10.0.0.1/32", hosts.0[1]));
+        let silenced = Instant::now();
+        post_one_of_each(&station, server);
+        assert_eq!(station.ask(other, Command::Echo, 1), 1);
+        assert_each_fails(&mut station, Fault::Unreachable);
+        assert!(silenced.elapsed() < 3 * PEER_TIMEOUT);
+        assert_eq!(station.try_ask(server, Command::Echo, 2), Err(Fault::Unreachable));
+
+        // The far side still believes in the old link.
+        ip(&format!("-n {} route delete blackhole 10.0.0.1/32", hosts.0[1]));
+        assert_eq!(station.ask(server, Command::Echo, 3), 3);
+    };
+    thread::scope(|scope| scope.spawn(in_namespaces).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+}
+
+pub fn both_sides_speak_first_a_thousand_times(transport: Transport) {
+    let domains = [(); 2].map(|()| sleepy(transport).linger(Duration::ZERO).open().unwrap());
+    for _ in 0..1000 {
+        let sides = domains.each_ref().map(|domain| domain.endpoint().bind(ANY_PORT).open().unwrap());
+        for (own, other) in [(&sides[0], &sides[1]), (&sides[1], &sides[0])] {
+            for number in 0..3 {
+                own.inject(own.insert(other.name()).unwrap(), &[number]).try_post().unwrap();
+                own.receive(Buffer::zeroed(1)).try_post(number.into()).unwrap();
+            }
+        }
+        let (mut received, start) = (0, Instant::now());
+        while received < 6 {
+            assert!(start.elapsed() < PATIENCE, "a message was lost");
+            for entry in sides.iter().filter_map(|side| side.receive_queue().try_read()) {
+                assert_eq!((entry.fault(), entry.bytes()), (None, &[entry.context() as u8][..]));
+                received += 1;
+            }
+        }
+        for usage in domains.each_ref().map(|domain| domain.usage()) {
+            assert_eq!((usage.peers, usage.announcements, usage.operations), (1, 0, 0));
+        }
+    }
+}
