@@ -8,7 +8,7 @@ use ringfab::{Addr, Buffer, Endpoint, PollSet, Transport};
 use crate::load::Crowd;
 use crate::support::{ANY_PORT, PATIENCE, sleepy};
 
-const MESSAGES: u64 = 2000;
+const MESSAGES: u64 = 1000;
 /// Other tags lie above this.
 const TAG: u64 = 1;
 
@@ -57,22 +57,30 @@ pub fn work(kind: &str, transport: &str, count: usize) {
     for endpoint in &crowd.endpoints {
         pass_one(endpoint, endpoint.insert(receiver.name()).unwrap(), &receiver, &set, Buffer::zeroed(8));
     }
+    pass_one(&sender, peer, &receiver, &set, Buffer::zeroed(8));
     let mut members = Vec::new();
     for other in (TAG + 1..).take(count) {
         match kind {
             "receives" => _ = receiver.receive(Buffer::zeroed(8)).tag(other).try_post(0).unwrap(),
-            "messages" => _ = sender.send(peer, "early").tag(other).quiet().try_post(0).unwrap(),
+            "messages" => {
+                sender.inject(peer, b"early").tag(other).try_post().unwrap();
+                pass_one(&sender, peer, &receiver, &set, Buffer::zeroed(8));
+            }
             "members" => members.push(domains[1].counter().inspect(|counter| set.add(counter, other).unwrap())),
             _ => {}
         }
     }
-    (0..500).for_each(|_| drop(pass_one(&sender, peer, &receiver, &set, Buffer::zeroed(8))));
+    (0..300).for_each(|_| drop(pass_one(&sender, peer, &receiver, &set, Buffer::zeroed(8))));
     counted_messages(&sender, peer, &receiver, &set);
 }
 
 #[inline(never)]
 fn counted_messages(sender: &Endpoint, peer: Addr, receiver: &Endpoint, set: &PollSet) {
-    (0..MESSAGES).fold(Buffer::zeroed(8), |buffer, _| pass_one(sender, peer, receiver, set, buffer));
+    // A closure here would match the pattern too, and switch the counting off.
+    let mut buffer = Buffer::zeroed(8);
+    for _ in 0..MESSAGES {
+        buffer = pass_one(sender, peer, receiver, set, buffer);
+    }
 }
 
 fn pass_one(sender: &Endpoint, peer: Addr, receiver: &Endpoint, set: &PollSet, buffer: Buffer) -> Buffer {

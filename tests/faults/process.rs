@@ -21,7 +21,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// Options that start with `FI_` go into its environment.
+    /// Options that start with `FI_` go into its environment, unless their value is empty.
     pub fn start(transport: Transport, options: &[&str]) -> Self {
         Self::try_start(transport, options).unwrap_or_else(|log| panic!("a peer did not start: {log}"))
     }
@@ -31,7 +31,9 @@ impl Process {
         let (variables, options): (Vec<&str>, _) = options.iter().partition(|option| option.starts_with("FI_"));
         let mut command = Command::new(env::current_exe().unwrap());
         command.arg("serve").args(options).env("FI_RINGFAB_TRANSPORTS", transport.name());
-        command.envs(variables.iter().filter_map(|variable| variable.split_once('=')));
+        command.envs(
+            variables.iter().filter_map(|variable| variable.split_once('=')).filter(|(_, text)| !text.is_empty()),
+        );
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let (output, errors) = (BufReader::new(child.stdout.take().unwrap()), child.stderr.take().unwrap());
         let log = Arc::<Mutex<String>>::default();

@@ -56,7 +56,7 @@ pub fn serve(options: &[&str]) {
     log::set_logger(&ToStderr).unwrap();
     log::set_max_level(log::LevelFilter::Trace);
     std::thread::spawn(|| {
-        _ = std::io::stdin().read(&mut [0]);
+        _ = std::io::stdin().read_to_end(&mut Vec::new());
         std::process::exit(0);
     });
     let way = Way::ALL.into_iter().find(|way| option("way=") == Some(&format!("{way:?}"))).unwrap_or(Way::Queue);
@@ -111,12 +111,19 @@ fn obey(station: &mut Station) {
     }
 }
 
+/// Receives are numbered as they are posted, so each must get the message with its own number.
 fn take_flood(station: &Station, count: u64) -> u64 {
-    let is_next = |number: &u64| {
-        let message = station.endpoint.receive(Buffer::zeroed(4096)).tag(UNEXPECTED).wait(PATIENCE).unwrap();
-        message.data() == Some(*number) && message.bytes().iter().all(|byte| *byte == *number as u8)
+    const AHEAD: u64 = 200;
+    let post = |number| station.endpoint.receive(Buffer::zeroed(4096)).tag(UNEXPECTED).try_post(number).unwrap();
+    (0..AHEAD.min(count)).for_each(|number| _ = post(number));
+    let is_right = |taken: &u64| {
+        let message = station.endpoint.receive_queue().read(PATIENCE).unwrap().into_result().unwrap();
+        if taken + AHEAD < count {
+            post(taken + AHEAD);
+        }
+        message.data() == Some(message.context()) && message.bytes() == vec![message.context() as u8; message.len()]
     };
-    (0..count).take_while(is_next).count() as u64
+    (0..count).filter(is_right).count() as u64
 }
 
 /// With no `SA_RESTART`, so that system calls fail with `EINTR`.
