@@ -36,22 +36,35 @@ fn with_pair(test: impl FnOnce(&mut RingPair<Half>, &mut RingPair<Half>, &Bytes)
     test(&mut RingPair::new(east.half(), west.half()), &mut RingPair::new(west.half(), east.half()), &east);
 }
 
+/// A write that is a burst of its own.
+fn send(side: &mut RingPair<Half>, head: &[u8], body: &[u8]) -> bool {
+    let is_taken = side.write_whole(head, body);
+    _ = side.must_wake_peer();
+    is_taken
+}
+
+#[test]
+fn a_burst_shares_one_run_once_it_ends() {
+    with_pair(|writer, reader, _| {
+        assert!((1..=4).all(|byte| writer.write_whole(&[byte; 24], &[byte; 8])));
+        assert_eq!(reader.read(&mut [0; 200]), 32);
+        _ = writer.must_wake_peer();
+        assert_eq!(reader.input().first(), Some(std::array::from_fn::<u8, 96, _>(|at| 2 + at as u8 / 32)));
+    });
+}
+
 #[test]
 fn the_bytes_are_those_of_version_1() {
     with_pair(|writer, reader, east| {
         assert!(reader.arm(false));
         assert_eq!(east.at(128, 4), [2, 0, 0, 0]);
-        assert!(
-            writer.write_whole(b"ab", b"c")
-                && writer.write_whole(&[1; 24], &[2; 41])
-                && writer.write_whole(&[], &[3; 61])
-        );
+        assert!(send(writer, b"ab", b"c") && send(writer, &[1; 24], &[2; 41]) && send(writer, &[], &[3; 61]));
         assert_eq!(east.at(CELLS, 64), [&b"abc"[..], &[0; 57], &[3, 0, 1, 0]].concat());
         assert_eq!(east.at(CELLS + 64, 64), [&[0; 60][..], &[65, 0, 1, 0]].concat());
         assert_eq!(east.at(BULK, 192), [&[1; 24][..], &[2; 41], &[0; 63], &[3; 61], &[0; 3]].concat());
         assert_eq!(reader.read(&mut [0; 200]), 129);
         assert_eq!(east.at(0, 8), [3, 0, 0, 0, 192, 0, 0, 0]);
-        assert!(writer.write_whole(&[4; 60], &[]) && writer.write_whole(b"z", &[]));
+        assert!(send(writer, &[4; 60], &[]) && send(writer, b"z", &[]));
         assert_eq!(east.at(CELLS + 192, 64), [&[4; 60][..], &[60, 0, 1, 0]].concat());
         assert_eq!(east.at(CELLS + 60, 4), [1, 0, 2, 0]);
     });
@@ -81,7 +94,10 @@ fn a_seeded_mix_of_calls_matches_a_queue() {
                         assert!(queue.drain(..count).eq(bytes[..count].iter().copied()), "seed {seed}");
                     }
                 }
-                assert_eq!(reader.has_input(), !queue.is_empty(), "seed {seed}");
+                if random.bool() {
+                    _ = writer.must_wake_peer();
+                    assert_eq!(reader.has_input(), !queue.is_empty(), "seed {seed}");
+                }
                 assert!(!reader.is_broken() && !writer.is_broken(), "seed {seed}");
             }
         });
@@ -92,7 +108,7 @@ fn a_seeded_mix_of_calls_matches_a_queue() {
 fn laps_wrap() {
     with_pair(|writer, reader, _| {
         for turn in 0..4 * 65_536 + 9u32 {
-            assert!(!reader.has_input() && !reader.is_broken() && writer.write_whole(&turn.to_le_bytes(), &[]));
+            assert!(!reader.has_input() && !reader.is_broken() && send(writer, &turn.to_le_bytes(), &[]));
             assert_eq!(reader.input().first(), Some(turn.to_le_bytes()));
             reader.consume(4);
         }
@@ -124,7 +140,7 @@ fn each_impossible_word_is_found() {
     for done in [[5, 0, 0, 0, 0], [1, 0, 0, 0, 128], [1, 0, 0, 0, 3]] {
         with_pair(|writer, _, east| {
             east.set(0, &done);
-            assert_eq!([64, 1, 1, 1, 1].map(|len| writer.write(&[], &[0; 64][..len])), [64, 1, 1, 1, 0]);
+            assert_eq!([64, 1, 1, 1, 1].map(|len| send(writer, &[], &[0; 64][..len])), [true, true, true, true, false]);
             assert!(writer.is_broken());
         });
     }

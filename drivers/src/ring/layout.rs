@@ -17,6 +17,9 @@ pub(super) const FIRST_CELL: u32 = 256;
 pub(super) const CELL: u32 = 64;
 /// A longer run lies in the bulk area, and its cell holds only the stamp.
 pub(super) const INLINE: u32 = CELL - 4;
+/// The short writes of a burst are gathered into runs of up to this length. One by one, each would fight the reader
+/// for the cache line that it polls. A reader need not know: it only fetches that much ahead.
+pub(super) const BATCH: usize = 512;
 const LAP_SHIFT: u32 = 16;
 
 #[inline(always)]

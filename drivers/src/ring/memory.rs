@@ -37,6 +37,9 @@ pub trait Memory {
 
     /// A hint that this cache line will be written soon.
     fn will_write(&self, _at: u32) {}
+
+    /// A hint that this cache line will be read soon.
+    fn will_read(&self, _at: u32) {}
 }
 
 /// Cache-coherent memory with `CELLS` cells and a bulk area of `BULK` bytes.
@@ -88,10 +91,7 @@ impl<const CELLS: u32, const BULK: u32> Memory for Mapped<CELLS, BULK> {
     fn put(&mut self, at: u32, head: &[u8], body: &[u8]) {
         let place = self.place(at, head.len() + body.len());
         // SAFETY: both runs are in bounds, and no slice covers the shared memory.
-        unsafe {
-            copy_head(head, place);
-            Inbound::new(body).copy_to_raw(place.add(head.len()));
-        }
+        unsafe { join(place, head, body) }
     }
 
     #[inline(always)]
@@ -112,6 +112,33 @@ impl<const CELLS: u32, const BULK: u32> Memory for Mapped<CELLS, BULK> {
         unsafe {
             core::arch::asm!("prefetchw [{}]", in(reg) self.place(at, 1), options(nostack, preserves_flags, readonly))
         };
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    fn will_read(&self, at: u32) {
+        use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: a prefetch changes no state, and every x86-64 processor has this one.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(self.place(at, 1).cast()) };
+    }
+}
+
+/// Fills `into` with `head` followed by `body`.
+#[inline(always)]
+pub(super) fn join_into(into: &mut [u8], head: &[u8], body: &[u8]) {
+    assert!(into.len() == head.len() + body.len());
+    // SAFETY: `into` is exclusive, and as long as both.
+    unsafe { join(into.as_mut_ptr(), head, body) }
+}
+
+/// # Safety
+/// `into` must be writable for the length of both, and must overlap neither.
+#[inline(always)]
+unsafe fn join(into: *mut u8, head: &[u8], body: &[u8]) {
+    // SAFETY: as the caller says.
+    unsafe {
+        copy_head(head, into);
+        Inbound::new(body).copy_to_raw(into.add(head.len()));
     }
 }
 

@@ -56,7 +56,8 @@ impl<M: Memory> RingPair<M> {
         Self { writer: Writer::new(outgoing), reader: Reader::new(incoming), arming: 0, answered: 0 }
     }
 
-    /// Takes `head` followed by `body` as one run, or takes nothing. The peer can read it at once.
+    /// Takes `head` followed by `body` whole, or takes nothing. The first write since
+    /// [`must_wake_peer`](Self::must_wake_peer) can be read at once; later short ones may wait for its next call.
     #[inline(always)]
     pub fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool {
         self.writer.write_whole(head, body)
@@ -67,14 +68,19 @@ impl<M: Memory> RingPair<M> {
         self.writer.write(head, body)
     }
 
-    /// Whether the doorbell must be rung for what was written or consumed since the last call. It is `true` at most
-    /// once for each time that the peer [armed](Self::arm).
+    /// Ends a burst, and says whether the doorbell must be rung for what was written or consumed since the last call.
+    /// It is `true` at most once for each time that the peer [armed](Self::arm).
     #[inline(always)]
     #[must_use]
     pub fn must_wake_peer(&mut self) -> bool {
-        if !(self.writer.has_news | self.reader.has_news) {
-            return false;
+        if !self.writer.has_news {
+            // A side that has just read often answers, and can have the line by the time it does.
+            self.writer.expect_write();
+            if !self.reader.has_news {
+                return false;
+            }
         }
+        self.writer.end_batch();
         let has_written = self.writer.has_news;
         (self.writer.has_news, self.reader.has_news) = (false, false);
         // Pairs with the fence in `arm`: either the peer sees our news, or we see its arming.

@@ -47,6 +47,7 @@ impl<M: Memory> Reader<M> {
         } else if len <= layout::bulk_to_end::<M>(self.bulk) {
             self.run_at = layout::bulk_at::<M>(self.bulk);
             (self.bulk, self.is_run_in_bulk) = (layout::bulk_after(self.bulk, len), true);
+            self.fetch_ahead(len);
         } else {
             return false;
         }
@@ -60,6 +61,14 @@ impl<M: Memory> Reader<M> {
         // Relaxed: nothing is read on the strength of it.
         let found = self.memory.load(layout::cell_at::<M>(self.cells) + INLINE, Relaxed);
         self.run_len == 0 && layout::stamped_len::<M>(self.cells.wrapping_sub(M::CELLS), found).is_some()
+    }
+
+    /// Asks for the lines of a batch all at once; its reader would otherwise miss on each in turn.
+    #[inline(never)]
+    fn fetch_ahead(&self, len: u32) {
+        for offset in (0..len.min(layout::BATCH as u32)).step_by(layout::CELL as usize) {
+            self.memory.will_read(self.run_at + offset);
+        }
     }
 
     /// Whether the next cell holds what no writer would leave there.

@@ -2,14 +2,12 @@
 
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use super::Memory;
-use super::layout::{self, BULK_DONE, CELL, CELLS_DONE, INLINE};
+use super::layout::{self, BATCH, BULK_DONE, CELL, CELLS_DONE, INLINE};
+use super::{Memory, memory};
 use crate::queue::prefix;
 
 /// A long body goes in pieces of this length, so that the reader copies one out while the next is copied in.
 const PIECE: u32 = 16 * 1024;
-/// How many cells ahead a burst asks for cache lines.
-const LOOK_AHEAD: u32 = 4;
 
 /// Counts run freely, and wrap. The limits are private copies, read again only when they are reached.
 #[derive(Debug)]
@@ -22,6 +20,10 @@ pub(super) struct Writer<M> {
     /// The peer has not been told of the latest write.
     pub(super) has_news: bool,
     pub(super) is_stopped: bool,
+    /// Bytes that are gathered, and how many the ring is known to have room for.
+    gathered: usize,
+    batch_room: usize,
+    batch: [u8; BATCH],
 }
 
 impl<M: Memory> Writer<M> {
@@ -34,33 +36,87 @@ impl<M: Memory> Writer<M> {
             bulk_limit: M::BULK,
             has_news: false,
             is_stopped: false,
+            gathered: 0,
+            batch_room: 0,
+            batch: [0; BATCH],
         }
     }
 
     /// Refuses all further writes.
     #[cold]
     pub(super) fn stop(&mut self) {
-        (self.is_stopped, self.cell_limit) = (true, self.cells);
+        (self.is_stopped, self.cell_limit, self.gathered, self.batch_room) = (true, self.cells, 0, 0);
     }
 
     #[inline(always)]
     pub(super) fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool {
         let len = head.len() + body.len();
-        if len.wrapping_sub(1) >= INLINE as usize || self.cells == self.cell_limit {
-            core::hint::cold_path();
+        if len <= self.batch_room - self.gathered {
+            self.gather(head, body);
+        } else if !self.has_news && len <= INLINE as usize && self.cells != self.cell_limit {
+            self.memory.put(layout::cell_at::<M>(self.cells), head, body);
+            self.publish(len as u32);
+        } else {
             return self.write_whole_slowly(head, body);
         }
-        if self.has_news {
-            // Only in a burst: a reader that waits for single messages is better off keeping the lines ahead.
-            self.memory.will_write(layout::cell_at::<M>(self.cells.wrapping_add(LOOK_AHEAD)));
-        }
-        self.memory.put(layout::cell_at::<M>(self.cells), head, body);
-        self.publish(len as u32);
         true
+    }
+
+    #[inline(always)]
+    fn gather(&mut self, head: &[u8], body: &[u8]) {
+        let start = self.gathered;
+        self.gathered += head.len() + body.len();
+        memory::join_into(&mut self.batch[start..self.gathered], head, body);
     }
 
     #[inline(never)]
     fn write_whole_slowly(&mut self, head: &[u8], body: &[u8]) -> bool {
+        self.end_batch();
+        let len = head.len() + body.len();
+        if self.has_news && len <= BATCH / 4 && self.start_batch() >= len {
+            self.gather(head, body);
+            return true;
+        }
+        self.write_run(head, body)
+    }
+
+    /// Says how much the batch can hold.
+    fn start_batch(&mut self) -> usize {
+        let room = self.room(BATCH as u32);
+        for offset in (0..room).step_by(CELL as usize) {
+            self.memory.will_write(layout::bulk_at::<M>(self.bulk.wrapping_add(offset)));
+        }
+        self.batch_room = room as usize;
+        self.batch_room
+    }
+
+    /// Lets the reader see what was gathered.
+    #[inline]
+    pub(super) fn end_batch(&mut self) {
+        if self.batch_room != 0 {
+            self.publish_batch();
+        }
+    }
+
+    #[inline(never)]
+    fn publish_batch(&mut self) {
+        let len = core::mem::take(&mut self.gathered);
+        self.batch_room = 0;
+        if len != 0 {
+            let at = self.place_run(len as u32);
+            self.memory.put(at, &[], &self.batch[..len]);
+            self.publish(len as u32);
+        }
+    }
+
+    /// Asks for the next cell's cache line, which the reader polls, ahead of a write that is likely.
+    #[inline(always)]
+    pub(super) fn expect_write(&self) {
+        self.memory.will_write(layout::cell_at::<M>(self.cells));
+    }
+
+    fn write_run(&mut self, head: &[u8], body: &[u8]) -> bool {
+        self.end_batch();
         let len = head.len() + body.len();
         let fits = len <= PIECE as usize && self.room(len as u32) == len as u32;
         if fits && len > 0 {
@@ -70,7 +126,7 @@ impl<M: Memory> Writer<M> {
     }
 
     pub(super) fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
-        if self.write_whole_slowly(head, body) {
+        if self.write_whole(head, body) {
             return head.len() + body.len();
         }
         // The head goes ahead by itself: the reader finds the buffer meanwhile, and the pieces are aligned.
@@ -128,13 +184,20 @@ impl<M: Memory> Writer<M> {
     #[inline]
     fn put_run(&mut self, head: &[u8], body: &[u8]) {
         let len = (head.len() + body.len()) as u32;
-        let mut at = layout::cell_at::<M>(self.cells);
-        if len > INLINE {
-            at = layout::bulk_at::<M>(self.bulk);
-            self.bulk = layout::bulk_after(self.bulk, len);
-        }
+        let at = self.place_run(len);
         self.memory.put(at, head, body);
         self.publish(len);
+    }
+
+    /// Takes the place for a run that there is room for.
+    #[inline]
+    fn place_run(&mut self, len: u32) -> u32 {
+        if len <= INLINE {
+            return layout::cell_at::<M>(self.cells);
+        }
+        let start = self.bulk;
+        self.bulk = layout::bulk_after(start, len);
+        layout::bulk_at::<M>(start)
     }
 
     #[inline(always)]

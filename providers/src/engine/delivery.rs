@@ -2,7 +2,7 @@
 //!
 //! Whatever these functions decline, they leave unchanged for the general path.
 
-use ringfab_core::link::Link;
+use ringfab_core::link::{Inbound, Link};
 use ringfab_core::{Addr, Completion, CompletionFlags};
 
 use super::completion::{message_kind, queue_for};
@@ -50,20 +50,22 @@ impl<P: Platform> State<P> {
         true
     }
 
-    /// Delivers up to `most` messages that are all at hand to their receives, and says how many.
+    /// Delivers messages that are all at hand to their receives. It starts no further run of input
+    /// after `most`, and says how many, and whether that was all there is to do for now.
     #[inline(always)]
-    pub(super) fn deliver_run(&mut self, link: &mut LinkOf<P>, peer: PeerId, most: u32) -> u32 {
+    pub(super) fn deliver_run(&mut self, link: &mut LinkOf<P>, peer: PeerId, most: u32) -> (u32, bool) {
         let (ops, peer) = (&mut *self.ops, &mut self.peers[peer]);
         let (endpoint, sender) = (&self.endpoints[peer.endpoint], peer.address);
-        let Some(binding) = endpoint.bindings.receive else { return 0 };
+        let Some(binding) = endpoint.bindings.receive else { return (0, false) };
         let queue = &mut self.queues[binding.queue.0];
         if !queue.held.is_empty() || (endpoint.flags_unknown_senders && sender.index().is_none()) {
-            return 0;
+            return (0, false);
         }
         let halves = &mut self.match_queues[endpoint.queue].halves;
         let (mut count, mut bytes) = (0, 0);
-        while count < most {
-            let input = link.input();
+        let mut input = link.input();
+        let mut run_len = input.len();
+        loop {
             let Some(header) = input.first::<HEADER>() else { break };
             let header: Header = zerocopy::transmute!(header);
             let (len, is_tagged) = (header.len.get() as usize, header.has(frame::TAGGED));
@@ -98,14 +100,22 @@ impl<P: Platform> State<P> {
             if header.has(frame::WANTS_ACK) {
                 peer.flow.acknowledge(true);
             }
-            link.consume(HEADER + len);
-            (count, bytes) = (count + 1, bytes + len as u64);
+            (count, bytes, input) = (count + 1, bytes + len as u64, payload.split(len).1);
+            if input.is_empty() {
+                link.consume(core::mem::take(&mut run_len));
+                input = if count < most { link.input() } else { Inbound::EMPTY };
+                run_len = input.len();
+            }
+        }
+        let (used, is_drained) = (run_len - input.len(), input.is_empty());
+        if used > 0 {
+            link.consume(used);
         }
         self.own_ops -= count;
         self.traffic[peer.transport as usize].count_received(count.into(), bytes);
         if let Some(counter) = endpoint.bindings.counters[Counted::Receive as usize].filter(|_| count > 0) {
             self.counters[counter.0].sink.add(count.into());
         }
-        count
+        (count, is_drained)
     }
 }

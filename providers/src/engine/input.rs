@@ -56,8 +56,9 @@ impl<P: Platform> State<P> {
         let mut steps = 0;
         while steps < STEPS_PER_TURN {
             if !is_in_frame {
-                steps += self.deliver_run(link, peer, STEPS_PER_TURN - steps);
-                if link.input().is_empty() {
+                let (count, is_done) = self.deliver_run(link, peer, STEPS_PER_TURN - steps);
+                steps += count;
+                if is_done {
                     break;
                 }
             }
