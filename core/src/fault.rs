@@ -22,7 +22,7 @@ pub enum Fault {
     Refused,
     /// The peer cannot be reached, or has gone silent.
     Unreachable,
-    /// The peer closed its endpoint.
+    /// One side closed the link in good order. A request that had left may have taken effect.
     Closed,
     /// The peer died or restarted, or the connection was reset.
     Reset,
@@ -60,7 +60,7 @@ impl fmt::Display for Fault {
             Self::UnknownSender => "the sender is not in the address vector",
             Self::Refused => "nothing listens at the peer's address",
             Self::Unreachable => "the peer is unreachable or silent",
-            Self::Closed => "the peer closed its endpoint",
+            Self::Closed => "the link was closed",
             Self::Reset => "the peer died or reset the connection",
             Self::Rejected => "the listener rejected the connection",
             Self::Protocol => "the peer broke the protocol",

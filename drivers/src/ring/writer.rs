@@ -150,6 +150,7 @@ impl<M: Memory> Writer<M> {
 
     /// Whether a write of any length would take something.
     pub(super) fn has_room(&mut self) -> bool {
+        self.end_batch();
         self.room(CELL) > 0
     }
 

@@ -7,7 +7,7 @@ use super::endpoint::Life;
 use super::handshake::Step;
 use super::input::Reader;
 use super::list::FROM_PEER;
-use super::op::{Marks, Op, Stage};
+use super::op::{Kind, Marks, Op, OpId, Stage};
 use super::output::{Farewell, Writer};
 use super::peer::{PeerId, Phase};
 use super::redial::MAX_ATTEMPTS;
@@ -43,7 +43,8 @@ impl<P: Platform> Engine<P> {
         is_drained
     }
 
-    /// Drops the endpoint's links, and ends each of its pending operations as [`Fault::Canceled`].
+    /// Drops the endpoint's links, and ends each of its pending operations as [`Fault::Canceled`], or
+    /// as [`Fault::Closed`] if it may have taken effect.
     /// Messages that have arrived can still be received; nothing more can be sent. The end of a
     /// connection is one event on each side.
     ///
@@ -218,12 +219,11 @@ impl<P: Platform> State<P> {
             [Stage::Unacknowledged, Stage::Awaiting, Stage::Loose, Stage::Replying, Stage::Streaming, Stage::Queued]
         {
             if stage == Stage::Loose {
-                writing.get().into_iter().for_each(|op| self.finish(op, Some(fault)));
+                writing.get().into_iter().for_each(|op| self.cut_off(op, fault));
                 continue;
             }
             while let Some(op) = self.peers[id].first(stage) {
-                self.leave(op);
-                self.finish(op, Some(fault));
+                self.cut_off(op, fault);
             }
         }
         let mut next = self.peers[id].unexpected.head;
@@ -242,6 +242,15 @@ impl<P: Platform> State<P> {
         self.peers[id].phase = Phase::Idle;
         self.release_crossed(id);
         self.reap_peer(id);
+    }
+
+    /// Ends an operation whose link is gone. A request that may have taken effect is never called cancelled.
+    fn cut_off(&mut self, id: OpId, fault: Fault) {
+        let op = &self.ops[id];
+        let is_unmatched = op.kind == Kind::Send && op.state == Stage::Awaiting && !op.marks.contains(Marks::DIRECT);
+        let may_have_arrived = op.marks.contains(Marks::IN_FLIGHT) && !is_unmatched;
+        self.leave(id);
+        self.finish(id, Some(if fault == Fault::Canceled && may_have_arrived { Fault::Closed } else { fault }));
     }
 
     /// Fails the receives that only this peer could have matched.
