@@ -32,6 +32,10 @@ fn assert_flat(kind: &str, transport: Transport, count: usize) {
     let [few, many] = [count, 10 * count].map(|count| {
         let mut valgrind = Command::new("valgrind");
         valgrind.args(["--tool=callgrind", "--callgrind-out-file=/dev/null", "--toggle-collect=*counted_messages*"]);
+        if transport == Transport::Shm {
+            // Idle rings all get a look at each tick of the clock. That follows the machine's speed, not the messages.
+            valgrind.args(["--toggle-collect=*::engine::progress::*::collect", "--zero-before=*counted_messages*"]);
+        }
         valgrind.arg(std::env::current_exe().unwrap()).args(["work", kind, transport.name(), &count.to_string()]);
         let output = valgrind.output().expect("valgrind is needed");
         let report = String::from_utf8_lossy(&output.stderr);
@@ -72,6 +76,8 @@ pub fn work(kind: &str, transport: &str, count: usize) {
     }
     (0..300).for_each(|_| drop(pass_one(&sender, peer, &receiver, &set, Buffer::zeroed(8))));
     counted_messages(&sender, peer, &receiver, &set);
+    // Closing is not to be counted.
+    std::process::exit(0);
 }
 
 #[inline(never)]

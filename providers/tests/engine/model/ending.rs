@@ -9,7 +9,7 @@ use super::run::Run;
 use crate::sim::SimPlatform;
 
 /// More rounds than a poller needs to look at every link and to ask the network.
-const IDLE_ROUNDS: usize = 32;
+const IDLE_ROUNDS: usize = 56;
 
 impl<P: SimPlatform> Run<P> {
     pub fn end(mut self) -> Vec<Option<Fault>> {

@@ -141,7 +141,7 @@ impl<const REPORTS_READY: bool> Network for SimNetwork<REPORTS_READY> {
 
     fn is_collect_due(&mut self) -> bool {
         self.asks += 1;
-        !self.world.state().weather.is_rough || self.asks.is_multiple_of(8)
+        !self.world.state().weather.is_rough || self.asks.is_multiple_of(3)
     }
 
     fn collect(&mut self) {
