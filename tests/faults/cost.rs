@@ -21,7 +21,8 @@ pub fn is_flat_in_posted_receives(transport: Transport) {
 }
 
 pub fn is_flat_in_unexpected_messages(transport: Transport) {
-    assert_flat("messages", transport, 200);
+    // Past half of a peer's window, each message also costs a credit frame: one step, which this stays below.
+    assert_flat("messages", transport, 80);
 }
 
 pub fn is_flat_in_members(transport: Transport) {
