@@ -32,10 +32,17 @@ pub fn is_flat_in_members(transport: Transport) {
 fn assert_flat(kind: &str, transport: Transport, count: usize) {
     let [few, many] = [count, 10 * count].map(|count| {
         let mut valgrind = Command::new("valgrind");
-        valgrind.args(["--tool=callgrind", "--callgrind-out-file=/dev/null", "--toggle-collect=*counted_messages*"]);
+        valgrind.args([
+            "--tool=callgrind",
+            "--callgrind-out-file=/dev/null",
+            "--toggle-collect=faults::cost::counted_messages",
+        ]);
         if transport == Transport::Shm {
             // Idle rings all get a look at each tick of the clock. That follows the machine's speed, not the messages.
-            valgrind.args(["--toggle-collect=*::engine::progress::*::collect", "--zero-before=*counted_messages*"]);
+            valgrind.args([
+                "--toggle-collect=ringfab_providers::engine::progress::*::collect",
+                "--zero-before=faults::cost::counted_messages",
+            ]);
         }
         valgrind.arg(std::env::current_exe().unwrap()).args(["work", kind, transport.name(), &count.to_string()]);
         let output = valgrind.output().expect("valgrind is needed");
@@ -83,7 +90,6 @@ pub fn work(kind: &str, transport: &str, count: usize) {
 
 #[inline(never)]
 fn counted_messages(sender: &Endpoint, peer: Addr, receiver: &Endpoint, set: &PollSet) {
-    // A closure here would match the pattern too, and switch the counting off.
     let mut buffer = Buffer::zeroed(8);
     for _ in 0..MESSAGES {
         buffer = pass_one(sender, peer, receiver, set, buffer);
