@@ -52,6 +52,8 @@ impl Board {
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap();
         let window = (image != "tcp").then(|| built(&format!("tmp/window-{}-{}", std::process::id(), address.port())));
         window.iter().for_each(|path| fs::write(path, vec![0; 1 << 20]).unwrap());
+        // A free port would not do for a window: the host could be given the same one, and send to itself.
+        let address = if window.is_some() { SocketAddr::from((Ipv4Addr::LOCALHOST, 1)) } else { address };
         Self { image: built(&format!("firmware/{target}/release/{image}")), address, window }
     }
 
