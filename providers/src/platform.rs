@@ -70,7 +70,22 @@ impl EventSink for () {
 }
 
 /// A table that only grows.
-pub trait Store<T>: DerefMut<Target = [T]> {
+///
+/// # Safety
+/// It must always show the items that were pushed, in their order, and change or move none of them
+/// within the table: they say which of the caller's memory the engine may still touch.
+///
+/// ```compile_fail,E0200
+/// # struct Table(Vec<u8>);
+/// # impl core::ops::Deref for Table { type Target = [u8]; fn deref(&self) -> &[u8] { &self.0 } }
+/// # impl core::ops::DerefMut for Table { fn deref_mut(&mut self) -> &mut [u8] { &mut self.0 } }
+/// impl ringfab_providers::Store<u8> for Table {
+///     const EMPTY: Self = Self(Vec::new());
+///     fn try_push(&mut self, _item: u8) -> bool { false }
+/// }
+/// ```
+#[allow(unsafe_code)]
+pub unsafe trait Store<T>: DerefMut<Target = [T]> {
     /// A table with no items.
     const EMPTY: Self;
 
@@ -78,7 +93,9 @@ pub trait Store<T>: DerefMut<Target = [T]> {
     fn try_push(&mut self, item: T) -> bool;
 }
 
-impl<T, const N: usize> Store<T> for heapless::Vec<T, N> {
+#[allow(unsafe_code)]
+// SAFETY: a vector keeps its items in order.
+unsafe impl<T, const N: usize> Store<T> for heapless::Vec<T, N> {
     const EMPTY: Self = Self::new();
 
     fn try_push(&mut self, item: T) -> bool {

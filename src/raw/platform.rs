@@ -28,7 +28,9 @@ impl Storage for Host {
 /// A table on the heap, for which running out of memory is an error.
 pub(super) struct Growing<T>(Vec<T>);
 
-impl<T> Store<T> for Growing<T> {
+#[allow(unsafe_code)]
+// SAFETY: a vector keeps its items in order.
+unsafe impl<T> Store<T> for Growing<T> {
     const EMPTY: Self = Self(Vec::new());
 
     fn try_push(&mut self, item: T) -> bool {

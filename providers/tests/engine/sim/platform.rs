@@ -74,7 +74,9 @@ impl Storage for Heap {
     type Objects<T> = Table<T>;
 }
 
-impl<T> Store<T> for Table<T> {
+#[allow(unsafe_code)]
+// SAFETY: a vector keeps its items in order.
+unsafe impl<T> Store<T> for Table<T> {
     const EMPTY: Self = Self(Vec::new());
 
     fn try_push(&mut self, item: T) -> bool {
