@@ -10,6 +10,8 @@
 mod cpu;
 mod endpoint;
 mod line;
+#[cfg(doctest)]
+mod misuse;
 mod signal;
 
 pub use cpu::device_barrier;

@@ -122,3 +122,43 @@
 //!     std::thread::spawn(move || endpoint.name());
 //! }
 //! ```
+//!
+//! Neither does a future of one, which would drive the domain wherever it was polled:
+//! ```
+//! fn case(endpoint: &ringfab::Endpoint, buffer: ringfab::Buffer) -> impl Send {
+//!     (endpoint.receive(buffer).into_future(), endpoint.receive_queue().read_async())
+//! }
+//! ```
+//! ```compile_fail,E0277
+//! fn case(endpoint: &ringfab::Endpoint<ringfab::SingleOwner>, buffer: ringfab::Buffer) -> impl Send {
+//!     endpoint.receive(buffer).into_future()
+//! }
+//! ```
+//! ```compile_fail
+//! fn case(endpoint: &ringfab::Endpoint<ringfab::SingleOwner>) -> impl Send {
+//!     endpoint.receive_queue().read_async()
+//! }
+//! ```
+//!
+//! What an operation borrows outlives it: the bytes of an inject, and the counter of a trigger.
+//! ```
+//! async fn case(endpoint: &ringfab::Endpoint, bytes: Vec<u8>, counter: ringfab::Counter) {
+//!     let _ = endpoint.inject(ringfab::Addr::ANY, &bytes).await;
+//!     let _ = endpoint.receive("four").after(&counter, 1).await;
+//!     drop((bytes, counter));
+//! }
+//! ```
+//! ```compile_fail,E0505
+//! async fn case(endpoint: &ringfab::Endpoint, bytes: Vec<u8>) {
+//!     let future = endpoint.inject(ringfab::Addr::ANY, &bytes);
+//!     drop(bytes);
+//!     let _ = future.await;
+//! }
+//! ```
+//! ```compile_fail,E0505
+//! async fn case(endpoint: &ringfab::Endpoint, counter: ringfab::Counter) {
+//!     let future = endpoint.receive("four").after(&counter, 1).into_future();
+//!     drop(counter);
+//!     let _ = future.await;
+//! }
+//! ```
