@@ -15,6 +15,7 @@ use super::exported::Exported;
 use super::future::until;
 use super::hooked::new_object;
 use super::set::{Feed, Joining, Memberships, sealed};
+use super::unwinding::contain;
 use super::wait::{Sources, Waitable, Watched, wait};
 use super::{Deadline, Domain, Error, Flags, Member, ThreadSafe, Threading, WaitError};
 
@@ -300,14 +301,14 @@ impl CounterSink for Sink {
 
     #[inline]
     fn add(&mut self, amount: u64) {
-        self.0.counter.add(amount);
+        contain(|| self.0.counter.add(amount));
     }
 
     fn add_errors(&mut self, amount: u64) {
-        self.0.counter.add_errors(amount);
+        contain(|| self.0.counter.add_errors(amount));
     }
 
     fn set(&mut self, value: u64) {
-        self.0.counter.set(value);
+        contain(|| self.0.counter.set(value));
     }
 }

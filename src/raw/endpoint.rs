@@ -13,6 +13,7 @@ use super::bindings::Bound;
 use super::hooked::new_object;
 use super::lock::hold;
 use super::receiver::Owner;
+use super::unwinding::finish_or_abort;
 use super::{
     Addr, AddressVector, Bindings, ConnectionRequest, Domain, EndpointKind, Error, Flags, JobKey, Receiver, ThreadSafe,
     Threading, Transport, Transports, WindowSettings,
@@ -354,7 +355,7 @@ impl<T: Threading> Endpoint<T> {
 impl<T: Threading> Drop for Open<T> {
     fn drop(&mut self) {
         if let Some(first) = self.lanes.first() {
-            self.domain.shared.close_endpoint(first.id);
+            finish_or_abort(|| self.domain.shared.close_endpoint(first.id));
         }
     }
 }

@@ -17,6 +17,7 @@ use super::hooked::new_object;
 use super::lock::hold;
 use super::set::{Feed, Feeds, Joining, Memberships, sealed};
 use super::shared::Shared;
+use super::unwinding::contain;
 use super::wait::{Sources, Waitable, Watched, wait};
 use super::{Deadline, Error, Event, Member, ThreadSafe, Threading, WaitError};
 
@@ -215,6 +216,8 @@ pub(super) struct Sink {
 
 impl EventSink for Sink {
     fn push(&mut self, event: &engine::Event<'_>) -> bool {
-        Event::from_engine(event, &self.source).is_none_or(|event| self.entries.push(event).is_ok())
+        // A waker runs once the event is in.
+        let push = |event| contain(|| self.entries.push(event).is_ok()).unwrap_or(true);
+        Event::from_engine(event, &self.source).is_none_or(push)
     }
 }

@@ -12,6 +12,7 @@ use ringfab_std::sys::monotonic;
 use super::Error;
 use super::lock::hold;
 use super::settings::HOOKS;
+use super::unwinding::contain;
 
 pub(super) trait Stacked: Hook + Any + Send {}
 
@@ -41,16 +42,16 @@ impl Hooks {
     }
 
     pub(super) fn admit(&self, post: &Post) -> Verdict {
-        hold(&self.stack).admit(post)
+        contain(|| hold(&self.stack).admit(post)).unwrap_or(Verdict::Pass)
     }
 
     pub(super) fn withhold(&self, queue: Object) -> bool {
-        hold(&self.stack).withhold(queue)
+        contain(|| hold(&self.stack).withhold(queue)).unwrap_or(false)
     }
 
     #[inline(never)]
     pub(super) fn observe(&self, activity: &Activity<'_>) {
-        hold(&self.stack).observe(monotonic().as_nanos() as u64, activity);
+        contain(|| hold(&self.stack).observe(monotonic().as_nanos() as u64, activity));
     }
 
     pub(super) fn with<H: Any, R>(&self, visit: impl FnOnce(&mut H) -> R) -> Option<R> {

@@ -14,6 +14,13 @@
 //! operation reads must not be written, and memory that it writes must not be touched. An operation
 //! has ended once its queue or counter says so. The lists of segments and ranges are copied.
 //!
+//! # Panics
+//! A panic in a hook, a [`Router`], a waker or a window's doorbell is printed, and the call that ran
+//! it goes on. A panic inside the closing of an endpoint, a shared receiver or a region aborts the
+//! process, because their memory could not be taken back. Dropping one from inside a call of its own
+//! single-owner domain is such a case. So does a panic in the waker of a [`WaitSet`]'s future, if
+//! the entry that wakes it is for a queue with no router.
+//!
 //! # Progress and sleep
 //! Every read and wait drives progress first. A blocking wait spins briefly and then sleeps, with no
 //! lock held. To sleep elsewhere, take an object's `fd` and call `try_wait` before each sleep: after
@@ -70,6 +77,7 @@ mod set;
 mod settings;
 mod shared;
 mod threading;
+mod unwinding;
 mod vector;
 mod wait;
 mod wait_set;
@@ -102,6 +110,7 @@ pub use set::Member;
 pub(crate) use set::{Joining, sealed::Sealed as Joins};
 pub use settings::{Setting, settings};
 pub use threading::{SingleOwner, ThreadSafe, Threading};
+pub(crate) use unwinding::finish_or_abort;
 pub use vector::{AddressVector, Sharing};
 pub use wait::Deadline;
 pub use wait_set::WaitSet;

@@ -15,6 +15,7 @@ use super::future::until;
 use super::hooked::{Hooks, new_object};
 use super::set::{Feed, Joining, Memberships, sealed};
 use super::shared::State;
+use super::unwinding::{contain, finish_or_abort};
 use super::wait::{Sources, Waitable, Watched, wait};
 use super::{Completion, Deadline, Domain, Error, Member, ReadError, ThreadSafe, Threading, WaitError};
 
@@ -132,7 +133,7 @@ impl<T: Threading> CompletionQueue<T> {
         if let Some(sink) = self.domain.shared.enter().engine.queue_mut(self.id)
             && let Some(router) = sink.detour.as_ref().and_then(|detour| detour.router.as_ref())
         {
-            router(completion, &mut |completion| sink.store(completion));
+            sink.store_past(router, completion);
         }
     }
 
@@ -334,11 +335,18 @@ impl Sink {
         unsafe { self.entries.push_exclusive(entry) }.is_ok()
     }
 
+    /// A waker runs once the entry is in.
+    #[inline(always)]
+    fn store_past(&self, router: &Router, completion: &Completion) -> bool {
+        let mut push = |completion: &Completion| contain(|| self.store(completion)).unwrap_or(true);
+        contain(|| router(completion, &mut push)).unwrap_or(true)
+    }
+
     #[inline(never)]
     fn store_by(&self, detour: &Detour, completion: &Completion) -> bool {
         let is_taken = match &detour.router {
-            Some(router) => router(completion, &mut |completion| self.store(completion)),
-            None => self.store(completion),
+            Some(router) => self.store_past(router, completion),
+            None => finish_or_abort(|| self.store(completion)),
         };
         if is_taken && let Some(hooks) = &detour.hooks {
             hooks.observe(&Activity::Completed { queue: detour.object, completion });
@@ -351,7 +359,7 @@ impl CompletionSink for Sink {
     #[inline(always)]
     fn push(&mut self, completion: &Completion) -> bool {
         match &self.detour {
-            None => self.store(completion),
+            None => finish_or_abort(|| self.store(completion)),
             Some(detour) => {
                 std::hint::cold_path();
                 self.store_by(detour, &{ *completion })

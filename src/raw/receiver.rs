@@ -8,6 +8,7 @@ use ringfab_providers::{self as engine, SharedReceiveId};
 
 use super::hooked::new_object;
 use super::post::describe_work;
+use super::unwinding::finish_or_abort;
 use super::{Domain, Error, Operation, Peek, PostError, Segment, ThreadSafe, Threading, Work, endpoint};
 
 /// The receiving side of an [endpoint](super::Endpoint::receiver), or one that
@@ -145,7 +146,6 @@ impl<T: Threading> Receiver<T> {
 
 impl<T: Threading> Drop for Open<T> {
     fn drop(&mut self) {
-        let closed = self.domain.shared.enter().engine.close_shared_receive(self.id);
-        debug_assert_eq!(closed, Ok(()));
+        finish_or_abort(|| assert_eq!(self.domain.shared.enter().engine.close_shared_receive(self.id), Ok(())));
     }
 }

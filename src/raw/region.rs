@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use ringfab_providers::{RegionId, SetupError};
 
 use super::lock::hold;
+use super::unwinding::finish_or_abort;
 use super::{Access, Counter, Domain, Error, RegionConfig, ThreadSafe, Threading};
 
 /// Registered memory. Once its last handle is dropped, nothing reads or writes it for a peer.
@@ -67,6 +68,12 @@ impl<T: Threading> Region<T> {
 
 impl<T: Threading> Drop for Open<T> {
     fn drop(&mut self) {
+        finish_or_abort(|| self.deregister());
+    }
+}
+
+impl<T: Threading> Open<T> {
+    fn deregister(&self) {
         let shared = &self.domain.shared;
         // A device finishes or fails a transfer by itself, whatever the peer's program does.
         while shared.enter().engine.deregister(self.id) == Err(SetupError::InUse) {

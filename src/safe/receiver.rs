@@ -60,11 +60,8 @@ pub(super) struct Sweeper<T: Threading> {
 
 impl<T: Threading> Drop for Sweeper<T> {
     fn drop(&mut self) {
-        // The panic may have cut the closing short. The buffers then go with the domain.
-        if !std::thread::panicking() {
-            let wakers = self.domain.table.enter().sweep(&self.scopes);
-            drop(wakers);
-        }
+        let wakers = self.domain.table.enter().sweep(&self.scopes);
+        drop(wakers);
     }
 }
 

@@ -10,4 +10,5 @@ mod lifetimes;
 mod named;
 mod support;
 mod triggers;
+mod unwinding;
 mod waits;

@@ -5,6 +5,7 @@ use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -84,7 +85,8 @@ impl Bus for FileBus {
     }
 
     fn ring_doorbell(&self) {
-        self.settings.doorbell.iter().for_each(|ring| ring());
+        // A panic, which has been printed, must not unwind through the engine in the middle of a frame.
+        self.settings.doorbell.iter().for_each(|ring| _ = catch_unwind(AssertUnwindSafe(&**ring)));
     }
 }
 

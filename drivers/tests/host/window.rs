@@ -117,6 +117,17 @@ fn with_doorbells_neither_side_polls() {
 }
 
 #[test]
+fn a_doorbell_that_panics_cuts_no_write_short() {
+    let (file, settings) = file(LEN);
+    let settings = settings.with_doorbell(|| panic!("on purpose"));
+    let (window, mut end) = (device_side(&file), host(settings, PATIENCE).dial(DEVICE));
+    let mut device = boot(&window, &mut end);
+    assert!(device.arm(false));
+    end.say(b"ring");
+    assert_eq!(device.read(&mut [0; 9]), Ok(4));
+}
+
+#[test]
 fn a_sleeping_host_gives_up_a_device_that_stopped_or_never_started() {
     let (file, settings) = file(LEN);
     let (window, mut end) = (device_side(&file), host(settings, TIMEOUT).dial(DEVICE));

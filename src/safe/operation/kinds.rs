@@ -165,8 +165,8 @@ impl<U: Threading> Start for Claimed<'_, U> {
         if call.trigger.is_some() {
             return Err(PostError::Unsupported);
         }
-        // SAFETY: the caller lends the segments.
-        unsafe { call.outlet.raw.claim(call.request, Some(segments)) }
+        // SAFETY: the caller lends the segments. A panic would drop the claim, and with it the slot that owns them.
+        raw::finish_or_abort(|| unsafe { call.outlet.raw.claim(call.request, Some(segments)) })
     }
 
     fn reserved(&self) -> Option<Reserved> {
