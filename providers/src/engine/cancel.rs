@@ -87,12 +87,19 @@ impl<P: Platform> Engine<P> {
     /// Ends the sends whose time is up, and says whether there were any.
     #[inline(never)]
     pub(super) fn expire_sends(&mut self) -> bool {
-        let (now, mut has_expired) = (self.network.now(), false);
+        let (now, mut has_expired) = (self.read_clock(), false);
         while let Some(id) = self.state.timed.first().filter(|id| self.state.ops[*id].order <= now) {
             has_expired = true;
             self.withdraw(id, Fault::TimedOut);
         }
         has_expired
+    }
+
+    /// The time, for work that waits on the alarm. That rings once, so whoever still sleeps must then set the next.
+    pub(super) fn read_clock(&mut self) -> u64 {
+        let now = self.network.now();
+        self.state.schedule.is_armed &= self.state.alarm.is_none_or(|alarm| alarm > now);
+        now
     }
 
     /// Has the network wake a sleeper for the earliest time-out, or the next dial.

@@ -44,7 +44,7 @@ impl<P: Platform> Engine<P> {
     /// Dials the peers whose pause is over, and says whether there were any.
     #[cold]
     pub(super) fn end_pauses(&mut self) -> bool {
-        let now = self.network.now();
+        let now = self.read_clock();
         if self.state.next_redial.take_if(|next| *next <= now).is_none() {
             return false;
         }

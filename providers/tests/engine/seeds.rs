@@ -40,7 +40,8 @@ pub fn for_each_seed(count: u64, check: impl Fn(u64) + RefUnwindSafe) {
     let seeds = chosen_seeds().unwrap_or(0..count);
     let watchdog = watchdog();
     let fails = |seed: &u64| watchdog.send(*seed).is_ok() && catch_unwind(|| check(*seed)).is_err();
-    let failed: Vec<u64> = seeds.clone().filter(fails).take(5).collect();
+    let failed: Vec<u64> =
+        seeds.clone().filter(fails).inspect(|seed| eprintln!("seed {seed} failed")).take(5).collect();
     assert!(failed.is_empty(), "seeds {failed:?} failed; replay one with RINGFAB_SEEDS={}", failed[0]);
     println!("seeds {seeds:?} passed");
 }

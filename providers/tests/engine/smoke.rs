@@ -1,10 +1,10 @@
-//! The shortest way from a send to a receive.
+//! The shortest way from a send to a receive, and cases that are too rare for the seeded runs to hold.
 #![allow(unsafe_code)]
 
-use ringfab_core::Addr;
+use ringfab_core::{Addr, Fault};
 use ringfab_providers::{Operation, Segment};
 
-use crate::sim::{Node, Weather, World, settle};
+use crate::sim::{Node, Weather, World, name, settle};
 
 #[test]
 fn a_message_reaches_a_posted_receive() {
@@ -24,4 +24,23 @@ fn a_message_reaches_a_posted_receive() {
         assert_eq!((received_entry.context, received_entry.len, received_entry.fault), (2, len, None));
         assert_eq!(sent, received);
     }
+}
+
+#[test]
+fn a_sleeper_gets_its_next_time_out_although_another_call_took_the_first() {
+    let world = World::new(1, Weather::CALM);
+    let (mut node, _mute_peer) = (Node::new(&world, 0), world.listen(name(1)));
+    let mut send = Operation::new(node.insert(1), 0);
+    for timeout in [100, 200] {
+        send.timeout = timeout;
+        node.engine.inject(node.endpoint, &send, b"late").unwrap();
+    }
+    node.run();
+    world.advance(100);
+    // Enough rounds to ask the network, which takes the alarm.
+    (0..64).for_each(|_| _ = node.engine.progress());
+    node.run();
+    world.advance(100);
+    node.run();
+    assert_eq!(node.queue.take_all().iter().map(|entry| entry.fault).collect::<Vec<_>>(), [Some(Fault::TimedOut); 2]);
 }

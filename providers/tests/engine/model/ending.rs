@@ -64,7 +64,8 @@ impl<P: SimPlatform> Run<P> {
     /// Runs with the clock stopped, and says whether anything happened.
     fn come_to_halt(&mut self) -> bool {
         for round in 0..1_000_000 {
-            let mut has_moved = self.world.deliver_all();
+            // A round that only sends on what a link held back does not count as work, but the peer has some now.
+            let (mut has_moved, movements) = (self.world.deliver_all(), self.world.movements());
             for node in 0..self.actors.len() {
                 let owner = &mut self.actors[node].node;
                 has_moved |= match self.scenario.is_spinning {
@@ -73,7 +74,7 @@ impl<P: SimPlatform> Run<P> {
                 };
                 has_moved |= self.read_all(node) | self.close_if_drained(node);
             }
-            if !has_moved && !self.world.deliver_all() {
+            if !has_moved && !self.world.deliver_all() && self.world.movements() == movements {
                 return round > 0;
             }
         }

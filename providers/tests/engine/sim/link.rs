@@ -43,6 +43,7 @@ impl SimLink {
             let state = &mut *self.world.state();
             self.fetched.resize(state.portion(state.ends[self.end].arrived.len()), 0);
             self.consumed = 0;
+            state.movements += u64::from(!self.fetched.is_empty());
             state.ends[self.end].arrived.read_exact(&mut self.fetched).unwrap();
         }
     }
@@ -103,6 +104,7 @@ impl Link for SimLink {
             let mut held = std::mem::take(&mut state.ends[self.end].held);
             move_bytes(&mut held, &mut state.ends[other].flying, count);
             state.ends[self.end].held = held;
+            state.movements += 1;
             state.hurry(other);
         }
         state.ends[self.end].held.is_empty()
@@ -110,9 +112,7 @@ impl Link for SimLink {
 
     fn fetch(&mut self) -> Result<(), Fault> {
         self.refill();
-        let state = &mut *self.world.state();
-        state.polls += 1;
-        state.ends[self.end].fault.filter(|_| self.at_hand().is_empty()).map_or(Ok(()), Err)
+        self.world.state().ends[self.end].fault.filter(|_| self.at_hand().is_empty()).map_or(Ok(()), Err)
     }
 
     fn input(&mut self) -> Inbound<'_> {

@@ -77,7 +77,7 @@ pub(super) struct State {
     pub(super) listeners: BTreeMap<SocketAddr, Listener>,
     pub(super) hosts: usize,
     pub(super) wild_transfers: usize,
-    pub(super) polls: u64,
+    pub(super) movements: u64,
 }
 
 /// A handle on the whole simulated network.
@@ -95,7 +95,7 @@ impl World {
             listeners: BTreeMap::new(),
             hosts: 0,
             wild_transfers: 0,
-            polls: 0,
+            movements: 0,
         })))
     }
 
@@ -171,9 +171,9 @@ impl World {
         self.state().wild_transfers
     }
 
-    /// How often any link has been asked for input: the work that would cost system calls.
-    pub fn polls(&self) -> u64 {
-        self.state().polls
+    /// How often bytes have been put on their way or taken in.
+    pub fn movements(&self) -> u64 {
+        self.state().movements
     }
 }
 
