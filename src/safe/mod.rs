@@ -18,6 +18,9 @@ mod events;
 mod guide {}
 #[cfg(doctest)]
 mod misuse;
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+mod readme {}
 pub mod operation;
 mod payload;
 mod poll_set;

@@ -18,6 +18,7 @@ pub struct HostLink(pub(super) Kind);
 
 /// The tag is explicit, so that telling the variants apart is one comparison.
 #[repr(u8)]
+#[allow(clippy::large_enum_variant, reason = "a box would put a load on the fastest path")]
 pub(super) enum Kind {
     Shm(ShmLink),
     Tcp(TcpLink),

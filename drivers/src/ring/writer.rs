@@ -109,10 +109,11 @@ impl<M: Memory> Writer<M> {
         }
     }
 
-    /// Asks for the next cell's cache line, which the reader polls, ahead of a write that is likely.
+    /// Asks for the lines of the next cell and the next bulk run, ahead of a write that is likely.
     #[inline(always)]
     pub(super) fn expect_write(&self) {
         self.memory.will_write(layout::cell_at::<M>(self.cells));
+        self.memory.will_write(layout::bulk_at::<M>(self.bulk));
     }
 
     fn write_run(&mut self, head: &[u8], body: &[u8]) -> bool {

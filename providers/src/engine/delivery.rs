@@ -65,8 +65,7 @@ impl<P: Platform> State<P> {
         let (mut count, mut bytes) = (0, 0);
         let mut input = link.input();
         let mut run_len = input.len();
-        loop {
-            let Some(header) = input.first::<HEADER>() else { break };
+        while let Some(header) = input.first::<HEADER>() {
             let header: Header = zerocopy::transmute!(header);
             let (len, is_tagged) = (header.len.get() as usize, header.has(frame::TAGGED));
             let (payload, cells) = (input.split(HEADER).1, cells_for(len));
@@ -82,7 +81,11 @@ impl<P: Platform> State<P> {
                 break;
             };
             let op: &mut Op = &mut ops[id];
-            let Some(room) = op.buffer.start_mut(len).filter(|_| op.marks.contains(Marks::PLAIN)) else { break };
+            // Asked first: the start of a multi-receive buffer may be the user's again.
+            if !op.marks.contains(Marks::PLAIN) {
+                break;
+            }
+            let Some(room) = op.buffer.start_mut(len) else { break };
             payload.copy_to(room);
             if queue_for(Some(binding), op.flags, false).is_some() {
                 let has_data =

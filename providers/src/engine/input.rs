@@ -41,16 +41,9 @@ impl<P: Platform> State<P> {
     /// Handles what has come from a peer, and says whether anything had.
     #[inline(always)]
     pub(super) fn read_input(&mut self, link: &mut LinkOf<P>, peer: PeerId) -> Result<bool, Fault> {
-        if !self.peers[peer].reader.is_between_frames() {
-            return self.read_frames(link, peer, true);
-        }
-        link.fetch()?;
-        if link.input().is_empty() { Ok(false) } else { self.read_frames(link, peer, false) }
-    }
-
-    #[inline(never)]
-    fn read_frames(&mut self, link: &mut LinkOf<P>, peer: PeerId, mut is_in_frame: bool) -> Result<bool, Fault> {
-        if is_in_frame && self.peers[peer].reader.body_left == 0 {
+        let reader = &self.peers[peer].reader;
+        let mut is_in_frame = !reader.is_between_frames();
+        if reader.body_left == 0 {
             link.fetch()?;
         }
         let mut steps = 0;
