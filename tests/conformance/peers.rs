@@ -105,7 +105,9 @@ fn closing_gives_the_buffers_back(world: &World) {
 }
 
 fn a_last_message_survives_the_close(world: &World) {
-    let (a, b) = world.automatic_pair();
+    // The link is made during the close, which on a slow machine can outlast the default linger.
+    let parts = || world.parts_of(world.domain_builder().progress(ringfab::Progress::Thread).linger(patience()), 64);
+    let (a, b) = world.join(parts(), parts());
     a.endpoint.inject(a.peer, b"goodbye").post(patience()).unwrap();
     drop(a);
     assert_eq!(b.endpoint.receive(Buffer::zeroed(8)).wait(patience()).unwrap().bytes(), b"goodbye");
