@@ -7,7 +7,7 @@ use ringfab_core::{Addr, Completion, CompletionFlags};
 
 use super::completion::{message_kind, queue_for};
 use super::matching::Envelope;
-use super::op::{Kind, Marks, Op};
+use super::op::{Kind, Marks, Op, OpId};
 use super::peer::{PeerId, Phase};
 use super::{LinkOf, State};
 use crate::buffer::Buffer;
@@ -53,8 +53,8 @@ impl<P: Platform> State<P> {
     /// Delivers messages that are all at hand to their receives. It starts no further run of input
     /// after `most`, and says how many, and whether that was all there is to do for now.
     #[inline(always)]
-    pub(super) fn deliver_run(&mut self, link: &mut LinkOf<P>, peer: PeerId, most: u32) -> (u32, bool) {
-        let (ops, peer) = (&mut *self.ops, &mut self.peers[peer]);
+    pub(super) fn deliver_run(&mut self, link: &mut LinkOf<P>, from: PeerId, most: u32) -> (u32, bool) {
+        let (ops, peer) = (&mut *self.ops, &mut self.peers[from]);
         let (endpoint, sender) = (&self.endpoints[peer.endpoint], peer.address);
         let Some(binding) = endpoint.bindings.receive else { return (0, false) };
         let queue = &mut self.queues[binding.queue.0];
@@ -62,7 +62,7 @@ impl<P: Platform> State<P> {
             return (0, false);
         }
         let halves = &mut self.match_queues[endpoint.queue].halves;
-        let (mut count, mut bytes) = (0, 0);
+        let (mut count, mut bytes, mut unreported) = (0, 0, None);
         let mut input = link.input();
         let mut run_len = input.len();
         while let Some(header) = input.first::<HEADER>() {
@@ -94,6 +94,8 @@ impl<P: Platform> State<P> {
                     Completion::new(op.context, CompletionFlags::RECEIVE | message_kind(op.flags) | has_data);
                 (entry.len, entry.tag, entry.data, entry.source) = (len, tag, header.second.get(), sender);
                 if !queue.sink.push(&entry) {
+                    unreported = Some((id, entry, header.has(frame::WANTS_ACK)));
+                    input = payload.split(len).1;
                     break;
                 }
             }
@@ -119,6 +121,25 @@ impl<P: Platform> State<P> {
         if let Some(counter) = endpoint.bindings.counters[Counted::Receive as usize].filter(|_| count > 0) {
             self.counters[counter.0].sink.add(count.into());
         }
+        if let Some((id, entry, wants_ack)) = unreported {
+            self.hold_delivery(from, id, &entry, wants_ack, binding.queue.0);
+            return (count + 1, false);
+        }
         (count, is_drained)
+    }
+
+    /// The message is in its buffer, so that receive has it, although the queue was full.
+    #[cold]
+    fn hold_delivery(&mut self, from: PeerId, id: OpId, entry: &Completion, wants_ack: bool, queue: u32) {
+        let peer = &mut self.peers[from];
+        peer.flow.take_charge(cells_for(entry.len));
+        peer.flow.acknowledge(wants_ack);
+        self.traffic[peer.transport as usize].count_received(1, entry.len as u64);
+        let counter = self.endpoints[peer.endpoint].bindings.counters[Counted::Receive as usize];
+        self.remove_posted(id);
+        self.hold(id, entry, queue);
+        if let Some(counter) = counter {
+            self.count(counter.0, false);
+        }
     }
 }

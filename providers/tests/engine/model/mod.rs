@@ -30,6 +30,12 @@ fn every_operation_ends_once_with_its_data_intact_and_in_order() {
     for_each_seed(2000, |seed| drop(simulate(seed)));
 }
 
+/// In these, memory runs out just as a completion queue is full, and an alarm is taken from a sleeper.
+#[test]
+fn rare_seeds_pass() {
+    [81_155, 91_861, 27_962].into_iter().for_each(|seed| drop(simulate(seed)));
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     for seed in 0..8 {
