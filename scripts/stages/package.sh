@@ -23,8 +23,9 @@ for crate in "${libraries[@]}" ringfab-cli; do
     [ "$crate" = ringfab-cli ] || echo "$crate.path = '$outside/$crate'" >>"$outside/.cargo/config.toml"
 done
 
-# The builds below share their dependencies.
+# The builds below share their dependencies. They check packaging and not speed, so they optimise little.
 export CARGO_TARGET_DIR=$TARGET/outside
+export CARGO_PROFILE_RELEASE_OPT_LEVEL=1 CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16
 
 runs_main_job() {
     local table
@@ -42,7 +43,8 @@ runs_main_job from-packages
 cargo new -q --vcs none program
 cp "$checkout/examples/hello.rs" program/src/main.rs
 echo 'ringfab = "0"' >>program/Cargo.toml
-(cd program && timeout 300 cargo run -q) | tee /dev/stderr | grep -qi hello || fail "a fresh program did not say hello"
+said=$(cd program && timeout 600 cargo run -q --release)
+[[ $said == hello* ]] || fail "a fresh program said '$said' and not hello"
 
 cargo new -q --vcs none --lib firmware
 echo 'ringfab = { version = "0", default-features = false }' >>firmware/Cargo.toml
