@@ -359,7 +359,10 @@ impl CompletionSink for Sink {
     #[inline(always)]
     fn push(&mut self, completion: &Completion) -> bool {
         match &self.detour {
-            None => finish_or_abort(|| self.store(completion)),
+            None => finish_or_abort(
+                #[inline(always)]
+                || self.store(completion),
+            ),
             Some(detour) => {
                 std::hint::cold_path();
                 self.store_by(detour, &{ *completion })

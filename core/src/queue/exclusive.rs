@@ -43,6 +43,10 @@ impl<T: QueueEntry, S: Storage<Slot<T>> + ?Sized> Queue<T, S> {
                 None => return Err(ReadError::Empty),
             }
             count += 1;
+            if count < max {
+                // SAFETY: as above.
+                count += unsafe { self.ring.take_row(max - count, &mut each) };
+            }
             if count == max {
                 return Ok(count);
             }

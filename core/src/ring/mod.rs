@@ -288,6 +288,34 @@ impl<T, S: Storage<Slot<T>> + ?Sized> Ring<T, S> {
         value
     }
 
+    /// Takes up to `max` plain values that lie in a row from the head, and says how many.
+    ///
+    /// # Safety
+    /// No other consumer runs at the same time.
+    #[inline(always)]
+    pub(crate) unsafe fn take_row(&self, max: usize, each: &mut impl FnMut(T)) -> usize {
+        let (slots, lap_length) = (self.slots.slots(), self.lap_length());
+        // Relaxed: only consumers move the head, and the caller has ordered those.
+        let mut head = self.head.load(Relaxed);
+        let offset = head & lap_length.wrapping_sub(1);
+        let (lap, mut count) = (head ^ offset, 0);
+        for slot in slots.iter().skip(offset / STEP).take(max) {
+            // Acquire: see the value.
+            if slot.stamp.load(Acquire) != lap | FULL {
+                break;
+            }
+            head = head.wrapping_add(STEP);
+            // Release, here and below: as in `take`.
+            self.head.store(head, Release);
+            // SAFETY: the stamp said that the slot is full, and there is no other consumer.
+            let value = slot.value.with_mut(|cell| unsafe { cell.cast::<T>().read() });
+            slot.stamp.store(lap.wrapping_add(lap_length), Release);
+            each(value);
+            count += 1;
+        }
+        count
+    }
+
     /// Shows the front value to `look`. The ring seems empty until that ends, and then `after` runs.
     pub(crate) fn peek<R>(&self, look: impl FnOnce(&T) -> R, after: impl Fn()) -> Option<R> {
         struct Restore<'a, T, F: Fn()>(Front<'a, T>, F);

@@ -121,6 +121,7 @@ impl<P: Platform> Engine<P> {
         entry.inserts -= 1;
         if entry.inserts == 0 {
             let mut next = core::mem::replace(&mut entry.first_peer, PeerId::NONE);
+            self.state.routes.forget();
             table.by_name.remove(index);
             table.first_vacant = table.first_vacant.min(index);
             while let Some(peer) = next.get() {

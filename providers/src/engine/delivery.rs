@@ -2,10 +2,12 @@
 //!
 //! Whatever these functions decline, they leave unchanged for the general path.
 
-use ringfab_core::link::{Inbound, Link};
+use core::hint::cold_path;
+
+use ringfab_core::link::Link;
 use ringfab_core::{Addr, Completion, CompletionFlags};
 
-use super::completion::{message_kind, queue_for};
+use super::completion::queue_for;
 use super::matching::Envelope;
 use super::op::{Kind, Marks, Op, OpId};
 use super::peer::{PeerId, Phase};
@@ -14,6 +16,26 @@ use crate::buffer::Buffer;
 use crate::limits::cells_for;
 use crate::wire::frame::{self, HEADER, Header};
 use crate::{CompletionSink, Counted, CounterSink, Flags, Operation, Platform};
+
+/// What [`State::deliver_run`] came to.
+pub(super) struct Delivered {
+    pub(super) count: u32,
+    /// No input is left for this turn.
+    pub(super) is_drained: bool,
+    /// Nor is anything else left to do for the peer.
+    pub(super) is_settled: bool,
+}
+
+impl Delivered {
+    const NONE: Self = Self { count: 0, is_drained: false, is_settled: false };
+}
+
+#[inline(always)]
+fn received(header: &Header) -> CompletionFlags {
+    let kind = if header.has(frame::TAGGED) { CompletionFlags::TAGGED } else { CompletionFlags::MESSAGE };
+    let has_data = if header.has(frame::HAS_DATA) { CompletionFlags::HAS_DATA } else { CompletionFlags::empty() };
+    CompletionFlags::RECEIVE | kind | has_data
+}
 
 impl<P: Platform> State<P> {
     /// Posts a receive for which no message can be waiting.
@@ -51,95 +73,91 @@ impl<P: Platform> State<P> {
     }
 
     /// Delivers messages that are all at hand to their receives. It starts no further run of input
-    /// after `most`, and says how many, and whether that was all there is to do for now.
-    #[inline(always)]
-    pub(super) fn deliver_run(&mut self, link: &mut LinkOf<P>, from: PeerId, most: u32) -> (u32, bool) {
+    /// after `most`.
+    #[inline(never)]
+    pub(super) fn deliver_run(&mut self, link: &mut LinkOf<P>, from: PeerId, most: u32) -> Delivered {
         let (ops, peer) = (&mut *self.ops, &mut self.peers[from]);
         let (endpoint, sender) = (&self.endpoints[peer.endpoint], peer.address);
-        let Some(binding) = endpoint.bindings.receive else { return (0, false) };
+        let Some(binding) = endpoint.bindings.receive else { return Delivered::NONE };
         let queue = &mut self.queues[binding.queue.0];
-        if !queue.held.is_empty() || (endpoint.flags_unknown_senders && sender.index().is_none()) {
-            return (0, false);
+        if !peer.reader.is_between_frames()
+            || !queue.held.is_empty()
+            || (endpoint.flags_unknown_senders && sender.index().is_none())
+        {
+            return Delivered::NONE;
         }
         let halves = &mut self.match_queues[endpoint.queue].halves;
-        let (mut count, mut bytes, mut unreported) = (0, 0, None);
-        let mut input = link.input();
-        let mut run_len = input.len();
-        while let Some(header) = input.first::<HEADER>() {
-            let header: Header = zerocopy::transmute!(header);
-            let (len, is_tagged) = (header.len.get() as usize, header.has(frame::TAGGED));
-            let (payload, cells) = (input.split(HEADER).1, cells_for(len));
-            if header.kind != frame::MESSAGE || header.lane != 0 || payload.len() < len || !peer.flow.can_charge(cells)
-            {
-                break;
+        let (slots, traffic) = (peer.flow.slots_left(), &mut self.traffic[peer.transport as usize]);
+        let mut unreported = None;
+        let is_drained = loop {
+            let run = link.input();
+            if run.is_empty() {
+                break true;
             }
-            let tag = if is_tagged { header.first.get() } else { 0 };
-            let posted = &mut halves[usize::from(is_tagged)].posted;
-            let Some(id) =
-                posted.find(ops, &mut self.posted, Envelope { queue: endpoint.queue, is_tagged, tag, sender })
-            else {
-                break;
-            };
-            let op: &mut Op = &mut ops[id];
-            // Asked first: the start of a multi-receive buffer may be the user's again.
-            if !op.marks.contains(Marks::PLAIN) {
-                break;
-            }
-            let Some(room) = op.buffer.start_mut(len) else { break };
-            payload.copy_to(room);
-            if queue_for(Some(binding), op.flags, false).is_some() {
-                let has_data =
-                    if header.has(frame::HAS_DATA) { CompletionFlags::HAS_DATA } else { CompletionFlags::empty() };
-                let mut entry =
-                    Completion::new(op.context, CompletionFlags::RECEIVE | message_kind(op.flags) | has_data);
-                (entry.len, entry.tag, entry.data, entry.source) = (len, tag, header.second.get(), sender);
-                if !queue.sink.push(&entry) {
-                    unreported = Some((id, entry, header.has(frame::WANTS_ACK)));
-                    input = payload.split(len).1;
+            let mut input = run;
+            while let Some(header) = input.first::<HEADER>() {
+                let header: Header = zerocopy::transmute!(header);
+                let (len, is_tagged) = (header.len.get() as usize, header.has(frame::TAGGED));
+                let (payload, cells) = (input.split(HEADER).1, cells_for(len));
+                if !header.is_message_for_root() || payload.len() < len || !peer.flow.can_charge(cells) {
                     break;
                 }
+                let tag = if is_tagged { header.first.get() } else { 0 };
+                let posted = &mut halves[usize::from(is_tagged)].posted;
+                let message = Envelope { queue: endpoint.queue, is_tagged, tag, sender };
+                let Some(id) = posted.find(ops, &mut self.posted, message) else { break };
+                let op: &mut Op = &mut ops[id];
+                // Asked first: the start of a multi-receive buffer may be the user's again.
+                if !op.marks.contains(Marks::PLAIN) {
+                    break;
+                }
+                let (context, flags) = (op.context, op.flags);
+                let Some(room) = op.buffer.start_mut(len) else { break };
+                payload.copy_to(room);
+                input = payload.split(len).1;
+                peer.flow.take_charge(cells);
+                if header.has(frame::WANTS_ACK) {
+                    peer.flow.acknowledge(true);
+                }
+                traffic.count_received(0, len as u64);
+                if queue_for(Some(binding), flags, false).is_some() {
+                    let mut entry = Completion::new(context, received(&header));
+                    (entry.len, entry.tag, entry.data, entry.source) = (len, tag, header.second.get(), sender);
+                    if !queue.sink.push(&entry) {
+                        cold_path();
+                        unreported = Some((id, entry));
+                        break;
+                    }
+                }
+                posted.remove_found(ops, &mut self.posted, id);
+                self.free_ops.give_back(&mut ops[id], id);
             }
-            posted.remove(ops, &mut self.posted, id);
-            self.free_ops.give_back(&mut ops[id], id);
-            peer.flow.take_charge(cells);
-            if header.has(frame::WANTS_ACK) {
-                peer.flow.acknowledge(true);
+            let (used, is_whole) = (run.len() - input.len(), input.is_empty() && unreported.is_none());
+            if used > 0 {
+                link.consume(used);
             }
-            (count, bytes, input) = (count + 1, bytes + len as u64, payload.split(len).1);
-            if input.is_empty() {
-                link.consume(core::mem::take(&mut run_len));
-                input = if count < most { link.input() } else { Inbound::EMPTY };
-                run_len = input.len();
+            if !is_whole || slots - peer.flow.slots_left() >= most {
+                break is_whole;
             }
+        };
+        let count = slots - peer.flow.slots_left();
+        traffic.count_received(count.into(), 0);
+        self.own_ops -= count - u32::from(unreported.is_some());
+        let is_settled = is_drained && peer.transfers == 0 && !peer.may_have_output();
+        let counter = endpoint.bindings.counters[Counted::Receive as usize];
+        if let Some((id, entry)) = unreported {
+            self.hold_delivery(id, entry, binding.queue.0);
         }
-        let (used, is_drained) = (run_len - input.len(), input.is_empty());
-        if used > 0 {
-            link.consume(used);
-        }
-        self.own_ops -= count;
-        self.traffic[peer.transport as usize].count_received(count.into(), bytes);
-        if let Some(counter) = endpoint.bindings.counters[Counted::Receive as usize].filter(|_| count > 0) {
+        if let Some(counter) = counter.filter(|_| count > 0) {
             self.counters[counter.0].sink.add(count.into());
         }
-        if let Some((id, entry, wants_ack)) = unreported {
-            self.hold_delivery(from, id, &entry, wants_ack, binding.queue.0);
-            return (count + 1, false);
-        }
-        (count, is_drained)
+        Delivered { count, is_drained, is_settled }
     }
 
     /// The message is in its buffer, so that receive has it, although the queue was full.
     #[cold]
-    fn hold_delivery(&mut self, from: PeerId, id: OpId, entry: &Completion, wants_ack: bool, queue: u32) {
-        let peer = &mut self.peers[from];
-        peer.flow.take_charge(cells_for(entry.len));
-        peer.flow.acknowledge(wants_ack);
-        self.traffic[peer.transport as usize].count_received(1, entry.len as u64);
-        let counter = self.endpoints[peer.endpoint].bindings.counters[Counted::Receive as usize];
+    fn hold_delivery(&mut self, id: OpId, entry: Completion, queue: u32) {
         self.remove_posted(id);
-        self.hold(id, entry, queue);
-        if let Some(counter) = counter {
-            self.count(counter.0, false);
-        }
+        self.hold(id, &entry, queue);
     }
 }

@@ -141,6 +141,7 @@ impl<P: Platform> Engine<P> {
         self.state.check_bindings(bindings)?;
         let endpoint = self.state.endpoints.get_mut(endpoint.0).ok_or(SetupError::NotFound)?;
         let old = core::mem::replace(&mut endpoint.bindings, *bindings);
+        self.state.routes.forget();
         self.state.count_users(&old, -1);
         self.state.count_users(bindings, 1);
         Ok(())

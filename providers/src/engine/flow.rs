@@ -70,6 +70,12 @@ impl Flow {
         self.acks = self.acks.saturating_add(is_wanted.into());
     }
 
+    /// How many more messages and requests the peer may send.
+    #[inline]
+    pub(super) fn slots_left(&self) -> u32 {
+        self.slots.left
+    }
+
     #[inline]
     pub(super) fn can_charge(&self, cells: u32) -> bool {
         self.slots.left > 0 && self.cells.left >= cells

@@ -12,7 +12,7 @@ use crate::table::NIL;
 use crate::wire::frame::{self, HEADER, Head, Header};
 
 /// The frames or pieces that one call reads before other links get their turn.
-const STEPS_PER_TURN: u32 = 512;
+pub(super) const STEPS_PER_TURN: u32 = 512;
 
 /// The frame that is being read.
 pub(super) struct Reader {
@@ -27,7 +27,7 @@ impl Reader {
     pub(super) const IDLE: Self = Self { body_left: 0, op: OpId::NONE, wants_ack: false, head: Head::EMPTY };
 
     #[inline]
-    fn is_between_frames(&self) -> bool {
+    pub(super) fn is_between_frames(&self) -> bool {
         self.body_left == 0 && self.head.len == 0
     }
 
@@ -49,9 +49,9 @@ impl<P: Platform> State<P> {
         let mut steps = 0;
         while steps < STEPS_PER_TURN {
             if !is_in_frame {
-                let (count, is_done) = self.deliver_run(link, peer, STEPS_PER_TURN - steps);
-                steps += count;
-                if is_done {
+                let delivered = self.deliver_run(link, peer, STEPS_PER_TURN - steps);
+                steps += delivered.count;
+                if delivered.is_drained {
                     break;
                 }
             }

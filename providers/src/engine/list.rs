@@ -94,4 +94,14 @@ impl<const THREAD: usize> List<THREAD> {
         let Neighbours { previous, next } = ops[id].threads[THREAD];
         self.join(ops, previous, next);
     }
+
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub(super) fn remove_first(&mut self, ops: &mut [Op], first: OpId) {
+        debug_assert_eq!(first, self.head);
+        self.head = ops[first].threads[THREAD].next;
+        match ops.get_mut(self.head.0 as usize) {
+            Some(op) => op.threads[THREAD].previous = OpId::NONE,
+            None => self.tail = OpId::NONE,
+        }
+    }
 }

@@ -29,6 +29,7 @@ mod receive;
 mod redial;
 mod region;
 mod reply;
+mod route;
 mod schedule;
 mod sinks;
 mod target;
@@ -75,6 +76,7 @@ struct OwnedPort<P: Platform> {
 struct State<P: Platform> {
     limits: Limits,
     schedule: Schedule<P>,
+    routes: route::Routes,
 
     ops: PerOperation<P, Op>,
     free_ops: op::FreeOps,
@@ -149,6 +151,7 @@ impl<P: Platform> Engine<P> {
         let state = State {
             limits,
             schedule: Schedule::new(),
+            routes: route::Routes::NONE,
             ops: Store::EMPTY,
             free_ops: op::FreeOps::NONE,
             own_ops: 0,

@@ -8,6 +8,8 @@
 //! message looks once in each class and takes the earliest hit. MPI libraries always ignore a few
 //! protocol bits, so this serves them as well as exact tags.
 
+use core::hint::cold_path;
+
 use ringfab_core::Addr;
 
 use super::buckets::Buckets;
@@ -79,6 +81,17 @@ impl Posted {
         if ops[id].class == IN_LINE { self.line.remove(ops, id) } else { self.unindex(ops, buckets, id) }
     }
 
+    /// Removes the receive that [`Posted::find`] just gave, and leaves its stage to the caller.
+    #[inline(always)]
+    pub(super) fn remove_found<P: Platform>(&mut self, ops: &mut [Op], buckets: &mut Buckets<P>, id: OpId) {
+        if ops[id].class == IN_LINE {
+            self.line.remove_first(ops, id);
+        } else {
+            cold_path();
+            self.unindex(ops, buckets, id);
+        }
+    }
+
     /// The earliest receive that suits a message.
     #[inline(always)]
     pub(super) fn find<P: Platform>(
@@ -90,6 +103,7 @@ impl Posted {
         if self.passed_over == 0 && message.is_wanted_by(ops.get(self.line.head.0 as usize)?) {
             return Some(self.line.head);
         }
+        cold_path();
         // Taken apart, so that the path above keeps it in registers.
         self.search(ops, buckets, (message.queue, message.is_tagged), (message.tag, message.sender))
     }

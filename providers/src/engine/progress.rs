@@ -4,6 +4,7 @@ use ringfab_core::Fault;
 use ringfab_core::link::{Link, Network, Token};
 
 use super::Engine;
+use super::input::STEPS_PER_TURN;
 use super::peer::PeerId;
 use super::schedule::Owner;
 use crate::{EndpointKind, Platform};
@@ -141,14 +142,30 @@ impl<P: Platform> Engine<P> {
         }
     }
 
-    /// Serves a link, at little cost if it is quiet.
+    /// Serves a link, at little cost if it is quiet or has only short messages for posted receives.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn poll_link(&mut self, number: u32) -> bool {
-        if P::Network::REPORTS_READY && self.links[number].is_quiet() {
-            let watch = &self.state.schedule.watches[number as usize];
-            if !(watch.is_dirty | watch.is_touched | watch.wants_room) && matches!(watch.owner, Owner::Peer(_)) {
+        let watch = &self.state.schedule.watches[number as usize];
+        if P::Network::REPORTS_READY
+            && !(watch.is_costly | watch.is_dirty | watch.is_touched | watch.wants_room)
+            && let Owner::Peer(peer) = watch.owner
+        {
+            let link = &mut self.links[number];
+            if link.is_quiet() {
                 self.note_idle(number);
                 return false;
+            }
+            let delivered = self.state.deliver_run(link, peer, STEPS_PER_TURN);
+            if delivered.count > 0 {
+                let schedule = &mut self.state.schedule;
+                if delivered.is_settled {
+                    schedule.watches[number as usize].is_dirty = !link.flush();
+                    schedule.stir(number);
+                } else {
+                    schedule.touch(number);
+                    self.service(number);
+                }
+                return true;
             }
         }
         self.service(number)

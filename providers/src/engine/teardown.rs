@@ -133,6 +133,7 @@ impl<P: Platform> Engine<P> {
             self.state.remove_handshake(slot);
         }
         self.state.schedule.remove(number);
+        self.state.routes.forget();
         self.links.remove(number)
     }
 

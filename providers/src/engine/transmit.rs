@@ -1,10 +1,8 @@
-//! From a post to its peer's queue: checks, copies, and the fast path for a short message.
+//! From a post to its peer's queue: checks and copies.
 
-use ringfab_core::link::{Link, Network};
-use ringfab_core::{Completion, CompletionFlags, Fault};
-use zerocopy::IntoBytes;
+use ringfab_core::Fault;
+use ringfab_core::link::Network;
 
-use super::completion::{message_kind, queue_for};
 use super::endpoint::Life;
 use super::op::{Kind, Marks, OpId, Stage};
 use super::peer::{PeerId, Phase};
@@ -14,8 +12,8 @@ use crate::limits::{cells_for, cells_in};
 use crate::table::{Cursor, NIL};
 use crate::wire::frame::{self, Header};
 use crate::{
-    Atomic, AtomicOp, CELL, Counted, EndpointKind, Flags, MAX_ATOMIC_BYTES, MAX_DATAGRAM, MAX_SEGMENTS, Operation,
-    Platform, PostError, RemoteRange,
+    Atomic, AtomicOp, CELL, EndpointKind, Flags, MAX_ATOMIC_BYTES, MAX_DATAGRAM, MAX_SEGMENTS, Operation, Platform,
+    PostError, RemoteRange,
 };
 
 /// The operands of an atomic operation, and its values to compare.
@@ -35,63 +33,7 @@ pub(super) fn request_header(kind: u8, flags: Flags, lane: u8, first: u64, data:
     header
 }
 
-#[inline(always)]
-fn sent_entry(context: u64, flags: Flags, tag: u64) -> Completion {
-    let mut entry = Completion::new(context, CompletionFlags::SEND | message_kind(flags));
-    entry.tag = tag;
-    entry
-}
-
 impl<P: Platform> Engine<P> {
-    /// Hands a plain, short message straight to an open link, with no record. `false` if that
-    /// cannot be done, and nothing has changed.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) fn send_at_once(&mut self, endpoint: u32, operation: &Operation, bytes: &[u8]) -> bool {
-        const NOT_PLAIN: Flags = WANTS_ACK.union(Flags::MATCH_COMPLETE).union(Flags::FENCE).union(Flags::FAIL);
-        let (state, flags) = (&mut self.state, operation.flags);
-        if flags.intersects(NOT_PLAIN) || operation.timeout != 0 {
-            return false;
-        }
-        let Some(endpoint) = state.endpoints.get(endpoint) else { return false };
-        let Some(id) = state.known_peer(endpoint, operation.peer) else { return false };
-        let queue = queue_for(endpoint.bindings.transmit, flags, false);
-        let counter = endpoint.bindings.counters[Counted::Send as usize];
-        // An entry that finds its queue full needs a record to wait in.
-        if queue.is_some() && !state.has_room_for_op() {
-            return false;
-        }
-        let peer = &mut state.peers[id];
-        let cells = cells_for(bytes.len());
-        if bytes.len() > peer.eager_bytes as usize
-            || (flags.contains(Flags::INJECT) && bytes.len() > state.limits.inject_bytes)
-            || operation.lane >= peer.lanes
-            || !peer.flow.can_spend(cells)
-            || !peer.is_clear()
-        {
-            return false;
-        }
-        let tag = if flags.contains(Flags::TAGGED) { operation.tag } else { 0 };
-        let mut header = request_header(frame::MESSAGE, flags, operation.lane, tag, operation.data);
-        header.len.set(bytes.len() as u32);
-        let (link, words) = (&mut self.links[peer.link], header.to_words());
-        if !link.write_whole(words.as_bytes(), bytes) {
-            return false;
-        }
-        peer.flow.spend(cells);
-        state.traffic[peer.transport as usize].count_sent(bytes.len() as u64);
-        state.schedule.after_post(peer.link, flags, link);
-        if let Some(queue) = queue {
-            let entry = sent_entry(operation.context, flags, tag);
-            if !state.offer(queue, &entry) {
-                state.hold_sent(operation.context, flags, tag, queue);
-            }
-        }
-        if let Some(counter) = counter {
-            state.count(counter.0, false);
-        }
-        true
-    }
-
     /// Starts a prepared operation. After an error it is still loose, and the caller's to end.
     pub(super) fn launch(&mut self, id: OpId) -> Result<(), PostError> {
         let state = &mut self.state;
@@ -140,14 +82,6 @@ impl<P: Platform> Engine<P> {
 }
 
 impl<P: Platform> State<P> {
-    /// Keeps the entry of a send that had no record, until its queue has room.
-    #[cold]
-    fn hold_sent(&mut self, context: u64, flags: Flags, tag: u64, queue: u32) {
-        if let Ok(id) = self.new_op(Kind::Send) {
-            self.hold(id, &sent_entry(context, flags, tag), queue);
-        }
-    }
-
     /// The record of a request, with the fields that all kinds have.
     fn prepare_request(&mut self, number: u32, operation: &Operation, kind: Kind) -> Result<OpId, PostError> {
         let endpoint = self.endpoints.get(number).filter(|endpoint| endpoint.life == Life::Open);

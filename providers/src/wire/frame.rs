@@ -75,6 +75,12 @@ impl Header {
         self.flags & flag != 0
     }
 
+    /// Whether it is a whole message for lane 0, in one comparison.
+    #[inline]
+    pub(crate) fn is_message_for_root(&self) -> bool {
+        u32::from_le_bytes([self.kind, self.flags, self.lane, self.count]) & 0x00ff_00ff == u32::from(MESSAGE)
+    }
+
     /// The length of the header and its extension.
     pub(crate) fn head_len(&self) -> Result<usize, Fault> {
         let exposure = if self.has(DIRECT) { 16 } else { 0 };
