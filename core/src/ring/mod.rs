@@ -14,6 +14,7 @@
 //! that everything before it has been taken; it may lag.
 #![allow(unsafe_code)]
 
+mod exclusive;
 mod halves;
 #[cfg(all(test, not(loom)))]
 mod tests;
@@ -231,25 +232,6 @@ impl<T, S: Storage<Slot<T>> + ?Sized> Ring<T, S> {
         }
     }
 
-    /// [`push`](Self::push) with plain loads and stores.
-    ///
-    /// # Safety
-    /// Every other push happens before this one or after it.
-    #[inline(always)]
-    pub(crate) unsafe fn push_exclusive(&self, value: T, flagged: bool) -> Result<(), Full<T>> {
-        let tail = self.tail.load(Relaxed);
-        let (slot, lap) = self.locate(tail);
-        if slot.stamp.load(Acquire) != lap | FREE {
-            return Err(Full(value));
-        }
-        // The tail moves first, so that the head can never pass it.
-        self.tail.store(tail.wrapping_add(STEP), Release);
-        // SAFETY: the slot is free, and there is no other producer.
-        let written = unsafe { Self::fill(slot, lap, value, flagged) };
-        written.stamp.store(written.full, Release);
-        Ok(())
-    }
-
     /// # Safety
     /// The slot is free in `lap`, and the caller alone may write it.
     #[inline(always)]
@@ -286,34 +268,6 @@ impl<T, S: Storage<Slot<T>> + ?Sized> Ring<T, S> {
         let value = front.slot.value.with_mut(|cell| unsafe { cell.cast::<T>().read() });
         front.slot.stamp.store(front.lap.wrapping_add(self.lap_length()), Release);
         value
-    }
-
-    /// Takes up to `max` plain values that lie in a row from the head, and says how many.
-    ///
-    /// # Safety
-    /// No other consumer runs at the same time.
-    #[inline(always)]
-    pub(crate) unsafe fn take_row(&self, max: usize, each: &mut impl FnMut(T)) -> usize {
-        let (slots, lap_length) = (self.slots.slots(), self.lap_length());
-        // Relaxed: only consumers move the head, and the caller has ordered those.
-        let mut head = self.head.load(Relaxed);
-        let offset = head & lap_length.wrapping_sub(1);
-        let (lap, mut count) = (head ^ offset, 0);
-        for slot in slots.iter().skip(offset / STEP).take(max) {
-            // Acquire: see the value.
-            if slot.stamp.load(Acquire) != lap | FULL {
-                break;
-            }
-            head = head.wrapping_add(STEP);
-            // Release, here and below: as in `take`.
-            self.head.store(head, Release);
-            // SAFETY: the stamp said that the slot is full, and there is no other consumer.
-            let value = slot.value.with_mut(|cell| unsafe { cell.cast::<T>().read() });
-            slot.stamp.store(lap.wrapping_add(lap_length), Release);
-            each(value);
-            count += 1;
-        }
-        count
     }
 
     /// Shows the front value to `look`. The ring seems empty until that ends, and then `after` runs.

@@ -11,7 +11,7 @@ use super::completion::queue_for;
 use super::matching::Envelope;
 use super::op::{Kind, Marks, Op, OpId};
 use super::peer::{PeerId, Phase};
-use super::{LinkOf, State};
+use super::{LinkOf, State, decline};
 use crate::buffer::Buffer;
 use crate::limits::cells_for;
 use crate::wire::frame::{self, HEADER, Header};
@@ -42,7 +42,7 @@ impl<P: Platform> State<P> {
     #[inline(always)]
     pub(super) fn post_at_once(&mut self, number: u32, operation: &Operation, lend: impl FnOnce(&mut Buffer)) -> bool {
         let Operation { context, peer: address, flags, .. } = *operation;
-        let Some(endpoint) = self.endpoints.get(number) else { return false };
+        let Some(endpoint) = self.endpoints.get(number) else { return decline() };
         let is_tagged = flags.contains(Flags::TAGGED);
         let has_lost_connection = |id: PeerId| self.peers[id].phase == Phase::Idle;
         if flags.intersects(Flags::MULTI_RECEIVE | Flags::FAIL)
@@ -50,12 +50,12 @@ impl<P: Platform> State<P> {
             || (address != Addr::ANY && !self.has_address(endpoint, address))
             || (P::CONNECTIONS && endpoint.connection.get().is_some_and(has_lost_connection))
         {
-            return false;
+            return decline();
         }
         let half = &mut self.match_queues[endpoint.queue].halves[usize::from(is_tagged)];
         let ops = &mut *self.ops;
         let Some((id, op)) = self.free_ops.first(ops).filter(|_| half.unexpected.is_empty()) else {
-            return false;
+            return decline();
         };
         self.free_ops.take(op);
         self.own_ops += 1;
@@ -84,6 +84,7 @@ impl<P: Platform> State<P> {
             || !queue.held.is_empty()
             || (endpoint.flags_unknown_senders && sender.index().is_none())
         {
+            cold_path();
             return Delivered::NONE;
         }
         let halves = &mut self.match_queues[endpoint.queue].halves;
@@ -100,6 +101,7 @@ impl<P: Platform> State<P> {
                 let (len, is_tagged) = (header.len.get() as usize, header.has(frame::TAGGED));
                 let (payload, cells) = (input.split(HEADER).1, cells_for(len));
                 if !header.is_message_for_root() || payload.len() < len || !peer.flow.can_charge(cells) {
+                    cold_path();
                     break;
                 }
                 let tag = if is_tagged { header.first.get() } else { 0 };
@@ -109,6 +111,7 @@ impl<P: Platform> State<P> {
                 let op: &mut Op = &mut ops[id];
                 // Asked first: the start of a multi-receive buffer may be the user's again.
                 if !op.marks.contains(Marks::PLAIN) {
+                    cold_path();
                     break;
                 }
                 let (context, flags) = (op.context, op.flags);
@@ -117,6 +120,7 @@ impl<P: Platform> State<P> {
                 input = payload.split(len).1;
                 peer.flow.take_charge(cells);
                 if header.has(frame::WANTS_ACK) {
+                    cold_path();
                     peer.flow.acknowledge(true);
                 }
                 traffic.count_received(0, len as u64);

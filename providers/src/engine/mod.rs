@@ -274,3 +274,10 @@ macro_rules! table_id {
     };
 }
 use table_id;
+
+/// What a fast path returns to leave its work to the general one, marked as rare.
+#[inline(always)]
+fn decline() -> bool {
+    core::hint::cold_path();
+    false
+}

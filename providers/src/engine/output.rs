@@ -66,7 +66,9 @@ impl Peer {
     /// Whether a new message may go straight to the link.
     #[inline]
     pub(super) fn is_clear(&self) -> bool {
-        self.queued == 0 && !self.writer.is_busy() && !self.has_direct_write && self.writer.farewell == Farewell::NotDue
+        // One branch for all.
+        let is_held = self.writer.is_busy() | self.has_direct_write | (self.writer.farewell != Farewell::NotDue);
+        !is_held && self.queued == 0
     }
 
     /// Whether input may have given us something to write.

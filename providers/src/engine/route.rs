@@ -8,7 +8,7 @@ use super::completion::{message_kind, queue_for};
 use super::op::Kind;
 use super::peer::{PeerId, Phase};
 use super::transmit::{WANTS_ACK, request_header};
-use super::{Engine, State};
+use super::{Engine, State, decline};
 use crate::limits::cells_for;
 use crate::table::NIL;
 use crate::wire::frame;
@@ -82,7 +82,7 @@ impl<P: Platform> Engine<P> {
         let &Operation { peer: address, lane, flags, context, .. } = operation;
         let state = &mut self.state;
         if flags.intersects(NOT_PLAIN) || operation.timeout != 0 {
-            return false;
+            return decline();
         }
         let route = state.routes.place(address);
         if route.address != address || route.origin != origin(endpoint, lane) {
@@ -95,20 +95,20 @@ impl<P: Platform> Engine<P> {
         let queue = queue_for(state.routes.place(address).queue, flags, false);
         // An entry that finds its queue full needs a record to wait in.
         if queue.is_some() && !state.has_room_for_op() {
-            return false;
+            return decline();
         }
         let route = &*state.routes.place(address);
         let (peer, cells) = (&mut state.peers[route.peer], cells_for(bytes.len()));
         let longest = if flags.contains(Flags::INJECT) { route.longest_inject } else { route.longest };
         if bytes.len() > longest as usize || !peer.flow.can_spend(cells) || !peer.is_clear() {
-            return false;
+            return decline();
         }
         let tag = if flags.contains(Flags::TAGGED) { operation.tag } else { 0 };
         let mut header = request_header(frame::MESSAGE, flags, lane, tag, operation.data);
         header.len.set(bytes.len() as u32);
         let link = &mut self.links[route.link];
         if !link.write_whole(header.to_words().as_bytes(), bytes) {
-            return false;
+            return decline();
         }
         peer.flow.spend(cells);
         state.traffic[route.transport as usize].count_sent(bytes.len() as u64);
