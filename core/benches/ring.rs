@@ -62,6 +62,27 @@ fn stream<const P: usize, const C: usize>(
     });
 }
 
+/// One value at a time goes there and back. A consumer that pauses to help streams pays for it here.
+fn round_trips(
+    bencher: Bencher,
+    push: impl Fn(usize, Completion) -> bool + Sync,
+    pop: impl Fn(usize) -> Option<Completion> + Sync,
+) {
+    const ROUNDS: u64 = 10_000;
+    let take = |queue| loop {
+        match pop(queue) {
+            Some(entry) => break entry,
+            None => spin_loop(),
+        }
+    };
+    bencher.counter(ItemsCount::new(ROUNDS)).bench_local(|| {
+        thread::scope(|scope| {
+            scope.spawn(|| (0..ROUNDS).for_each(|_| assert!(push(1, take(0)))));
+            (0..ROUNDS).for_each(|context| assert!(push(0, entry(context)) && take(1).context == context));
+        });
+    });
+}
+
 /// Puts each end in cache lines of its own, as it would be in its thread's stack.
 #[repr(align(128))]
 struct Apart<T>(T);
@@ -136,6 +157,23 @@ many_to_many!(shared_one_thread, 1000, burst);
 many_to_many!(shared_1_to_1, 50, |bencher, push, pop| stream(bencher, [push], [pop]));
 many_to_many!(shared_2_to_1, 50, |bencher, push, pop| stream(bencher, [push; 2], [pop]));
 many_to_many!(shared_2_to_2, 50, |bencher, push, pop| stream(bencher, [push; 2], [pop; 2]));
+
+#[divan::bench_group(sample_count = 30)]
+mod shared_round_trips {
+    use super::*;
+
+    #[divan::bench]
+    fn ringfab(bencher: Bencher) {
+        let rings = [new_ring(), new_ring()];
+        round_trips(bencher, |ring, entry| rings[ring].push(entry).is_ok(), |ring| rings[ring].pop());
+    }
+
+    #[divan::bench]
+    fn crossbeam_array_queue(bencher: Bencher) {
+        let queues = [ArrayQueue::new(CAPACITY), ArrayQueue::new(CAPACITY)];
+        round_trips(bencher, |queue, entry| queues[queue].push(entry).is_ok(), |queue| queues[queue].pop());
+    }
+}
 
 /// What it costs to be able to sleep on the ring, which none of the others offers.
 #[divan::bench_group(sample_count = 1000)]

@@ -94,3 +94,21 @@ fn a_peek_lets_no_reader_pass_or_take_its_entry() {
         assert_eq!(seen, [Item(1), Item(2)]);
     });
 }
+
+#[test]
+#[allow(unsafe_code)]
+fn a_batch_read_frees_each_slot_only_once_it_is_done_with_it() {
+    check(3, || {
+        let queue = leak(StaticQueue::<Item, 2>::new());
+        (1..=2).for_each(|value| queue.push(Item(value)).unwrap());
+        let producer = spawn(|| Vec::from_iter((3..=4).filter(|&value| queue.push(Item(value)).is_ok())));
+        let mut seen = Vec::new();
+        for _ in 0..2 {
+            // SAFETY: this is the only consumer.
+            let _ = unsafe { queue.read_exclusive(2, |item| seen.push(item.0)) };
+        }
+        let accepted = producer.join().unwrap();
+        seen.extend(std::iter::from_fn(|| queue.pop()).map(|item| item.0));
+        assert_eq!(seen, [vec![1, 2], accepted].concat());
+    });
+}
