@@ -14,6 +14,7 @@ use crate::table::NIL;
 use crate::wire::frame;
 use crate::{Counted, Flags, Operation, Platform, QueueBinding};
 
+/// A power of two.
 const ROUTES: usize = if cfg!(target_os = "none") { 1 } else { 32 };
 
 /// What a send needs to know of its endpoint and its destination, for as long as their link is open.
@@ -57,7 +58,7 @@ impl Routes {
 
     #[inline(always)]
     fn place(&mut self, address: Addr) -> &mut Route {
-        &mut self.0[address.to_raw() as usize % ROUTES]
+        &mut self.0[address.to_raw() as usize & (ROUTES - 1)]
     }
 }
 
