@@ -95,10 +95,6 @@ impl<P: SimPlatform> Run<P> {
             self.check_remote_write(node, &entry);
         } else {
             self.ledger.note_entry(node, &entry, self.world.now());
-            // A shutdown cancels what is pending, however far it has come.
-            let is_cut_off = self.actors[node].is_draining && entry.fault == Some(Fault::Canceled);
-            let record = &mut self.ledger.records[entry.context as usize];
-            record.is_abandoned |= is_cut_off && record.is_request();
         }
         true
     }
