@@ -73,21 +73,28 @@ impl<M: Memory> Writer<M> {
     fn write_whole_slowly(&mut self, head: &[u8], body: &[u8]) -> bool {
         self.end_batch();
         let len = head.len() + body.len();
-        if self.has_news && len <= BATCH / 4 && self.start_batch() >= len {
+        if self.has_news && len <= BATCH / 4 && self.start_batch(len) {
             self.gather(head, body);
             return true;
         }
-        self.write_run(head, body)
+        let fits = len <= PIECE as usize && self.room(len as u32) == len as u32;
+        if fits && len > 0 {
+            self.put_run(head, body);
+        }
+        fits && !self.is_stopped
     }
 
-    /// Says how much the batch can hold.
-    fn start_batch(&mut self) -> usize {
+    /// Starts a batch, unless it could not hold `first` bytes.
+    fn start_batch(&mut self, first: usize) -> bool {
         let room = self.room(BATCH as u32);
+        if (room as usize) < first {
+            return false;
+        }
         for offset in (0..room).step_by(CELL as usize) {
             self.memory.will_write(layout::bulk_at::<M>(self.bulk.wrapping_add(offset)));
         }
         self.batch_room = room as usize;
-        self.batch_room
+        true
     }
 
     /// Lets the reader see what was gathered.
@@ -114,16 +121,6 @@ impl<M: Memory> Writer<M> {
     pub(super) fn expect_write(&self) {
         self.memory.will_write(layout::cell_at::<M>(self.cells));
         self.memory.will_write(layout::bulk_at::<M>(self.bulk));
-    }
-
-    fn write_run(&mut self, head: &[u8], body: &[u8]) -> bool {
-        self.end_batch();
-        let len = head.len() + body.len();
-        let fits = len <= PIECE as usize && self.room(len as u32) == len as u32;
-        if fits && len > 0 {
-            self.put_run(head, body);
-        }
-        fits && !self.is_stopped
     }
 
     pub(super) fn write(&mut self, head: &[u8], body: &[u8]) -> usize {

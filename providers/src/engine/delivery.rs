@@ -7,7 +7,7 @@ use core::hint::cold_path;
 use ringfab_core::link::Link;
 use ringfab_core::{Addr, Completion, CompletionFlags};
 
-use super::completion::queue_for;
+use super::completion::{message_kind, queue_for};
 use super::matching::Envelope;
 use super::op::{Kind, Marks, Op, OpId};
 use super::peer::{PeerId, Phase};
@@ -31,10 +31,9 @@ impl Delivered {
 }
 
 #[inline(always)]
-fn received(header: &Header) -> CompletionFlags {
-    let kind = if header.has(frame::TAGGED) { CompletionFlags::TAGGED } else { CompletionFlags::MESSAGE };
+fn received(header: &Header, flags: Flags) -> CompletionFlags {
     let has_data = if header.has(frame::HAS_DATA) { CompletionFlags::HAS_DATA } else { CompletionFlags::empty() };
-    CompletionFlags::RECEIVE | kind | has_data
+    CompletionFlags::RECEIVE | message_kind(flags) | has_data
 }
 
 impl<P: Platform> State<P> {
@@ -125,7 +124,7 @@ impl<P: Platform> State<P> {
                 }
                 traffic.count_received(0, len as u64);
                 if queue_for(Some(binding), flags, false).is_some() {
-                    let mut entry = Completion::new(context, received(&header));
+                    let mut entry = Completion::new(context, received(&header, flags));
                     (entry.len, entry.tag, entry.data, entry.source) = (len, tag, header.second.get(), sender);
                     if !queue.sink.push(&entry) {
                         cold_path();
