@@ -7,14 +7,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use loom::sync::atomic::AtomicU8;
-use loom::sync::{Condvar, Mutex};
+use ringfab_core::Signal;
 use state::Bell;
 
+use crate::support::Sleeper;
+
 #[derive(Debug, Default)]
-struct EventFd {
-    is_readable: Mutex<bool>,
-    changed: Condvar,
-}
+struct EventFd(Sleeper);
 
 impl EventFd {
     fn new() -> std::io::Result<Self> {
@@ -22,19 +21,15 @@ impl EventFd {
     }
 
     fn set(&self) {
-        *self.is_readable.lock().unwrap() = true;
-        self.changed.notify_all();
+        self.0.waker().wake();
     }
 
     fn clear(&self) {
-        *self.is_readable.lock().unwrap() = false;
+        self.0.clear();
     }
 
     fn sleep(&self) {
-        let mut is_readable = self.is_readable.lock().unwrap();
-        while !*is_readable {
-            is_readable = self.changed.wait(is_readable).unwrap();
-        }
+        self.0.sleep(None);
     }
 }
 

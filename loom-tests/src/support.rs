@@ -34,10 +34,10 @@ impl QueueEntry for Item {
 }
 
 /// A signal that never wakes by itself, so that loom reports a lost wake-up as a deadlock.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Sleeper(Arc<Flag>);
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Flag(Mutex<bool>, Condvar);
 
 impl Wake for Flag {

@@ -1,8 +1,7 @@
 //! The blocking and async forms of operations, and what happens when a caller gives up on one.
 
 use std::pin::pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -20,20 +19,7 @@ crate::cases! {
 
 /// Runs a future that nothing but its waker can move on.
 pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
-    struct Unpark(thread::Thread);
-    impl Wake for Unpark {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
-    }
-    let waker = Arc::new(Unpark(thread::current())).into();
-    let mut future = pin!(future.into_future());
-    loop {
-        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
-            Poll::Ready(output) => return output,
-            Poll::Pending => thread::park(),
-        }
-    }
+    crate::executor::block_on(future.into_future(), None)
 }
 
 /// Polls an operation often enough for it to be posted, whatever the faults hook does.

@@ -14,6 +14,8 @@ mod addresses;
 mod atomics;
 mod connections;
 mod datagrams;
+#[path = "../common/executor.rs"]
+mod executor;
 mod futures;
 mod matching;
 mod messages;

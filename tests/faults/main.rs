@@ -4,6 +4,8 @@
 
 mod access;
 mod cost;
+#[path = "../common/executor.rs"]
+mod executor;
 mod exhaustion;
 mod heap;
 mod load;

@@ -1,10 +1,7 @@
 //! An endpoint with every way to wait for its receives.
 
 use std::net::SocketAddr;
-use std::pin::pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use ringfab::{
@@ -13,6 +10,7 @@ use ringfab::{
 };
 use rustix::event::{PollFd, PollFlags, poll};
 
+use crate::executor::block_on;
 use crate::server::{ANSWER, Command};
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -122,25 +120,6 @@ impl Station {
         let server = self.endpoint.insert(name).unwrap();
         assert_eq!(self.ask(server, Command::Echo, 7), 7);
         server
-    }
-}
-
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
-    }
-}
-
-fn block_on<T>(future: impl Future<Output = T>, patience: Option<Duration>) -> T {
-    let (mut future, waker, start) = (pin!(future), Waker::from(Arc::new(Unpark(thread::current()))), Instant::now());
-    loop {
-        if let Poll::Ready(value) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
-            return value;
-        }
-        patience.map_or_else(thread::park, thread::park_timeout);
-        assert!(patience.is_none_or(|limit| start.elapsed() < limit), "a future was never woken");
     }
 }
 
