@@ -50,3 +50,20 @@ rust_library_source() {
     fi
     echo "$root/$library"
 }
+
+# The first release. Its API, its wire and its layouts are kept for ever.
+export FIRST_RELEASE=238b868
+
+# Prints a directory that holds the given commit of this repository, and keeps it for the next time.
+tree_of_commit() {
+    local commit tree unpacked
+    commit=$(git rev-parse -q --verify "$1^{commit}") || fail "no commit $1 here; a shallow clone needs git fetch --unshallow"
+    tree=$CACHE/commits/$commit
+    if [ ! -d "$tree" ]; then
+        mkdir -p "$CACHE/commits"
+        unpacked=$(mktemp -d "$tree.XXXXXX")
+        git archive "$commit" | tar -x -C "$unpacked" || fail "could not unpack $1"
+        mv -T "$unpacked" "$tree"
+    fi
+    echo "$tree"
+}
