@@ -8,6 +8,11 @@
 need_packages shellcheck
 git ls-files -z '*.sh' .ci/run scripts | sort -zu | xargs -0 grep -lZE '^#!.*sh$|^# shellcheck shell' | xargs -0 shellcheck -x
 
+need_conda python-lint ruff=0.14 mypy=1.18
+"$CACHE/python-lint/bin/ruff" check -q --no-cache scripts/api
+"$CACHE/python-lint/bin/ruff" format -q --no-cache --diff scripts/api
+"$CACHE/python-lint/bin/mypy" --strict --cache-dir "$TARGET/mypy" scripts/api
+
 cargo fmt --all --check
 cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --all-features --no-deps
