@@ -1,12 +1,12 @@
-//! Loom models of the core, as it ships. `scripts/test loom` runs them; without `--cfg loom` this crate is empty.
+//! Loom models of the core and the shim, as they ship. `scripts/test loom` runs them; without `--cfg loom` this crate is empty.
 #![cfg(all(loom, test))]
 
-mod bell;
 mod counter;
 mod pool;
 mod ring;
 mod set;
 mod shared_ring;
+mod signal;
 mod sleep;
 mod support;
 mod trigger;

@@ -9,14 +9,14 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
 use ringfab_core::WatchList;
 use ringfab_providers::hooks::{Activity, Object, ObjectKind};
 use ringfab_providers::{CounterId, CounterSink};
+use ringfab_std::wait::{Selector, SignalCache, Watched};
 
-use super::bell::SpareBells;
-use super::exported::Exported;
 use super::future::until;
 use super::hooked::new_object;
 use super::set::{Feed, Joining, Memberships, sealed};
+use super::shared::{Shared, State};
 use super::unwinding::contain;
-use super::wait::{Sources, Waitable, Watched, wait};
+use super::wait::{Sources, Waitable, fd, try_wait, wait};
 use super::{Deadline, Domain, Error, Flags, Member, ThreadSafe, Threading, WaitError};
 
 /// Counts the successes and the failures of the operations that it is bound to, and starts deferred work.
@@ -54,7 +54,7 @@ struct Open<T: Threading> {
     /// The value and the errors that the user last saw. Relaxed, like the flags: they publish nothing.
     seen: [AtomicU64; 2],
     flags: AtomicU32,
-    exported: Exported,
+    selector: Selector<Shared>,
     sets: Memberships,
 }
 
@@ -73,7 +73,7 @@ impl<T: Threading> Domain<T> {
             object: new_object(ObjectKind::Counter),
             seen: Default::default(),
             flags: AtomicU32::new(0),
-            exported: Exported::default(),
+            selector: Selector::default(),
             sets: Memberships::default(),
         };
         Ok(Counter { counts, open: Arc::new(open) })
@@ -141,7 +141,7 @@ impl<T: Threading> Counter<T> {
     /// Drives progress, and says whether it is safe to sleep on [`fd`](Self::fd): it is not if the
     /// counter has moved since it was last read or tried.
     pub fn try_wait(&self) -> bool {
-        self.open.exported.try_wait(self, || {
+        try_wait(self, &self.open.selector, || {
             let ([seen_value, seen_errors], counter) = (&self.open.seen, &self.counts.counter);
             let (value, errors) = (counter.value(), counter.errors());
             (seen_value.swap(value, Relaxed), seen_errors.swap(errors, Relaxed)) != (value, errors)
@@ -153,7 +153,7 @@ impl<T: Threading> Counter<T> {
     /// # Errors
     /// If there are no file descriptors left.
     pub fn fd(&self) -> Result<BorrowedFd<'_>, Error> {
-        self.open.exported.fd(self)
+        fd(self, &self.open.selector)
     }
 
     /// The flags that are added to each operation which is deferred on this counter.
@@ -233,8 +233,8 @@ impl<T: Threading> Waitable for Counter<T> {
         Sources::One(&self.domain().shared)
     }
 
-    fn bells(&self) -> &SpareBells {
-        &self.domain().shared.bells
+    fn signals(&self) -> &SignalCache {
+        &self.domain().shared.signals
     }
 
     fn watched(&self) -> Option<Watched> {
@@ -274,7 +274,7 @@ impl<T: Threading> Drop for Open<T> {
         }
         inside.closed_counters.push(self.id);
         // One that pending work is still to add to stays in the engine, and is tried again with the next.
-        let super::shared::State { engine, closed_counters, .. } = &mut *inside;
+        let State { engine, closed_counters, .. } = &mut *inside;
         closed_counters.retain(|&id| engine.remove_counter(id).is_err());
     }
 }

@@ -7,13 +7,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use ringfab_providers::hooks::{Hook, Object, Stats};
+use ringfab_std::wait::{Selector, SignalCache, Watched};
 
-use super::bell::SpareBells;
-use super::exported::Exported;
 use super::hooked::StandardError;
 use super::progress_thread::ProgressThread;
 use super::shared::Shared;
-use super::wait::{Sources, Waitable, Watched, wait};
+use super::wait::{Sources, Waitable, fd, try_wait, wait};
 use super::{
     Deadline, DomainBuilder, Error, Limits, NetworkSettings, Progress, ThreadSafe, Threading, Traffic, Transport,
     Usage, WaitError,
@@ -29,7 +28,7 @@ pub struct Domain<T: Threading = ThreadSafe> {
 
 struct Open {
     shared: Arc<Shared>,
-    exported: Exported,
+    selector: Selector<Shared>,
     progress_thread: Option<ProgressThread>,
 }
 
@@ -44,7 +43,7 @@ impl<T: Threading> Domain<T> {
     pub(super) fn new(shared: Arc<Shared>, progress: Progress) -> Result<Self, Error> {
         let progress_thread = (progress == Progress::Automatic).then(|| ProgressThread::start(&shared)).transpose()?;
         shared.set_driven(progress_thread.is_some());
-        let open = Arc::new(Open { shared: shared.clone(), exported: Exported::default(), progress_thread });
+        let open = Arc::new(Open { shared: shared.clone(), selector: Selector::default(), progress_thread });
         Ok(Self { shared, open, threading: PhantomData })
     }
 
@@ -76,13 +75,13 @@ impl<T: Threading> Domain<T> {
     /// # Errors
     /// If there are no file descriptors left.
     pub fn fd(&self) -> Result<BorrowedFd<'_>, Error> {
-        self.open.exported.fd(&self.shared)
+        fd(&self.shared, &self.open.selector)
     }
 
     /// Whether it is safe to sleep on [`fd`](Self::fd). It drives progress and looks at no queue, so
     /// operations may have ended even when it says yes.
     pub fn try_wait(&self) -> bool {
-        self.open.exported.try_wait(&self.shared, || false)
+        try_wait(&self.shared, &self.open.selector, || false)
     }
 
     /// Runs `work` while no thread drives progress. It must not call into the domain: a
@@ -168,8 +167,8 @@ impl Waitable for Arc<Shared> {
         Sources::One(self)
     }
 
-    fn bells(&self) -> &SpareBells {
-        &self.bells
+    fn signals(&self) -> &SignalCache {
+        &self.signals
     }
 
     fn watched(&self) -> Option<Watched> {

@@ -9,16 +9,15 @@ use ringfab_core::{QueueEntry, Waitable as _};
 use ringfab_providers::hooks::{Object, ObjectKind};
 use ringfab_providers::{self as engine, EventSink, EventsId};
 use ringfab_std::HeapQueue;
+use ringfab_std::wait::{Selector, SignalCache, Watched};
 
-use super::bell::SpareBells;
-use super::exported::Exported;
 use super::future::until;
 use super::hooked::new_object;
 use super::lock::hold;
 use super::set::{Feed, Feeds, Joining, Memberships, sealed};
 use super::shared::Shared;
 use super::unwinding::contain;
-use super::wait::{Sources, Waitable, Watched, wait};
+use super::wait::{Sources, Waitable, fd, try_wait, wait};
 use super::{Deadline, Error, Event, Member, ThreadSafe, Threading, WaitError};
 
 const LEAST_SIZE: usize = 256;
@@ -38,8 +37,8 @@ struct Open {
     reading: Mutex<()>,
     feeds: Arc<Feeds>,
     object: Object,
-    bells: SpareBells,
-    exported: Exported,
+    signals: SignalCache,
+    selector: Selector<Shared>,
     sets: Memberships,
 }
 
@@ -54,8 +53,8 @@ impl<T: Threading> EventQueue<T> {
             reading: Mutex::new(()),
             feeds: Arc::default(),
             object: new_object(ObjectKind::EventQueue),
-            bells: SpareBells::default(),
-            exported: Exported::default(),
+            signals: SignalCache::default(),
+            selector: Selector::default(),
             sets: Memberships::default(),
         };
         Ok(Self(Arc::new(open), PhantomData))
@@ -111,7 +110,7 @@ impl<T: Threading> EventQueue<T> {
     /// Drives progress, and says whether it is safe to sleep on [`fd`](Self::fd). After `false`, read
     /// the queue and ask again.
     pub fn try_wait(&self) -> bool {
-        self.0.exported.try_wait(self, || !self.0.entries.is_empty())
+        try_wait(self, &self.0.selector, || !self.0.entries.is_empty())
     }
 
     /// An fd that, after [`try_wait`](Self::try_wait), turns readable when the queue, or anything that
@@ -120,7 +119,7 @@ impl<T: Threading> EventQueue<T> {
     /// # Errors
     /// If there are no file descriptors left.
     pub fn fd(&self) -> Result<BorrowedFd<'_>, Error> {
-        self.0.exported.fd(self)
+        fd(self, &self.0.selector)
     }
 
     /// Whether an endpoint, a listener or another handle keeps it open.
@@ -155,7 +154,7 @@ impl<T: Threading> EventQueue<T> {
         let reading = hold(&self.0.reading);
         let event = self.0.entries.peek(wanted)?.then(|| self.0.entries.pop())??;
         drop(reading);
-        self.sources().all().iter().for_each(|source| source.enter().engine.retry_completions());
+        self.sources().iter().for_each(|source| source.enter().engine.retry_completions());
         Some(event)
     }
 }
@@ -169,8 +168,8 @@ impl<T: Threading> Waitable for EventQueue<T> {
         self.0.feeds.sources(None)
     }
 
-    fn bells(&self) -> &SpareBells {
-        &self.0.bells
+    fn signals(&self) -> &SignalCache {
+        &self.0.signals
     }
 
     fn watched(&self) -> Option<Watched> {

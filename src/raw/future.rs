@@ -12,7 +12,7 @@ pub(super) async fn until<R>(on: &impl Waitable, threshold: u64, look: impl FnMu
     let mut found = pin!(watched.watchers().until(threshold, look));
     poll_fn(|task| {
         let sources = on.sources();
-        let needs_polls = !sources.all().iter().all(|source| source.is_driven());
+        let needs_polls = !sources.iter().all(|source| source.is_driven());
         if needs_polls {
             sources.progress();
         }

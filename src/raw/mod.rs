@@ -49,7 +49,6 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod bell;
 mod bindings;
 mod builder;
 mod counter;
@@ -60,7 +59,6 @@ mod endpoint;
 mod error;
 mod event;
 mod event_queue;
-mod exported;
 mod future;
 mod hooked;
 mod listener;

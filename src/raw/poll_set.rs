@@ -7,7 +7,7 @@ use ringfab_providers::hooks::{Activity, ObjectKind};
 
 use super::future::until;
 use super::set::Set;
-use super::wait::{Waitable, wait};
+use super::wait::{Waitable, report_try, wait};
 use super::{Counter, Deadline, Domain, Error, Member, ThreadSafe, Threading, WaitError};
 
 /// Says which of up to 65,536 queues and counters are ready, at a cost that follows those and not
@@ -71,7 +71,7 @@ impl<T: Threading> PollSet<T> {
     #[inline]
     pub fn poll(&self, contexts: &mut [u64]) -> usize {
         let mut look = || {
-            let ready = self.set.ready.poll(contexts);
+            let ready = self.set.inner.members().poll(contexts);
             (ready, ready > 0)
         };
         let (ready, _) = if self.set.has_other_sources() {
@@ -88,21 +88,22 @@ impl<T: Threading> PollSet<T> {
     /// # Errors
     /// [`WaitError::TimedOut`] at the deadline.
     pub fn wait(&self, contexts: &mut [u64], deadline: impl Into<Deadline>) -> Result<usize, WaitError> {
-        let look =
-            |_: Option<&_>| Some(self.set.ready.poll(contexts)).filter(|&ready| ready > 0 || contexts.is_empty());
+        let look = |_: Option<&_>| {
+            Some(self.set.inner.members().poll(contexts)).filter(|&ready| ready > 0 || contexts.is_empty())
+        };
         wait(&*self.set, 0, deadline.into(), look).map(|ready| self.report(ready))
     }
 
     /// [`wait`](Self::wait) as a future.
     pub(crate) async fn wait_async(&self, contexts: &mut [u64]) -> usize {
-        let look = || Some(self.set.ready.poll(contexts)).filter(|&ready| ready > 0 || contexts.is_empty());
+        let look = || Some(self.set.inner.members().poll(contexts)).filter(|&ready| ready > 0 || contexts.is_empty());
         self.report(until(&*self.set, 0, look).await)
     }
 
     /// Drives progress, and says whether it is safe to sleep on [`fd`](Self::fd). After `false`, poll
     /// and ask again.
     pub fn try_wait(&self) -> bool {
-        self.set.exported.try_wait(&*self.set, || self.set.ready.is_ready())
+        report_try(&*self.set, self.set.inner.try_wait_with(|| self.set.inner.members().is_ready()))
     }
 
     /// An fd that, after [`try_wait`](Self::try_wait), turns readable when a member or its domain has work.
@@ -110,7 +111,7 @@ impl<T: Threading> PollSet<T> {
     /// # Errors
     /// If there are no file descriptors left.
     pub fn fd(&self) -> Result<BorrowedFd<'_>, Error> {
-        self.set.exported.fd(&*self.set)
+        Ok(self.set.inner.fd()?)
     }
 
     #[inline]

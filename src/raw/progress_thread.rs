@@ -6,10 +6,10 @@ use std::thread::{self, JoinHandle};
 
 use ringfab_core::Counter;
 use ringfab_providers::hooks::Object;
+use ringfab_std::wait::{SignalCache, Watched};
 
-use super::bell::{Bell, SpareBells};
 use super::shared::Shared;
-use super::wait::{Sources, Waitable, Watched, wait};
+use super::wait::{Sources, Waitable, wait};
 use super::{Deadline, Error};
 
 pub(super) struct ProgressThread {
@@ -22,9 +22,8 @@ impl ProgressThread {
     pub(super) fn start(shared: &Arc<Shared>) -> Result<Self, Error> {
         shared.start_locking();
         let stop = Arc::new(ringfab_std::counter());
-        let driver = Driver { shared: shared.clone(), stop: stop.clone(), bells: SpareBells::default() };
-        // With its bell made now, the thread cannot fail for want of a descriptor.
-        driver.bells.give(Bell::new()?);
+        // With its signal made now, the thread cannot fail for want of a descriptor.
+        let driver = Driver { shared: shared.clone(), stop: stop.clone(), signals: SignalCache::with_one()? };
         let run = move || while wait(&driver, 1, Deadline::Never, |_| driver.stop.check(1, 0)).is_err() {};
         let thread = with_signals_blocked(|| thread::Builder::new().name("ringfab".into()).spawn(run))?;
         Ok(Self { thread, stop, process: std::process::id() })
@@ -58,7 +57,7 @@ fn with_signals_blocked<R>(start: impl FnOnce() -> R) -> R {
 struct Driver {
     shared: Arc<Shared>,
     stop: Arc<Counter>,
-    bells: SpareBells,
+    signals: SignalCache,
 }
 
 impl Waitable for Driver {
@@ -70,8 +69,8 @@ impl Waitable for Driver {
         Sources::One(&self.shared)
     }
 
-    fn bells(&self) -> &SpareBells {
-        &self.bells
+    fn signals(&self) -> &SignalCache {
+        &self.signals
     }
 
     fn watched(&self) -> Option<Watched> {

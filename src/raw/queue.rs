@@ -8,15 +8,14 @@ use std::sync::Arc;
 use ringfab_providers::hooks::{Activity, Object, ObjectKind};
 use ringfab_providers::{CompletionSink, QueueId};
 use ringfab_std::HeapQueue;
+use ringfab_std::wait::{Selector, SignalCache, Watched};
 
-use super::bell::SpareBells;
-use super::exported::Exported;
 use super::future::until;
 use super::hooked::{Hooks, new_object};
 use super::set::{Feed, Joining, Memberships, sealed};
-use super::shared::State;
+use super::shared::{Shared, State};
 use super::unwinding::{contain, finish_or_abort};
-use super::wait::{Sources, Waitable, Watched, wait};
+use super::wait::{Sources, Waitable, fd, try_wait, wait};
 use super::{Completion, Deadline, Domain, Error, Member, ReadError, ThreadSafe, Threading, WaitError};
 
 const DEFAULT_SIZE: usize = 512;
@@ -43,7 +42,7 @@ struct Open<T: Threading> {
     domain: Domain<T>,
     id: QueueId,
     object: Object,
-    exported: Exported,
+    selector: Selector<Shared>,
     sets: Memberships,
 }
 
@@ -81,7 +80,7 @@ impl<T: Threading> Domain<T> {
         let detour = (router.is_some() || hooks.is_some()).then(|| Box::new(Detour { router, hooks, object }));
         let id = self.shared.enter().engine.add_queue(Sink { entries: entries.clone(), detour })?;
         let open =
-            Open { domain: self.clone(), id, object, exported: Exported::default(), sets: Memberships::default() };
+            Open { domain: self.clone(), id, object, selector: Selector::default(), sets: Memberships::default() };
         Ok(CompletionQueue { id, domain: self.clone(), entries, open: Arc::new(open) })
     }
 }
@@ -197,7 +196,7 @@ impl<T: Threading> CompletionQueue<T> {
     /// the queue and ask again.
     pub fn try_wait(&self) -> bool {
         let signals = self.entries.signal_count();
-        self.open.exported.try_wait(self, || !self.entries.is_empty() || self.entries.take_signal(signals))
+        try_wait(self, &self.open.selector, || !self.entries.is_empty() || self.entries.take_signal(signals))
     }
 
     /// An fd that, after [`try_wait`](Self::try_wait), turns readable when the queue or its domain has work.
@@ -205,7 +204,7 @@ impl<T: Threading> CompletionQueue<T> {
     /// # Errors
     /// If there are no file descriptors left.
     pub fn fd(&self) -> Result<BorrowedFd<'_>, Error> {
-        self.open.exported.fd(self)
+        fd(self, &self.open.selector)
     }
 
     /// How many entries fit.
@@ -272,8 +271,8 @@ impl<T: Threading> Waitable for CompletionQueue<T> {
         Sources::One(&self.domain.shared)
     }
 
-    fn bells(&self) -> &SpareBells {
-        &self.domain.shared.bells
+    fn signals(&self) -> &SignalCache {
+        &self.domain.shared.signals
     }
 
     fn watched(&self) -> Option<Watched> {

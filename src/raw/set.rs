@@ -1,17 +1,17 @@
 //! What poll sets and wait sets have in common: their members, and the domains that feed those.
 
+use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use ringfab_core::{Waitable as _, WatchError};
 use ringfab_providers::hooks::{Object, ObjectKind};
+use ringfab_std::wait::{SignalCache, SourceList, Target, Watched};
 
-use super::bell::SpareBells;
-use super::exported::Exported;
 use super::hooked::new_object;
 use super::lock::hold;
 use super::shared::Shared;
-use super::wait::{Sources, Waitable, Watched};
+use super::wait::{Sources, Waitable};
 use super::{Error, Threading};
 
 /// What a set can hold: a [`CompletionQueue`](super::CompletionQueue), a [`Counter`](super::Counter)
@@ -116,41 +116,64 @@ struct Membership {
 impl Memberships {
     pub(super) fn wake_sleepers(&self) {
         let sets: Vec<_> = hold(&self.0).iter().filter_map(|membership| membership.set.upgrade()).collect();
-        sets.iter().for_each(|set| set.ready.watchers().wake_all());
+        sets.iter().for_each(|set| set.inner.watchers().wake_all());
     }
 }
 
 impl Drop for Membership {
     fn drop(&mut self) {
         let Some(set) = self.set.upgrade() else { return };
-        let removed = set.ready.remove(&*self.member);
+        let removed = set.inner.remove(&*self.member);
         debug_assert_eq!(removed, Ok(()));
         if let Some(feed) = &self.feed {
-            set.feeds.remove(feed);
-            set.ready.watchers().wake_all();
+            set.domains().others.remove(feed);
+            set.inner.watchers().wake_all();
         }
     }
 }
 
-pub(super) struct Set {
-    pub(super) ready: Arc<ringfab_std::PollSet>,
-    pub(super) exported: Exported,
+/// The domains that feed a set.
+pub(super) struct Domains {
     home: Option<Arc<Shared>>,
-    feeds: Feeds,
+    others: Feeds,
+}
+
+impl Domains {
+    #[inline]
+    fn list(&self) -> Sources<'_> {
+        self.others.sources(self.home.as_ref())
+    }
+}
+
+impl SourceList for Domains {
+    type Source = Shared;
+
+    fn sources(&self) -> impl Deref<Target = [Arc<Shared>]> {
+        self.list()
+    }
+}
+
+/// The shim's wait set, with domains for its sources and members that leave when they close.
+pub(super) struct Set {
+    pub(super) inner: ringfab_std::WaitSet<Domains>,
     object: Object,
-    bells: SpareBells,
 }
 
 impl Set {
     pub(super) fn new(kind: ObjectKind, home: Option<Arc<Shared>>) -> Arc<Self> {
-        let (ready, exported, feeds, bells) = Default::default();
-        Arc::new(Self { ready, exported, home, feeds, object: new_object(kind), bells })
+        let inner = ringfab_std::WaitSet::with_sources(Domains { home, others: Feeds::default() });
+        Arc::new(Self { inner, object: new_object(kind) })
+    }
+
+    #[inline]
+    fn domains(&self) -> &Domains {
+        self.inner.source_list()
     }
 
     /// Whether a member depends on anything but the set's own domain.
     #[inline]
     pub(super) fn has_other_sources(&self) -> bool {
-        self.feeds.any.load(Ordering::SeqCst)
+        self.domains().others.any.load(Ordering::SeqCst)
     }
 
     pub(super) fn add<T: Threading>(
@@ -160,7 +183,7 @@ impl Set {
         threshold: u64,
     ) -> Result<(), Error> {
         let Joining { member, feed, sets } = member.joining();
-        let is_foreign = self.home.as_ref().is_none_or(|home| feed != Feed::Domain(home.clone()));
+        let is_foreign = self.domains().home.as_ref().is_none_or(|home| feed != Feed::Domain(home.clone()));
         let mut sets = hold(&sets.0);
         let inside = match &feed {
             Feed::Domain(source) => {
@@ -172,14 +195,14 @@ impl Set {
             }
             Feed::Events(_) => None,
         };
-        self.ready.add_at(member.clone(), context, threshold).map_err(|error| match error {
+        self.inner.members().add_at(member.clone(), context, threshold).map_err(|error| match error {
             WatchError::AlreadyMember => Error::Invalid("the object is in this set already"),
             _ => Error::NoResources,
         })?;
         drop(inside);
         if is_foreign {
-            self.feeds.add(feed.clone());
-            self.ready.watchers().wake_all();
+            self.domains().others.add(feed.clone());
+            self.inner.watchers().wake_all();
         }
         sets.retain(|membership| membership.set.strong_count() > 0);
         sets.push(Membership { set: Arc::downgrade(self), member, feed: is_foreign.then_some(feed) });
@@ -201,15 +224,15 @@ impl Waitable for Set {
 
     #[inline]
     fn sources(&self) -> Sources<'_> {
-        self.feeds.sources(self.home.as_ref())
+        self.domains().list()
     }
 
-    fn bells(&self) -> &SpareBells {
-        &self.bells
+    fn signals(&self) -> &SignalCache {
+        self.inner.signals()
     }
 
     fn watched(&self) -> Option<Watched> {
-        Some(self.ready.clone())
+        self.inner.watched()
     }
 }
 

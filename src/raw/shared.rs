@@ -1,7 +1,7 @@
 //! One engine with its network, and the rule that keeps its sleepers from missing a wake-up.
 //!
-//! A sleeper arms the engine and leaves its bell with it. Whichever call then undoes the arming, by
-//! taking input or by holding output back, rings every bell on its way out.
+//! A sleeper arms the engine and leaves its signal with it. Whichever call then undoes the arming, by
+//! taking input or by holding output back, raises every signal on its way out.
 #![allow(unsafe_code)]
 
 use std::hint::cold_path;
@@ -15,9 +15,10 @@ use std::time::{Duration, Instant};
 use ringfab_drivers::HostNetwork;
 use ringfab_providers::hooks::{Activity, Object, ObjectKind};
 use ringfab_providers::{CounterId, EndpointId, Engine};
+use ringfab_std::FdSignal;
+use ringfab_std::wait::{SignalCache, Source};
 
 use super::Error;
-use super::bell::{Bell, SpareBells};
 use super::hooked::{Hooks, new_object};
 use super::lock::{Guard, OptionalLock};
 use super::platform::Host;
@@ -35,7 +36,7 @@ pub(super) struct State {
     pub(super) engine: Engine<Host>,
     pub(super) mirrors: Vec<Mirror>,
     pub(super) closed_counters: Vec<CounterId>,
-    sleepers: Vec<Arc<Bell>>,
+    sleepers: Vec<FdSignal>,
     idle_polls: u32,
     endpoints: usize,
 }
@@ -50,7 +51,7 @@ pub(super) struct Shared {
     is_driven: AtomicBool,
     pub(super) hooks: Option<Arc<Hooks>>,
     pub(super) settings: Resolved,
-    pub(super) bells: SpareBells,
+    pub(super) signals: SignalCache,
     pub(super) object: Object,
     /// Set in the engine that a listener has to itself.
     pub(super) listening_at: OnceLock<SocketAddr>,
@@ -91,7 +92,7 @@ impl Shared {
             is_driven: AtomicBool::new(false),
             hooks: hooks.map(Arc::new),
             settings,
-            bells: SpareBells::default(),
+            signals: SignalCache::default(),
             object: new_object(ObjectKind::Domain),
             listening_at: OnceLock::new(),
             network_fd,
@@ -152,19 +153,6 @@ impl Shared {
         (result, moved)
     }
 
-    /// After `true`, the network's fd or else `bell` fires when the domain has work. This drives
-    /// progress, so the caller must look at its object afterwards.
-    pub(super) fn arm(&self, bell: &Arc<Bell>) -> bool {
-        let mut inside = self.enter();
-        inside.sleepers.retain(|known| !Arc::ptr_eq(known, bell));
-        inside.catch_up();
-        let armed = inside.engine.arm();
-        if armed {
-            inside.sleepers.push(bell.clone());
-        }
-        armed
-    }
-
     pub(super) fn count_endpoint(&self, inside: &mut State) {
         inside.endpoints += 1;
         self.has_endpoints.store(true, Relaxed);
@@ -200,6 +188,21 @@ impl Shared {
         debug_assert_eq!(closed, Ok(()));
         inside.endpoints -= 1;
         self.has_endpoints.store(inside.endpoints > 0, Relaxed);
+    }
+}
+
+impl Source for Shared {
+    /// This drives progress, so the caller must look at its object afterwards. It also passes through
+    /// the domain's lock, which a queue's pushes have in place of a fence.
+    fn arm(&self, signal: &FdSignal) -> bool {
+        let mut inside = self.enter();
+        inside.sleepers.retain(|known| known != signal);
+        inside.catch_up();
+        let armed = inside.engine.arm();
+        if armed {
+            inside.sleepers.push(signal.clone());
+        }
+        armed
     }
 }
 
@@ -241,9 +244,9 @@ impl State {
     }
 
     #[cold]
-    fn ring_if_disarmed(&mut self) {
+    fn wake_if_disarmed(&mut self) {
         if !self.engine.is_armed() {
-            self.sleepers.drain(..).for_each(|bell| bell.ring());
+            self.sleepers.drain(..).for_each(|signal| signal.raise());
         }
     }
 }
@@ -286,7 +289,7 @@ impl Drop for Inside<'_> {
     #[inline]
     fn drop(&mut self) {
         if !self.sleepers.is_empty() {
-            self.ring_if_disarmed();
+            self.wake_if_disarmed();
         }
     }
 }

@@ -1,18 +1,16 @@
-//! The one loop behind every blocking wait: drive progress, spin briefly, arm, look again, sleep.
+//! What a domain adds to the shim's ways to sleep: it drives progress, spins briefly first, and tells the hooks.
 
-use std::io;
-use std::os::fd::AsFd;
+use std::ops::Deref;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use ringfab_core::Registration;
 use ringfab_providers::hooks::{Activity, Object};
-use ringfab_std::sys::{self, Interest, PollFd};
+use ringfab_std::wait::{Outcome, Selector, SignalCache, Sleeper, SourceList, Target, Watched};
 
-use super::WaitError;
-use super::bell::{Bell, SpareBells};
 use super::shared::Shared;
+use super::{Error, WaitError};
 
 /// A spinning wait reads the clock once in this many polls.
 const POLLS_PER_CLOCK_READ: u32 = 16;
@@ -66,41 +64,36 @@ pub(super) enum Sources<'a> {
     Many(Vec<Arc<Shared>>),
 }
 
-impl Sources<'_> {
+impl Deref for Sources<'_> {
+    type Target = [Arc<Shared>];
+
     #[inline]
-    pub(super) fn all(&self) -> &[Arc<Shared>] {
+    fn deref(&self) -> &[Arc<Shared>] {
         match self {
             Self::One(source) => std::slice::from_ref(source),
             Self::Many(sources) => sources,
         }
     }
+}
 
+impl Sources<'_> {
     /// Progress for a reader that may be in a busy loop.
     pub(super) fn poll(&self) {
-        self.all().iter().for_each(|source| _ = source.poll(|| ((), false)));
+        self.iter().for_each(|source| _ = source.poll(|| ((), false)));
     }
 
     #[inline]
     pub(super) fn progress(&self) -> bool {
-        self.all().iter().fold(false, |moved, source| source.progress() | moved)
+        self.iter().fold(false, |moved, source| source.progress() | moved)
     }
 
     #[inline]
     pub(super) fn observe(&self, activity: &Activity<'_>) {
-        self.all().iter().for_each(|source| source.observe(activity));
-    }
-
-    pub(super) fn arm(&self, bell: &Arc<Bell>) -> bool {
-        self.all().iter().all(|source| source.arm(bell))
-    }
-
-    /// Whether `self`, which was listed earlier, lacks one of `now`.
-    pub(super) fn lacks_any(&self, now: &Sources<'_>) -> bool {
-        now.all().iter().any(|source| !self.all().iter().any(|known| Arc::ptr_eq(known, source)))
+        self.iter().for_each(|source| source.observe(activity));
     }
 
     fn spin(&self) -> Duration {
-        self.all().iter().map(|source| source.settings.spin).max().unwrap_or_default()
+        self.iter().map(|source| source.settings.spin).max().unwrap_or_default()
     }
 }
 
@@ -109,17 +102,43 @@ pub(super) trait Waitable {
     fn object(&self) -> Object;
     /// If the list can change, that wakes the object's watchers.
     fn sources(&self) -> Sources<'_>;
-    fn bells(&self) -> &SpareBells;
+    fn signals(&self) -> &SignalCache;
     /// What tells of the object's changes.
     fn watched(&self) -> Option<Watched>;
 }
 
-pub(super) type Watched = Arc<dyn ringfab_core::Waitable + Send + Sync>;
+/// A [`Waitable`] as the shim sees it. A wrapper keeps the shim's traits off our public types.
+struct AsTarget<'a, On>(&'a On);
 
-/// Has `bell` rung by a change of the object, each time that the result is armed.
-pub(super) fn register(on: &impl Waitable, bell: &Arc<Bell>) -> io::Result<Option<Registration<Watched>>> {
-    let register = |watched| Registration::new(watched, &Waker::from(bell.clone())).map_err(io::Error::other);
-    on.watched().map(register).transpose()
+impl<On: Waitable> SourceList for AsTarget<'_, On> {
+    type Source = Shared;
+
+    #[inline]
+    fn sources(&self) -> impl Deref<Target = [Arc<Shared>]> {
+        self.0.sources()
+    }
+}
+
+impl<On: Waitable> Target for AsTarget<'_, On> {
+    fn watched(&self) -> Option<Watched> {
+        self.0.watched()
+    }
+}
+
+/// The fd that `on`, which owns `selector`, hands to the user's own poll or epoll loop.
+pub(super) fn fd<'a>(on: &impl Waitable, selector: &'a Selector<Shared>) -> Result<BorrowedFd<'a>, Error> {
+    Ok(selector.fd(&AsTarget(on))?)
+}
+
+/// Whether it is safe to sleep on the [`fd`].
+pub(super) fn try_wait(on: &impl Waitable, selector: &Selector<Shared>, has_work: impl FnMut() -> bool) -> bool {
+    report_try(on, selector.try_wait(&AsTarget(on), has_work))
+}
+
+/// Tells the hooks how a try ended.
+pub(super) fn report_try(on: &impl Waitable, may_sleep: bool) -> bool {
+    on.sources().observe(&Activity::TriedWait { object: on.object(), may_sleep });
+    may_sleep
 }
 
 /// Waits until `look` finds something, waking when the object reaches `threshold` (0 for any change).
@@ -136,13 +155,7 @@ pub(super) fn wait<R>(
         Some(found) => Ok(found),
         None => {
             let now = Instant::now();
-            let mut waiter = Waiter { on, look, threshold, deadline: deadline.instant(now), bell: None };
-            let outcome = waiter.run(now);
-            if let Some((bell, registration)) = waiter.bell {
-                drop(registration);
-                on.bells().give(bell);
-            }
-            outcome
+            Waiter { on, look, threshold, deadline: deadline.instant(now) }.run(now)
         }
     };
     let timed_out = matches!(outcome, Err(WaitError::TimedOut));
@@ -155,11 +168,12 @@ struct Waiter<'a, On, Look> {
     look: Look,
     threshold: u64,
     deadline: Option<Instant>,
-    bell: Option<(Arc<Bell>, Option<Registration<Watched>>)>,
 }
 
 impl<R, On: Waitable, Look: FnMut(Option<&Waker>) -> Option<R>> Waiter<'_, On, Look> {
     fn run(&mut self, mut now: Instant) -> Result<R, WaitError> {
+        let target = AsTarget(self.on);
+        let mut sleeper = Sleeper::new(&target, self.on.signals());
         let mut is_busy = true;
         loop {
             let sources = self.on.sources();
@@ -167,8 +181,11 @@ impl<R, On: Waitable, Look: FnMut(Option<&Waker>) -> Option<R>> Waiter<'_, On, L
                 return Ok(found);
             }
             // A wait that is out of time arms too: that finds what only the system knew of.
-            if let Some(found) = self.sleep(&sources)? {
-                return Ok(found);
+            let outcome = sleeper.sleep(self.threshold, self.deadline, |waker| (self.look)(Some(waker)));
+            match outcome.map_err(|_| WaitError::NoResources)? {
+                Outcome::Found(found) => return Ok(found),
+                Outcome::Woken { .. } => sources.observe(&Activity::Woke { object: self.on.object() }),
+                Outcome::Refused | Outcome::Raised | Outcome::TimedOut => {}
             }
             // Busy links are polled directly, so the usual wake-up needs no further system call.
             is_busy = sources.progress();
@@ -207,41 +224,5 @@ impl<R, On: Waitable, Look: FnMut(Option<&Waker>) -> Option<R>> Waiter<'_, On, L
             }
         }
         None
-    }
-
-    fn sleep(&mut self, sources: &Sources<'_>) -> Result<Option<R>, WaitError> {
-        let (bell, registration) = match &self.bell {
-            Some(ready) => ready,
-            None => {
-                let bell = self.on.bells().take().map_err(|_| WaitError::NoResources)?;
-                let registration = register(self.on, &bell).map_err(|_| WaitError::NoResources)?;
-                &*self.bell.insert((bell, registration))
-            }
-        };
-        bell.reset_awake();
-        registration.iter().for_each(|registration| registration.arm(self.threshold));
-        // This also passes through each domain's lock, which a queue's pushes have in place of a fence.
-        if !sources.arm(bell) {
-            return Ok(None);
-        }
-        if let Some(found) = (self.look)(Some(&Waker::from(bell.clone()))) {
-            return Ok(Some(found));
-        }
-        if sources.lacks_any(&self.on.sources()) || !bell.fall_asleep() {
-            return Ok(None);
-        }
-        let watch = |fd| PollFd::new(fd, Interest::READ);
-        let polled = match sources.all() {
-            [only] => sys::poll(&mut [watch(only.as_fd()), watch(bell.as_fd())], self.deadline),
-            all => {
-                let fds = all.iter().map(|source| source.as_fd()).chain([bell.as_fd()]);
-                sys::poll(&mut fds.map(watch).collect::<Vec<_>>(), self.deadline)
-            }
-        };
-        bell.reset_awake();
-        if polled.map_err(|_| WaitError::NoResources)? > 0 {
-            sources.observe(&Activity::Woke { object: self.on.object() });
-        }
-        Ok(None)
     }
 }

@@ -1,4 +1,4 @@
-//! Wait sets.
+//! Wait sets: the shim's, driving the domains of their members.
 
 use std::marker::PhantomData;
 use std::os::fd::BorrowedFd;
@@ -8,7 +8,7 @@ use ringfab_providers::hooks::ObjectKind;
 
 use super::future::until;
 use super::set::Set;
-use super::wait::wait;
+use super::wait::{report_try, wait};
 use super::{Deadline, Error, Member, ThreadSafe, Threading, WaitError};
 
 /// One thing to sleep on for many queues and counters, of any domains, all of which it drives.
@@ -44,18 +44,18 @@ impl<T: Threading> WaitSet<T> {
     /// # Errors
     /// [`WaitError::TimedOut`] at the deadline.
     pub fn wait(&self, deadline: impl Into<Deadline>) -> Result<(), WaitError> {
-        wait(&*self.0, 0, deadline.into(), |_| self.take_news().then_some(()))
+        wait(&*self.0, 0, deadline.into(), |_| self.0.inner.take_work().then_some(()))
     }
 
     /// [`wait`](Self::wait) as a future.
     pub async fn wait_async(&self) {
-        until(&*self.0, 0, || self.take_news().then_some(())).await;
+        until(&*self.0, 0, || self.0.inner.take_work().then_some(())).await;
     }
 
     /// Drives progress, and says whether it is safe to sleep on [`fd`](Self::fd). After `false`, read
     /// the members and ask again.
     pub fn try_wait(&self) -> bool {
-        self.0.exported.try_wait(&*self.0, || self.take_news())
+        report_try(&*self.0, self.0.inner.try_wait())
     }
 
     /// An fd that, after [`try_wait`](Self::try_wait), turns readable when a member or its domain has work.
@@ -63,16 +63,12 @@ impl<T: Threading> WaitSet<T> {
     /// # Errors
     /// If there are no file descriptors left.
     pub fn fd(&self) -> Result<BorrowedFd<'_>, Error> {
-        self.0.exported.fd(&*self.0)
+        Ok(self.0.inner.fd()?)
     }
 
     /// Whether it has members.
     pub fn is_in_use(&self) -> bool {
-        !self.0.ready.is_empty()
-    }
-
-    fn take_news(&self) -> bool {
-        self.0.ready.poll_with(usize::MAX, drop) > 0
+        !self.0.inner.is_empty()
     }
 }
 

@@ -12,19 +12,22 @@
 //! });
 //! ```
 
+mod fd_list;
 mod heap;
 mod poll_set;
 mod signal;
 pub mod sys;
+pub mod wait;
 mod wait_fd;
 mod wait_set;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use fd_list::FdKey;
 pub use heap::{Heap, HeapQueue, HeapRing, HeapSpares, MAX_CAPACITY, counter, queue, ring};
 pub use poll_set::PollSet;
 pub use signal::{FdSignal, FutexSignal, MonotonicClock};
-pub use wait_fd::{FdKey, WaitFd};
+pub use wait_fd::WaitFd;
 pub use wait_set::WaitSet;
 
 /// Nothing under our locks is left half done by a panic.

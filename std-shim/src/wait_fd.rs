@@ -1,37 +1,21 @@
 //! One descriptor for your own poll or epoll loop.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::ops::Deref;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::{Arc, Mutex};
 
-use ringfab_core::{Member, Registration, Signal, Waitable};
+use ringfab_core::{Member, Waitable};
 
-use crate::sys::{Epoll, Interest};
-use crate::{FdSignal, PollSet, lock};
-
-/// Names a descriptor that was added to a [`WaitFd`] or a [`WaitSet`](crate::WaitSet).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct FdKey(u64);
-
-/// A descriptor from outside, and the way to ask its owner whether sleeping on it is safe.
-pub(crate) struct Source {
-    key: FdKey,
-    pub(crate) fd: OwnedFd,
-    pub(crate) interest: Interest,
-    pub(crate) may_sleep: Box<dyn Fn() -> bool + Send + Sync>,
-}
-
-#[derive(Default)]
-struct Sources {
-    /// Replaced as a whole, so that callbacks run on a snapshot with no lock held.
-    list: Arc<[Arc<Source>]>,
-    added: u64,
-}
+use crate::fd_list::{FdList, FdSource};
+use crate::sys::Interest;
+use crate::wait::{Selector, SourceList, Target, Watched};
+use crate::{FdKey, PollSet, lock};
 
 /// A descriptor that is readable when a queue, a counter or a poll set has work.
 ///
 /// Sleep on it only after [`try_wait`](Self::try_wait) has returned `true`. Only that call makes it quiet; reading the
-/// queue does not. It serves one event loop: two threads that both call `try_wait` take each other's wake-ups.
+/// queue does not. It serves one event loop: a counter's change is reported to only one caller of `try_wait`.
 ///
 /// ```
 /// use std::sync::Arc;
@@ -45,11 +29,10 @@ struct Sources {
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub struct WaitFd {
-    epoll: Epoll,
-    signal: FdSignal,
-    registration: Registration<Arc<dyn Waitable + Send + Sync>>,
+    object: Watched,
     has_work: Box<dyn Fn() -> bool + Send + Sync>,
-    sources: Mutex<Sources>,
+    fds: FdList,
+    selector: Selector<FdSource>,
 }
 
 impl WaitFd {
@@ -67,81 +50,69 @@ impl WaitFd {
         Self::with_check(set.clone(), move || set.is_ready())
     }
 
-    /// For any object, with your own test for work. The test runs after arming.
+    /// For any object, with your own test for work. The test runs before arming, and again after.
     pub fn with_check(
         object: Arc<dyn Waitable + Send + Sync>,
         has_work: impl Fn() -> bool + Send + Sync + 'static,
     ) -> io::Result<Self> {
-        let (epoll, signal) = (Epoll::new()?, FdSignal::new()?);
-        epoll.add(&signal, 0, Interest::READ)?;
-        let registration = Registration::new(object, &signal.waker()).map_err(io::Error::other)?;
-        Ok(Self { epoll, signal, registration, has_work: Box::new(has_work), sources: Mutex::default() })
+        let new = Self { object, has_work: Box::new(has_work), fds: FdList::new(), selector: Selector::default() };
+        new.selector.fd(&new)?;
+        Ok(new)
     }
 
     /// Makes this descriptor readable also while a duplicate of `fd` is ready for `interest`.
     ///
-    /// Each try calls `may_sleep`, which arms whatever is behind `fd` and returns `false` if there is work that `fd`
-    /// does not show, such as buffered input. It runs after we have armed and before we re-check, with no lock held.
+    /// A try that finds no work calls `may_sleep`, which arms whatever is behind `fd` and returns `false` if there is
+    /// work that `fd` does not show, such as buffered input. It runs after we have armed and before we re-check, with
+    /// no lock held.
     pub fn add_fd(
         &self,
         fd: impl AsFd,
         interest: Interest,
         may_sleep: impl Fn() -> bool + Send + Sync + 'static,
     ) -> io::Result<FdKey> {
-        // Nobody reads our epoll's events, so an edge would stay for ever.
-        let interest = interest - Interest::EDGE - Interest::ONE_SHOT;
-        let fd = fd.as_fd().try_clone_to_owned()?;
-        let mut sources = lock(&self.sources);
-        sources.added += 1;
-        let key = FdKey(sources.added);
-        self.epoll.add(&fd, key.0, interest)?;
-        let source = Arc::new(Source { key, fd, interest, may_sleep: Box::new(may_sleep) });
-        sources.list = sources.list.iter().cloned().chain([source]).collect();
-        drop(sources);
-        // Whoever is asleep has not asked the new callback.
-        self.registration.object().watchers().wake_all();
-        Ok(key)
+        self.fds.add(self, &self.selector, fd, interest, may_sleep)
     }
 
     /// Undoes [`add_fd`](Self::add_fd). A try that is under way may still call the callback.
     pub fn remove_fd(&self, key: FdKey) -> io::Result<()> {
-        let mut sources = lock(&self.sources);
-        let source = sources.list.iter().find(|source| source.key == key).cloned().ok_or(io::ErrorKind::NotFound)?;
-        self.epoll.remove(&source.fd)?;
-        sources.list = sources.list.iter().filter(|source| source.key != key).cloned().collect();
-        drop(sources);
-        // Sleepers hold the duplicate open until they look again.
-        self.registration.object().watchers().wake_all();
-        Ok(())
+        self.fds.remove(self, &self.selector, key)
     }
 
     /// Says whether it is safe to sleep. After `true` the descriptor is quiet until there is work, and then it fires.
     /// After `false`, do the work and ask again.
     pub fn try_wait(&self) -> bool {
-        self.signal.clear();
-        self.registration.arm(0);
-        // It stays armed after a refusal too, for the sake of a thread that is asleep on it already.
-        self.sources().iter().all(|source| (source.may_sleep)()) & !(self.has_work)()
+        self.selector.try_wait(self, &self.has_work)
     }
 
     /// Makes the descriptor readable until the next try.
     pub fn wake(&self) {
-        self.signal.raise();
+        self.selector.wake();
     }
+}
 
-    pub(crate) fn sources(&self) -> Arc<[Arc<Source>]> {
-        Arc::clone(&lock(&self.sources).list)
+impl SourceList for WaitFd {
+    type Source = FdSource;
+
+    fn sources(&self) -> impl Deref<Target = [Arc<FdSource>]> {
+        self.fds.sources()
+    }
+}
+
+impl Target for WaitFd {
+    fn watched(&self) -> Option<Watched> {
+        Some(self.object.clone())
     }
 }
 
 impl AsFd for WaitFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.as_fd()
+        self.selector.opened_fd()
     }
 }
 
 impl AsRawFd for WaitFd {
     fn as_raw_fd(&self) -> RawFd {
-        self.epoll.as_raw_fd()
+        self.as_fd().as_raw_fd()
     }
 }

@@ -26,12 +26,7 @@ impl EventFd {
 
     /// Makes the descriptor quiet, and says whether it was readable.
     pub fn clear(&self) -> bool {
-        self.take() != 0
-    }
-
-    /// Makes the descriptor quiet, and says how often it had been set.
-    pub(crate) fn take(&self) -> u64 {
-        super::drain(&self.fd)
+        super::drain(&self.fd) != 0
     }
 }
 

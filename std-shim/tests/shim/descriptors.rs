@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use ringfab_core::Signal;
 use ringfab_std::sys::{self, Epoll, EventFd, Interest, TimerFd};
-use ringfab_std::{PollSet, WaitFd, WaitSet, counter, queue};
+use ringfab_std::{FdSignal, PollSet, WaitFd, WaitSet, counter, queue};
 
 use crate::{Event, after_ms, is_readable, with_watchdog};
 
@@ -102,4 +103,23 @@ fn a_timer_fires_at_its_time_and_is_quiet_once_cleared_or_canceled() {
         assert!(epoll.wait(&mut [sys::Event::EMPTY], after_ms(10)).unwrap().is_empty());
         assert!(sys::coarse_monotonic() <= sys::monotonic());
     });
+}
+
+#[test]
+fn a_signal_is_readable_from_any_raise_until_it_is_cleared() {
+    let signal = FdSignal::new().unwrap();
+    for _ in 0..2 {
+        assert!(!is_readable(&signal));
+        signal.clone().raise();
+        signal.waker().wake();
+        assert!(is_readable(&signal));
+        signal.clear();
+    }
+}
+
+#[test]
+fn a_descriptor_that_epoll_refuses_is_not_kept() {
+    let set = WaitSet::new().unwrap();
+    assert!(set.add_fd(&set, Interest::READ, || false).is_err());
+    assert!(set.try_wait() && !is_readable(&set));
 }

@@ -1,15 +1,17 @@
 //! The two ways for a thread to sleep: on a futex, or on an eventfd beside other descriptors.
 
+mod state;
+
 use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::AtomicU32;
 use std::task::{Wake, Waker};
 use std::time::Instant;
 
 use ringfab_core::{Clock, Signal};
+use state::{FdState, State};
 
 use crate::sys::{self, EventFd, futex};
 
@@ -42,16 +44,9 @@ fn lend<S, R, E>(
     Ok(result)
 }
 
-const QUIET: u32 = 0;
-const RAISED: u32 = 1;
-const ASLEEP: u32 = 2;
-
 /// A [`Signal`] on a futex. Raising it is a system call only while its thread is asleep.
 #[derive(Debug, Default)]
-pub struct FutexSignal(Arc<FutexWord>);
-
-#[derive(Debug, Default)]
-struct FutexWord(AtomicU32);
+pub struct FutexSignal(Arc<State>);
 
 impl FutexSignal {
     /// A signal that is not raised.
@@ -67,15 +62,14 @@ impl FutexSignal {
     }
 }
 
-impl Wake for FutexWord {
+impl Wake for State {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        // AcqRel here and in `clear`: a raise that is wiped out comes before the re-check that follows.
-        if self.0.swap(RAISED, AcqRel) == ASLEEP {
-            futex::wake_all(&self.0);
+        if self.raise() {
+            futex::wake_all(self.futex().0);
         }
     }
 }
@@ -86,32 +80,27 @@ impl Signal for FutexSignal {
     }
 
     fn clear(&self) {
-        self.0.0.swap(QUIET, AcqRel);
+        self.0.reset_awake();
     }
 
     fn sleep(&self, deadline: Option<Instant>) {
-        let word = &self.0.0;
-        if word.compare_exchange(QUIET, ASLEEP, Acquire, Acquire) != Err(RAISED) {
-            futex::wait(word, ASLEEP, deadline);
+        if self.0.fall_asleep() {
+            let (word, asleep) = self.0.futex();
+            futex::wait(word, asleep, deadline);
         }
     }
 }
 
-/// A [`Signal`] on an eventfd, which is readable while the signal is raised.
-#[derive(Debug)]
-pub struct FdSignal(Arc<CountedFd>);
-
-#[derive(Debug)]
-struct CountedFd {
-    fd: EventFd,
-    /// Writes that have begun and have not been read back. While it is zero, `clear` needs no system call.
-    unread: AtomicU64,
-}
+/// A [`Signal`] on an eventfd, which is readable while the signal is raised. Only the first raise is a system call.
+///
+/// A clone is the same signal, for another thread to raise, and compares equal.
+#[derive(Clone, Debug)]
+pub struct FdSignal(Arc<FdState>);
 
 impl FdSignal {
     /// A signal that is not raised.
     pub fn new() -> io::Result<Self> {
-        Ok(Self(Arc::new(CountedFd { fd: EventFd::new()?, unread: AtomicU64::new(0) })))
+        Ok(Self(Arc::new(FdState::new()?)))
     }
 
     /// Calls `user` with a signal that this thread keeps until it exits, which saves opening one for each wait.
@@ -121,19 +110,45 @@ impl FdSignal {
     }
 
     /// Makes the descriptor readable.
+    #[inline]
     pub fn raise(&self) {
-        self.0.wake_by_ref();
+        self.0.raise();
+    }
+
+    pub(crate) fn is_raised(&self) -> bool {
+        self.0.is_raised()
+    }
+
+    /// [`clear`](Signal::clear) for an owner that calls [`fall_asleep`](Self::fall_asleep) before it sleeps. Until
+    /// then, neither this nor a raise is a system call.
+    #[inline]
+    pub(crate) fn reset_awake(&self) {
+        self.0.reset_awake();
+    }
+
+    /// Whether the owner may sleep on the descriptor.
+    #[inline]
+    pub(crate) fn fall_asleep(&self) -> bool {
+        self.0.fall_asleep()
     }
 }
 
-impl Wake for CountedFd {
+impl PartialEq for FdSignal {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for FdSignal {}
+
+impl Wake for FdState {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.unread.fetch_add(1, AcqRel);
-        self.fd.set();
+        self.raise();
     }
 }
 
@@ -143,10 +158,7 @@ impl Signal for FdSignal {
     }
 
     fn clear(&self) {
-        if self.0.unread.load(Relaxed) != 0 {
-            // Acquire: what was raised for is visible to the re-check that follows.
-            self.0.unread.fetch_sub(self.0.fd.take(), AcqRel);
-        }
+        self.0.reset_asleep();
     }
 
     fn sleep(&self, deadline: Option<Instant>) {
@@ -156,7 +168,8 @@ impl Signal for FdSignal {
 }
 
 impl AsFd for FdSignal {
+    #[inline]
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.fd.as_fd()
+        self.0.fd().as_fd()
     }
 }
