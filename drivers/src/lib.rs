@@ -16,7 +16,7 @@ mod host;
 #[cfg(feature = "std")]
 mod local;
 #[cfg(feature = "std")]
-mod mapping;
+mod os;
 #[cfg(feature = "std")]
 mod shm;
 #[cfg(feature = "std")]
@@ -25,11 +25,10 @@ mod tcp;
 mod udp;
 
 #[cfg(feature = "std")]
-pub use host::{
-    HostLink, HostNetwork, HostPort, Interface, LocalAddress, NetworkSettings, PortKind, SetupError, TransportReport,
-    Transports,
-};
+pub use host::{HostLink, HostNetwork, HostPort, Interface, NetworkSettings, PortKind, TransportReport, Transports};
 pub use loopback::Loopback;
+#[cfg(feature = "std")]
+pub use os::{SetupError, sys::LocalAddress};
 #[cfg(feature = "std")]
 pub use udp::MAX_DATAGRAM;
 #[cfg(feature = "std")]

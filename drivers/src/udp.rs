@@ -10,8 +10,8 @@ use ringfab_std::sys::Interest;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{self, RecvFlags, SendFlags, SocketType, sockopt};
 
-use crate::host::socket::{local_address, open_ip_socket};
-use crate::host::{Watch, Watcher, fault};
+use crate::os::socket::{local_address, open_ip_socket};
+use crate::os::{Watch, Watcher, fault};
 
 /// The most bytes in one datagram: what UDP over IPv4 can carry. One longer than the path's MTU goes in fragments.
 pub const MAX_DATAGRAM: usize = 65_507;

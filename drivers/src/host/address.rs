@@ -4,7 +4,9 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::str::FromStr;
 use std::{fmt, io};
 
-use super::{NetworkSettings, SetupError, sys};
+use super::NetworkSettings;
+use crate::os::SetupError;
+use crate::os::sys::{self, LocalAddress};
 
 /// Picks addresses of this host. As text it is an interface's name (`eth0`), a subnet (`10.1.0.0/16`, `fd00::/8`)
 /// or one address.
@@ -62,18 +64,6 @@ impl fmt::Display for Interface {
             Choice::Subnet(ip, prefix) => write!(out, "{ip}/{prefix}"),
         }
     }
-}
-
-/// An address of an interface that is up.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct LocalAddress {
-    /// The interface's name.
-    pub interface: String,
-    /// The address.
-    pub ip: IpAddr,
-    /// The length of its subnet's prefix, in bits.
-    pub prefix: u8,
 }
 
 impl NetworkSettings {

@@ -6,8 +6,8 @@ use std::{fmt, io};
 use ringfab_core::Fault;
 use ringfab_core::link::{Direct, Inbound, Link, MAX_UPGRADE, Transport};
 
-use super::Watcher;
 use crate::local::{LocalLink, SelfLink};
+use crate::os::Watcher;
 use crate::shm::ShmLink;
 use crate::tcp::TcpLink;
 use crate::verbs::VerbsLink;

@@ -11,10 +11,10 @@ use ringfab_core::link::{Network, Port, Token, Transport};
 use ringfab_std::sys::{Event, coarse_monotonic, monotonic};
 
 use super::link::Kind;
-use super::poller::Poller;
-use super::socket::Reserve;
-use super::{Alarm, HostLink, HostPort, NetworkSettings, PortKind, SetupError, Transports, address, fault, sys};
+use super::{HostLink, HostPort, NetworkSettings, PortKind, Transports, address};
 use crate::local::{LocalLink, SelfLink};
+use crate::os::socket::Reserve;
+use crate::os::{Alarm, Poller, SetupError, fault, sys};
 use crate::shm::ShmLink;
 use crate::tcp::{Spares, TcpLink};
 use crate::verbs::{self, VerbsLink};

@@ -7,8 +7,9 @@ use std::os::fd::OwnedFd;
 use ringfab_core::Fault;
 use ringfab_core::link::{Inbound, Port, Transport};
 
-use super::socket::{Listener, local_address};
-use super::{Alarm, NetworkSettings, SetupError, Transports, Watcher, address};
+use super::{NetworkSettings, Transports, address};
+use crate::os::socket::{Listener, local_address};
+use crate::os::{Alarm, SetupError, Watcher};
 use crate::udp::UdpPort;
 use crate::window::file::WindowFile;
 use crate::{local, shm, tcp};

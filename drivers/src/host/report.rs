@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use ringfab_core::link::Transport;
 
-use super::{HostPort, NetworkSettings, PortKind, SetupError};
+use super::{HostPort, NetworkSettings, PortKind};
+use crate::os::SetupError;
 use crate::{shm, verbs};
 
 /// Whether one transport can be used.

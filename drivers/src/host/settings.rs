@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use ringfab_core::link::Transport;
 
-use super::{Interface, SetupError};
+use super::Interface;
+use crate::os::SetupError;
 use crate::verbs;
 
 /// A set of transports for reliable endpoints. As text it is a comma list, such as `shm,tcp`.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use ringfab_core::Fault;
 use ringfab_core::link::{Inbound, Link, Transport};
 
-use crate::host::{Watcher, lock};
+use crate::os::{Watcher, lock};
 use crate::queue::ByteQueue;
 
 /// Each direction has two buffers of this length, which the reader swaps.

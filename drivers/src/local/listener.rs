@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Mutex;
 
 use super::LocalLink;
-use crate::host::{Watcher, lock};
+use crate::os::{Watcher, lock};
 
 #[derive(Default)]
 struct Backlog {

@@ -6,7 +6,7 @@ use ringfab_core::Fault;
 use ringfab_core::link::{Inbound, Link, Transport};
 
 use crate::Loopback;
-use crate::host::Watcher;
+use crate::os::Watcher;
 
 /// A [`Loopback`] that gets itself reported when it is written to while armed.
 pub(crate) struct SelfLink {

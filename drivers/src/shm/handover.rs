@@ -13,8 +13,8 @@ use rustix::net::{
 };
 
 use super::{doorbell, segment};
-use crate::host::socket::{Listener, open_socket};
-use crate::host::{fault, sys};
+use crate::os::socket::{Listener, open_socket};
+use crate::os::{fault, sys};
 
 /// The one message on the socket: a mark, and the version of the layout as a little-endian word.
 const GREETING: [u8; 8] = *b"RFSM\x01\0\0\0";

@@ -14,7 +14,7 @@ use rustix::net::{self, RecvFlags};
 use super::doorbell;
 use super::handover::{self, Parts};
 use super::segment::Segment;
-use crate::host::{Alarm, Watch, Watcher, fault};
+use crate::os::{Alarm, Watch, Watcher, fault};
 
 /// How soon a handover that the kernel put off is tried again.
 const RETRY: Duration = Duration::from_millis(10);

@@ -8,7 +8,7 @@ mod segment;
 pub(crate) use handover::listen;
 pub(crate) use link::ShmLink;
 
-use crate::SetupError;
+use crate::os::SetupError;
 
 /// Tries what a link needs of the kernel.
 pub(crate) fn probe() -> Result<(), SetupError> {

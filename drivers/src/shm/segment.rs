@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
 
-use crate::mapping::Mapping;
+use crate::os::Mapping;
 use crate::ring::{Mapped, Memory, RingPair};
 
 /// One direction. A page takes memory only once it has been used.

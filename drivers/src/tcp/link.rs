@@ -14,8 +14,8 @@ use rustix::net::{self, RecvFlags, SendFlags, sockopt};
 
 use super::liveness;
 use super::output::{self, Output, Spares};
-use crate::host::socket::local_address;
-use crate::host::{Alarm, Watch, Watcher, fault, sys};
+use crate::os::socket::local_address;
+use crate::os::{Alarm, Watch, Watcher, fault, sys};
 use crate::queue::ByteQueue;
 
 /// The buffer for input. With the one for output it makes 20 KiB for an idle peer.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rustix::net::sockopt;
 
-use crate::host::sys::{self, Silence};
+use crate::os::sys::{self, Silence};
 
 /// Leaves an eighth of the time-out for late timers, and for the time between two checks.
 fn patience(timeout: Duration) -> Duration {

@@ -12,7 +12,7 @@ pub(crate) use link::TcpLink;
 pub(crate) use output::Spares;
 use rustix::net::{self, SocketType, sockopt};
 
-use crate::host::socket::open_ip_socket;
+use crate::os::socket::open_ip_socket;
 
 /// A socket whose closed connections keep nobody from its port, so that a server can restart at once.
 fn open_reusable(address: SocketAddr) -> io::Result<OwnedFd> {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::host::lock;
+use crate::os::lock;
 use crate::queue::ByteQueue;
 
 /// Each link's own buffer.

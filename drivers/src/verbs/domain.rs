@@ -14,7 +14,7 @@ use super::link::Connection;
 use super::regions::Regions;
 use super::select::{self, SYSFS, Source};
 use super::{Driver, Settings};
-use crate::host::lock;
+use crate::os::lock;
 
 /// Ports come and go and their addresses change, but a burst of new links should not each read sysfs.
 const CHOICE_LASTS: Duration = Duration::from_secs(1);

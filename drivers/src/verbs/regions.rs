@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use super::device::{Access, Device, Registration};
-use crate::host::lock;
+use crate::os::lock;
 
 /// How many of the regions that start at or below a buffer are tried. More matter only if many overlap.
 const CANDIDATES: usize = 8;

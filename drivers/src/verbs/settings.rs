@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::SetupError;
+use crate::os::SetupError;
 
 /// What posts work and polls completions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

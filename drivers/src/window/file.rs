@@ -17,8 +17,7 @@ use rustix::io::Errno;
 
 use super::heartbeat::look_interval;
 use super::{Bus, MAX_WINDOW, MIN_WINDOW, Window, WindowLink};
-use crate::host::{Alarm, SetupError, Watch, Watcher, fault, sys};
-use crate::mapping::Mapping;
+use crate::os::{Alarm, Mapping, SetupError, Watch, Watcher, fault, sys};
 
 type Doorbell = Arc<dyn Fn() + Send + Sync>;
 

@@ -7,6 +7,8 @@ use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use ringfab_std::sys::check;
+
 /// The header: the magic, then the count.
 type Header = [AtomicU64; 2];
 
@@ -69,8 +71,4 @@ impl Drop for Count {
         // SAFETY: this is the range that `map` made, and no reference to it is left.
         unsafe { libc::munmap(self.0.cast_mut().cast(), size_of::<Header>()) };
     }
-}
-
-fn check(result: libc::c_int) -> io::Result<libc::c_int> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }

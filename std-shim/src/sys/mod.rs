@@ -21,7 +21,9 @@ pub use eventfd::EventFd;
 pub use poll::{Interest, PollFd, poll, wait_readable};
 pub use timerfd::TimerFd;
 
-fn check(result: libc::c_int) -> io::Result<libc::c_int> {
+/// The result of a C call that fails by returning -1 and setting `errno`.
+#[inline]
+pub fn check(result: libc::c_int) -> io::Result<libc::c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 

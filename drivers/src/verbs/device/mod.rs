@@ -13,6 +13,9 @@ use std::sync::Arc;
 pub(super) use rings::{Rings, rings};
 pub(super) use transition::{Route, Transition};
 
+use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::process::{Resource, getrlimit};
+
 use self::uverbs::abi;
 use super::{Segment, Status};
 
@@ -127,12 +130,9 @@ impl Drop for Registration {
 
 /// Says what failed, and points at the limit on locked memory if that may be why.
 pub(super) fn explain(action: &str, error: io::Error) -> io::Error {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-    // SAFETY: `limit` is writable.
-    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &raw mut limit) };
-    let advice = match error.raw_os_error() {
-        Some(libc::ENOMEM | libc::EPERM) if limit.rlim_cur != libc::RLIM_INFINITY => {
-            format!("; locked memory is limited to {} KiB: raise `ulimit -l`", limit.rlim_cur / 1024)
+    let advice = match (error.raw_os_error(), getrlimit(Resource::Memlock).current) {
+        (Some(libc::ENOMEM | libc::EPERM), Some(limit)) => {
+            format!("; locked memory is limited to {} KiB: raise `ulimit -l`", limit / 1024)
         }
         _ => String::new(),
     };
@@ -145,11 +145,7 @@ fn with_most_inline<T>(mut create: impl FnMut(u32) -> io::Result<T>) -> io::Resu
 }
 
 fn set_nonblocking(fd: BorrowedFd<'_>) -> io::Result<()> {
-    // SAFETY: the call takes no pointer.
-    match unsafe { libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(&fd), libc::F_SETFL, libc::O_NONBLOCK) } {
-        -1 => Err(io::Error::last_os_error()),
-        _ => Ok(()),
-    }
+    Ok(fcntl_setfl(fd, OFlags::NONBLOCK)?)
 }
 
 /// Logs the cause that a [`Status`] has no room for.

@@ -20,7 +20,7 @@ pub(super) use self::connection::Connection;
 use self::failure::Failure;
 use self::wire::Card;
 use super::Domain;
-use crate::host::{Watch, Watcher, fault};
+use crate::os::{Watch, Watcher, fault};
 use crate::tcp::TcpLink;
 
 enum Stage {

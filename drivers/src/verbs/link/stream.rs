@@ -15,7 +15,7 @@ use std::sync::Arc;
 use ringfab_core::link::Inbound;
 
 use super::Failure;
-use crate::mapping::Mapping;
+use crate::os::Mapping;
 use crate::verbs::device::{Access, Device, RECEIVE_DEPTH, Registration, Rings};
 use crate::verbs::{Payload, Remote, Request, Segment, Ticket};
 

@@ -9,8 +9,7 @@ use std::sync::{Arc, Mutex};
 use ringfab_std::sys::EventFd;
 use zerocopy::FromZeros;
 
-use crate::host::lock;
-use crate::mapping::Mapping;
+use crate::os::{Mapping, lock};
 use crate::verbs::device::library::{abi, mlx5dv};
 use crate::verbs::device::{Access, Control, Device, Keys, Limits, Queues, Transition};
 

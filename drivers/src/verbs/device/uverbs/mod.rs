@@ -15,7 +15,7 @@ use super::{
     Access, COMPLETION_DEPTH, Control, Device, Keys, Limits, Queues, RECEIVE_DEPTH, SEND_DEPTH, Transition,
     device_failure, rings, set_nonblocking, with_most_inline,
 };
-use crate::mapping::Mapping;
+use crate::os::Mapping;
 use crate::verbs::{Doorbell, Status, rxe};
 
 /// The kernel wants room for this much for each request that follows a doorbell, though none does.

@@ -7,15 +7,10 @@ use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
+use ringfab_std::sys::check;
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use super::LocalAddress;
-
-fn check(result: libc::c_int) -> io::Result<()> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
-}
-
-pub(super) fn try_random(mut bytes: &mut [u8]) -> io::Result<()> {
+pub(crate) fn try_random(mut bytes: &mut [u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         let count = rustix::io::retry_on_intr(|| getrandom(&mut *bytes, GetRandomFlags::empty()))?;
         bytes = &mut bytes[count..];
@@ -27,8 +22,20 @@ pub(crate) fn random(bytes: &mut [u8]) {
     try_random(bytes).expect("`getrandom` worked when the network was made, and cannot fail after that");
 }
 
+/// An address of an interface that is up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LocalAddress {
+    /// The interface's name.
+    pub interface: String,
+    /// The address.
+    pub ip: IpAddr,
+    /// The length of its subnet's prefix, in bits.
+    pub prefix: u8,
+}
+
 /// The addresses of the interfaces that are up and have a carrier, in the kernel's order.
-pub(super) fn addresses() -> io::Result<Vec<LocalAddress>> {
+pub(crate) fn addresses() -> io::Result<Vec<LocalAddress>> {
     const USABLE: u32 = (libc::IFF_UP | libc::IFF_RUNNING) as u32;
     let mut list = std::ptr::null_mut();
     // SAFETY: `list` is writable.
@@ -116,5 +123,5 @@ pub(crate) fn set_tcp_max_backoff(socket: impl AsFd, backoff: Duration) -> io::R
     let millis = backoff.as_millis().clamp(1000, 120_000) as libc::c_int;
     let (fd, len) = (socket.as_fd().as_raw_fd(), size_of_val(&millis) as libc::socklen_t);
     // SAFETY: `millis` has `len` readable bytes.
-    check(unsafe { libc::setsockopt(fd, libc::IPPROTO_TCP, TCP_RTO_MAX_MS, (&raw const millis).cast(), len) })
+    check(unsafe { libc::setsockopt(fd, libc::IPPROTO_TCP, TCP_RTO_MAX_MS, (&raw const millis).cast(), len) }).map(drop)
 }

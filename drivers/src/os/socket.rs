@@ -35,10 +35,10 @@ pub(crate) fn local_address(socket: &OwnedFd) -> io::Result<SocketAddr> {
 /// A descriptor that is kept to be given up. With it, a process that has no other left can still take a connection
 /// and close it, so that the peer gets an error and the listener goes quiet.
 #[derive(Debug)]
-pub(super) struct Reserve(Option<EventFd>);
+pub(crate) struct Reserve(Option<EventFd>);
 
 impl Reserve {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(EventFd::new().ok())
     }
 
@@ -64,14 +64,14 @@ impl Listener {
         Ok(Self { watch: None, socket: bound })
     }
 
-    pub(super) fn watch(&mut self, watcher: &Watcher) -> io::Result<()> {
+    pub(crate) fn watch(&mut self, watcher: &Watcher) -> io::Result<()> {
         self.watch = None;
         self.watch = Some(watcher.add(&self.socket, Interest::READ)?);
         Ok(())
     }
 
     /// The next connection. `retry` gets the port reported again after a pause.
-    pub(super) fn accept(&mut self, reserve: &mut Reserve, retry: Option<&mut Alarm>) -> Option<OwnedFd> {
+    pub(crate) fn accept(&mut self, reserve: &mut Reserve, retry: Option<&mut Alarm>) -> Option<OwnedFd> {
         self.set_interest(Interest::READ);
         let error = match net::accept_with(&self.socket, FLAGS) {
             Ok(socket) => return Some(socket),

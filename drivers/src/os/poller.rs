@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ringfab_core::link::Token;
 use ringfab_std::sys::{Epoll, Event, EventFd, Interest, TimerFd, monotonic};
+
+use super::lock;
 
 /// A [`Token`] as epoll carries it. The number is in the lower half.
 type Key = u64;
@@ -30,11 +32,6 @@ fn token(key: Key) -> Option<Token> {
         PORT => Some(Token::Port(key as u32)),
         _ => None,
     }
-}
-
-/// Locks data that no panic can leave half changed.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[derive(Debug)]
