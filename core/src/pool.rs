@@ -13,7 +13,7 @@ use crate::{Full, Storage};
 
 const BITS: usize = usize::BITS as usize;
 
-/// The place of one value in a [`Pool`].
+/// The place of one value in a [`Pool`]. All zeros is a free place.
 pub struct PoolSlot<T> {
     taken: AtomicUsize,
     value: UnsafeCell<MaybeUninit<T>>,
@@ -98,6 +98,19 @@ impl<T, S: Storage<PoolSlot<T>> + ?Sized> Pool<T, S> {
         unsafe { self.insert_as(value) }
     }
 
+    /// Takes a free place with whatever it holds, for buffers that are too large to move. `None` if there is none.
+    ///
+    /// # Safety
+    /// Every place must hold a valid `T`, as zeroed storage does for an array of bytes.
+    #[inline]
+    pub unsafe fn reuse(&self) -> Option<Pooled<'_, T>>
+    where
+        T: Copy,
+    {
+        // SAFETY: as in `insert`. A `Copy` value is still there after its holder has dropped it.
+        unsafe { self.claim() }.map(|(slot, place)| Pooled { slot, place, owns: PhantomData })
+    }
+
     /// The pool for one context alone, whose calls then need no atomic read-modify-write.
     pub fn owner(&mut self) -> PoolOwner<'_, T, S> {
         PoolOwner(self, PhantomData)
@@ -107,6 +120,17 @@ impl<T, S: Storage<PoolSlot<T>> + ?Sized> Pool<T, S> {
     /// Unless `SHARED`, the pool and its values stay in this context; if `SHARED`, no value that is not exists.
     #[inline]
     unsafe fn insert_as<const SHARED: bool>(&self, value: T) -> Result<Pooled<'_, T, SHARED>, Full<T>> {
+        // SAFETY: the caller makes the same promise.
+        let Some((slot, place)) = (unsafe { self.claim() }) else { return Err(Full(value)) };
+        // SAFETY: the place is ours.
+        slot.value.with_mut(|cell| unsafe { cell.cast::<T>().write(value) });
+        Ok(Pooled { slot, place, owns: PhantomData })
+    }
+
+    /// # Safety
+    /// As for [`insert_as`](Self::insert_as).
+    #[inline(always)]
+    unsafe fn claim<const SHARED: bool>(&self) -> Option<(&PoolSlot<T>, Place<'_, SHARED>)> {
         let slots = self.slots.slots();
         let (words, hint) = (slots.len().div_ceil(BITS), self.hint.load(Relaxed));
         for number in (hint..words).chain(0..hint) {
@@ -128,12 +152,10 @@ impl<T, S: Storage<PoolSlot<T>> + ?Sized> Pool<T, S> {
                 if number != hint {
                     self.hint.store(number, Relaxed);
                 }
-                // SAFETY: setting the bit made the place ours.
-                slot.value.with_mut(|cell| unsafe { cell.cast::<T>().write(value) });
-                return Ok(Pooled { slot, place: Place { word, bit }, owns: PhantomData });
+                return Some((slot, Place { word, bit }));
             }
         }
-        Err(Full(value))
+        None
     }
 }
 

@@ -1,10 +1,12 @@
 //! The core's objects with their storage on the heap.
 #![allow(unsafe_code)]
 
+use std::alloc::{Layout, alloc_zeroed};
 use std::io;
-use std::sync::Mutex;
+use std::mem::MaybeUninit;
+use std::sync::{Arc, Mutex};
 
-use ringfab_core::{Counter, Queue, Ring, Slot, Spares, Storage, WatchBlock};
+use ringfab_core::{Counter, Pool, PoolSlot, Pooled, Queue, Ring, Slot, Spares, Storage, WatchBlock};
 
 use crate::lock;
 
@@ -60,6 +62,64 @@ pub fn ring<T>(capacity: usize) -> io::Result<HeapRing<T>> {
 /// A counter for any number of waiters and sets.
 pub const fn counter() -> Counter {
     Counter::new().with_spares(&HeapSpares)
+}
+
+/// A [`Pool`] of `COUNT` buffers of `LEN` bytes, in one allocation. Taking one neither copies nor clears it.
+pub struct BufferPool<const LEN: usize, const COUNT: usize>(Arc<Buffers<LEN>>);
+
+type Buffers<const LEN: usize> = Pool<[u8; LEN], Heap<PoolSlot<[u8; LEN]>>>;
+
+impl<const LEN: usize, const COUNT: usize> BufferPool<LEN, COUNT> {
+    /// Zeroed buffers. It fails when memory runs out.
+    pub fn new() -> io::Result<Self> {
+        const { assert!(COUNT > 0) };
+        // SAFETY: the layout is not empty, since a slot has a word besides its value.
+        let start = unsafe { alloc_zeroed(Layout::new::<[PoolSlot<[u8; LEN]>; COUNT]>()) };
+        if start.is_null() {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        // SAFETY: the global allocator gave this for just this type, and a slot of all zeros is a free one.
+        let slots = unsafe { Box::<[PoolSlot<[u8; LEN]>; COUNT]>::from_raw(start.cast()) };
+        Ok(Self(Arc::new(Pool::with_storage(Heap(slots)))))
+    }
+
+    /// A buffer, with what its last holder left in it; `None` if all are taken.
+    pub fn take(&self) -> Option<PooledBuffer<LEN>> {
+        // SAFETY: every place holds bytes, zeros at first. The buffer keeps the pool alive for as long as it has the
+        // place, and never lets the `'static` out.
+        let bytes = unsafe { (*Arc::as_ptr(&self.0)).reuse() }?;
+        Some(PooledBuffer { bytes: MaybeUninit::new(bytes), _pool: Arc::clone(&self.0) })
+    }
+}
+
+/// A buffer of a [`BufferPool`], which it keeps alive. Dropping it gives it back.
+pub struct PooledBuffer<const LEN: usize> {
+    /// Wrapped, so that its references claim no validity past the drop that may free the pool.
+    bytes: MaybeUninit<Pooled<'static, [u8; LEN]>>,
+    _pool: Arc<Buffers<LEN>>,
+}
+
+impl<const LEN: usize> AsRef<[u8]> for PooledBuffer<LEN> {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: it is initialised until the drop.
+        unsafe { self.bytes.assume_init_ref() }.as_slice()
+    }
+}
+
+impl<const LEN: usize> AsMut<[u8]> for PooledBuffer<LEN> {
+    #[inline]
+    fn as_mut(&mut self) -> &mut [u8] {
+        // SAFETY: it is initialised until the drop.
+        unsafe { self.bytes.assume_init_mut() }.as_mut_slice()
+    }
+}
+
+impl<const LEN: usize> Drop for PooledBuffer<LEN> {
+    fn drop(&mut self) {
+        // SAFETY: it is initialised, nothing uses it after this, and the pool is dropped later.
+        unsafe { self.bytes.assume_init_drop() }
+    }
 }
 
 /// Room for waiters and sets that never runs out. Blocks are reused and never freed, so memory follows the peak.

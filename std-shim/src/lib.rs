@@ -24,7 +24,7 @@ mod wait_set;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use fd_list::FdKey;
-pub use heap::{Heap, HeapQueue, HeapRing, HeapSpares, MAX_CAPACITY, counter, queue, ring};
+pub use heap::{BufferPool, Heap, HeapQueue, HeapRing, HeapSpares, MAX_CAPACITY, PooledBuffer, counter, queue, ring};
 pub use poll_set::PollSet;
 pub use signal::{FdSignal, FutexSignal, MonotonicClock};
 pub use wait_fd::WaitFd;

@@ -70,7 +70,8 @@ impl TcpLink {
     fn new(socket: OwnedFd, peer: SocketAddr, timeout: Duration, spares: &Arc<Spares>) -> Result<Self, Fault> {
         let configure = || liveness::configure(&socket, timeout).and(Ok(sockopt::set_tcp_nodelay(&socket, true)?));
         configure().map_err(|error: io::Error| fault("configure a socket", error))?;
-        let (input, output) = output::buffer(INPUT).zip(Output::new(spares)).ok_or(Fault::NoResources)?;
+        let (input, output) =
+            output::zeroed(INPUT).map(ByteQueue::new).zip(Output::new(spares)).ok_or(Fault::NoResources)?;
         Ok(Self {
             watch: None,
             socket,

@@ -1,8 +1,9 @@
 //! Bytes that a TCP link holds back, so that a burst shares one system call.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, OnceLock};
 
-use crate::os::lock;
+use ringfab_std::{BufferPool, PooledBuffer};
+
 use crate::queue::ByteQueue;
 
 /// Each link's own buffer.
@@ -14,42 +15,58 @@ const MAX_LARGE: usize = 8;
 /// Above this, a system call of its own costs a frame less than a copy would.
 const MAX_COPIED: usize = 33 * 1024;
 
-type Buffer = ByteQueue<Box<[u8]>>;
+type Buffer = ByteQueue<Storage>;
 
-/// The large buffers that a network's links share.
-#[derive(Default)]
-pub(crate) struct Spares(Mutex<Shelf>);
-
-#[derive(Default)]
-struct Shelf {
-    free: Vec<Buffer>,
-    made: usize,
+enum Storage {
+    Own(Box<[u8]>),
+    Lent(PooledBuffer<LARGE>),
 }
+
+impl AsRef<[u8]> for Storage {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        match self {
+            Self::Own(bytes) => bytes,
+            Self::Lent(bytes) => bytes.as_ref(),
+        }
+    }
+}
+
+impl AsMut<[u8]> for Storage {
+    #[inline]
+    fn as_mut(&mut self) -> &mut [u8] {
+        match self {
+            Self::Own(bytes) => bytes,
+            Self::Lent(bytes) => bytes.as_mut(),
+        }
+    }
+}
+
+/// The large buffers that a network's links share, made at the first burst.
+#[derive(Default)]
+pub(crate) struct Spares(OnceLock<BufferPool<LARGE, MAX_LARGE>>);
 
 impl std::fmt::Debug for Spares {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.debug_struct("Spares").field("made", &lock(&self.0).made).finish()
+        out.debug_struct("Spares").finish_non_exhaustive()
     }
 }
 
 impl Spares {
     fn take(&self) -> Option<Buffer> {
-        let shelf = &mut *lock(&self.0);
-        if shelf.free.is_empty() && shelf.made < MAX_LARGE {
-            shelf.free.reserve_exact(MAX_LARGE);
-            shelf.free.push(buffer(LARGE)?);
-            shelf.made += 1;
+        if self.0.get().is_none() {
+            _ = self.0.set(BufferPool::new().ok()?);
         }
-        shelf.free.pop()
+        Some(ByteQueue::new(Storage::Lent(self.0.get()?.take()?)))
     }
 }
 
 /// `None` if memory has run out.
-pub(super) fn buffer(len: usize) -> Option<Buffer> {
+pub(super) fn zeroed(len: usize) -> Option<Box<[u8]>> {
     let mut bytes = Vec::new();
     bytes.try_reserve_exact(len).ok()?;
     bytes.resize(len, 0);
-    Some(ByteQueue::new(bytes.into()))
+    Some(bytes.into())
 }
 
 pub(super) struct Output {
@@ -61,7 +78,7 @@ pub(super) struct Output {
 
 impl Output {
     pub(super) fn new(spares: &Arc<Spares>) -> Option<Self> {
-        Some(Self { current: buffer(SMALL)?, set_aside: None, spares: spares.clone() })
+        Some(Self { current: ByteQueue::new(Storage::Own(zeroed(SMALL)?)), set_aside: None, spares: spares.clone() })
     }
 
     #[inline]
@@ -97,13 +114,7 @@ impl Output {
         if self.is_empty()
             && let Some(own) = self.set_aside.take()
         {
-            lock(&self.spares.0).free.push(std::mem::replace(&mut self.current, own));
+            self.current = own;
         }
-    }
-}
-
-impl Drop for Output {
-    fn drop(&mut self) {
-        self.consume(usize::MAX);
     }
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::thread;
 
 use ringfab_core::{Signal, WaitError};
-use ringfab_std::{FdSignal, FutexSignal, MAX_CAPACITY, WaitFd, counter, queue, sys};
+use ringfab_std::{BufferPool, FdSignal, FutexSignal, MAX_CAPACITY, WaitFd, counter, queue, sys};
 
 use crate::{Event, with_watchdog};
 
@@ -14,6 +14,17 @@ fn capacities_round_up_and_have_a_limit() {
     for size in [MAX_CAPACITY + 1, usize::MAX] {
         assert_eq!(queue::<Event>(size).err().map(|error| error.kind()), Some(ErrorKind::InvalidInput));
     }
+}
+
+#[test]
+fn a_pooled_buffer_has_one_holder_keeps_its_bytes_and_outlives_its_pool() {
+    let pool = BufferPool::<4, 2>::new().unwrap();
+    let (mut first, second) = (pool.take().unwrap(), pool.take().unwrap());
+    assert!(pool.take().is_none());
+    thread::spawn(move || first.as_mut().fill(7)).join().unwrap();
+    let again = pool.take().unwrap();
+    drop(pool);
+    assert_eq!([again.as_ref(), second.as_ref()], [[7; 4], [0; 4]]);
 }
 
 #[test]
