@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 
-static struct fi_context2 contexts[WINDOW + 2];
+static struct fi_context2 contexts[BATCH + 2];
 static long turn;
 
 static void round_trip(struct side *s, char *out, char *in, size_t size, int blocking)
@@ -34,20 +34,20 @@ static void latency(const char *provider, size_t size, int blocking)
 	part(&s);
 }
 
-static void window(struct side *s, char *buffer, size_t size)
+static void batch(struct side *s, char *buffer, size_t size)
 {
 	char ack;
 	turn++;
 	if (s->child) {
 		stamp(buffer, size, turn);
-		POST(s, fi_trecv(s->ep, &ack, 1, NULL, FI_ADDR_UNSPEC, 2, 0, &contexts[WINDOW]));
-		for (int i = 0; i < WINDOW; i++)
+		POST(s, fi_trecv(s->ep, &ack, 1, NULL, FI_ADDR_UNSPEC, 2, 0, &contexts[BATCH]));
+		for (int i = 0; i < BATCH; i++)
 			POST(s, fi_tsend(s->ep, buffer, size, NULL, s->peer, 1, &contexts[i]));
-		reap(s, WINDOW + 1, 0);
+		reap(s, BATCH + 1, 0);
 	} else {
-		for (int i = 0; i < WINDOW; i++)
+		for (int i = 0; i < BATCH; i++)
 			POST(s, fi_trecv(s->ep, buffer, size, NULL, FI_ADDR_UNSPEC, 1, 0, &contexts[i]));
-		reap(s, WINDOW, 0);
+		reap(s, BATCH, 0);
 		check_stamp(buffer, size, turn);
 		POST(s, fi_tinject(s->ep, "", 1, s->peer, 2));
 	}
@@ -58,7 +58,7 @@ static void stream(const char *provider, size_t size, int as_bytes)
 	struct side s = open_pair((struct setup){ provider });
 	char *buffer = memset(malloc(size), 1, size);
 	pin(!s.child);
-	double each = TIMED(small_or_large(size, 150, 3), window(&s, buffer, size)) / WINDOW;
+	double each = TIMED(small_or_large(size, 150, 3), batch(&s, buffer, size)) / BATCH;
 	if (s.child)
 		print_stream(each, size, as_bytes);
 	part(&s);
@@ -136,7 +136,7 @@ static void counter_add(const char *provider)
 	open_domain(&s, (struct setup){ provider, .threading = FI_THREAD_SAFE });
 	MUST(fi_cntr_open(s.domain, &(struct fi_cntr_attr){ .wait_obj = FI_WAIT_UNSPEC }, &counter, NULL));
 	double each = TIMED(100000, fi_cntr_add(counter, 1));
-	if (fi_cntr_read(counter) != 100000ull * (BATCHES + 1))
+	if (fi_cntr_read(counter) != 100000ull * (ROUNDS + 1))
 		FAIL("the counter lost additions");
 	printf("%.1f ns per add\n", each * 1e9);
 }

@@ -53,16 +53,16 @@ static void round_trip(struct side *s, char *out, char *in, size_t size)
 	check_stamp(in, size, turn);
 }
 
-static void window(struct side *s, char *buffer, size_t size)
+static void batch(struct side *s, char *buffer, size_t size)
 {
 	char ack = 0;
-	void *requests[WINDOW], *acked = s->child ? post_receive(&ack, 1, 2) : NULL;
+	void *requests[BATCH], *acked = s->child ? post_receive(&ack, 1, 2) : NULL;
 	turn++;
 	if (s->child)
 		stamp(buffer, size, turn);
-	for (int i = 0; i < WINDOW; i++)
+	for (int i = 0; i < BATCH; i++)
 		requests[i] = s->child ? post_send(buffer, size, 1) : post_receive(buffer, size, 1);
-	for (int i = 0; i < WINDOW; i++)
+	for (int i = 0; i < BATCH; i++)
 		finish(requests[i]);
 	check_stamp(buffer, size, turn);
 	finish(s->child ? acked : post_send(&ack, 1, 2));
@@ -83,7 +83,7 @@ int main(int argc, char **argv)
 		if (s.child)
 			printf("%.3f us one way\n", trip * 5e5);
 	} else {
-		double each = TIMED(small_or_large(size, 150, 3), window(&s, out, size)) / WINDOW;
+		double each = TIMED(small_or_large(size, 150, 3), batch(&s, out, size)) / BATCH;
 		if (s.child)
 			print_stream(each, size, !strcmp(argv[1], "bandwidth"));
 	}

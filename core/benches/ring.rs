@@ -129,8 +129,8 @@ macro_rules! one_to_one {
     };
 }
 
-one_to_one!(owned_ends_one_thread, 1000, burst);
-one_to_one!(owned_ends_two_threads, 50, |bencher, push, pop| stream(bencher, [push], [pop]));
+one_to_one!(spsc_halves_one_thread, 1000, burst);
+one_to_one!(spsc_halves_two_threads, 50, |bencher, push, pop| stream(bencher, [push], [pop]));
 
 macro_rules! many_to_many {
     ($group:ident, $samples:literal, $run:expr) => {

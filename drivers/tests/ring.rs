@@ -9,8 +9,8 @@ use fastrand::Rng;
 use ringfab_drivers::ring::{Mapped, Memory, RingPair};
 
 type Half = Mapped<4, 256>;
-const CELLS: usize = 256;
-const BULK: usize = CELLS + 4 * 64;
+const SLOTS: usize = 256;
+const BULK: usize = SLOTS + 4 * 64;
 
 #[repr(align(64))]
 struct Bytes([Cell<u8>; Half::LEN]);
@@ -59,14 +59,14 @@ fn the_bytes_are_those_of_version_1() {
         assert!(reader.arm(false));
         assert_eq!(east.at(128, 4), [2, 0, 0, 0]);
         assert!(send(writer, b"ab", b"c") && send(writer, &[1; 24], &[2; 41]) && send(writer, &[], &[3; 61]));
-        assert_eq!(east.at(CELLS, 64), [&b"abc"[..], &[0; 57], &[3, 0, 1, 0]].concat());
-        assert_eq!(east.at(CELLS + 64, 64), [&[0; 60][..], &[65, 0, 1, 0]].concat());
+        assert_eq!(east.at(SLOTS, 64), [&b"abc"[..], &[0; 57], &[3, 0, 1, 0]].concat());
+        assert_eq!(east.at(SLOTS + 64, 64), [&[0; 60][..], &[65, 0, 1, 0]].concat());
         assert_eq!(east.at(BULK, 192), [&[1; 24][..], &[2; 41], &[0; 63], &[3; 61], &[0; 3]].concat());
         assert_eq!(reader.read(&mut [0; 200]), 129);
         assert_eq!(east.at(0, 8), [3, 0, 0, 0, 192, 0, 0, 0]);
         assert!(send(writer, &[4; 60], &[]) && send(writer, b"z", &[]));
-        assert_eq!(east.at(CELLS + 192, 64), [&[4; 60][..], &[60, 0, 1, 0]].concat());
-        assert_eq!(east.at(CELLS + 60, 4), [1, 0, 2, 0]);
+        assert_eq!(east.at(SLOTS + 192, 64), [&[4; 60][..], &[60, 0, 1, 0]].concat());
+        assert_eq!(east.at(SLOTS + 60, 4), [1, 0, 2, 0]);
     });
 }
 
@@ -132,11 +132,11 @@ fn each_impossible_word_is_found() {
     // No length, a run past the end of the bulk area, and a lap from the future.
     for stamp in [[0, 0, 1, 0], [1, 1, 1, 0], [4, 0, 2, 0]] {
         with_pair(|_, reader, east| {
-            east.set(CELLS + 60, &stamp);
+            east.set(SLOTS + 60, &stamp);
             assert!(reader.input().is_empty() && reader.is_broken() && !reader.arm(false));
         });
     }
-    // More cells than were written, more bulk bytes, and part of a line.
+    // More slots than were written, more bulk bytes, and part of a line.
     for done in [[5, 0, 0, 0, 0], [1, 0, 0, 0, 128], [1, 0, 0, 0, 3]] {
         with_pair(|writer, _, east| {
             east.set(0, &done);
@@ -157,7 +157,7 @@ fn seeded_corruption_never_leads_outside_the_memory() {
                 let len = random.usize(..300);
                 match random.u8(..9) {
                     0 => {
-                        let word = [0, 4, 128, CELLS + 60, CELLS + 124, CELLS + 188, CELLS + 252][random.usize(..7)];
+                        let word = [0, 4, 128, SLOTS + 60, SLOTS + 124, SLOTS + 188, SLOTS + 252][random.usize(..7)];
                         east.set(word + random.usize(..4), &[random.u8(..) >> random.u8(..8)]);
                     }
                     1..4 => assert!(writer.write(&bytes[..len / 8], &bytes[..len]) <= len + len / 8),

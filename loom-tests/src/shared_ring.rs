@@ -14,7 +14,7 @@ use ringfab_drivers::ring::{Memory, RingPair};
 
 use crate::support::{Sleeper, check, spawn};
 
-/// One direction, with two cells and two lines of bulk.
+/// One direction, with two slots and two lines of bulk.
 #[derive(Clone)]
 struct Half(Rc<Content>);
 
@@ -133,7 +133,7 @@ fn stream(messages: &'static [&[u8]]) {
 }
 
 #[test]
-fn a_writer_waits_for_a_cell() {
+fn a_writer_waits_for_a_slot() {
     stream(&[b"one", b"two", b"three"]);
 }
 

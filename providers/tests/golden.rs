@@ -157,7 +157,7 @@ fn a_message_and_its_acknowledgement() {
 }
 
 #[test]
-fn an_announcement_is_pulled() {
+fn a_rendezvous_request_is_cleared_to_send() {
     let mut puppet = open("00");
     post(&mut puppet, Flags::TAGGED, Work::Send(&[Segment::of(b"abc")]));
     puppet.expect(&format!("02010000 00000000 0807060504030201 {NOTHING} {NOTHING} 0300000000000000"));
@@ -167,7 +167,7 @@ fn an_announcement_is_pulled() {
 }
 
 #[test]
-fn a_receive_pulls_an_announcement() {
+fn a_receive_answers_a_rendezvous_request() {
     let (mut puppet, mut into) = (open("00"), [0; 4]);
     post(&mut puppet, Flags::empty(), Work::Receive(&[Segment::of_mut(&mut into)]));
     puppet.say(&format!("02000000 00000000 {NOTHING} {NOTHING} 9900000000000000 0300000000000000"));

@@ -66,7 +66,7 @@ impl<T: Threading> Endpoint<T> {
             post.threshold = Some(trigger.threshold);
             post
         };
-        self.domain().shared.detour(&operation, post, |engine, operation| {
+        self.domain().shared.post_on_slow_path(&operation, post, |engine, operation| {
             trigger.counter.expect_deferred_work();
             // SAFETY: the caller lends the segments.
             unsafe { engine.defer(self.id, operation, work, &numbered) }

@@ -21,7 +21,7 @@ impl<T: Threading> Endpoint<T> {
     #[inline(always)]
     pub unsafe fn send(&self, operation: &Operation, segments: &[Segment]) -> Result<(), PostError> {
         let shared = &self.domain().shared;
-        if shared.has_detours() {
+        if shared.needs_slow_path() {
             cold_path();
             // SAFETY: the caller lends the segments. The copy lets the original stay in registers.
             return unsafe { self.post(&{ *operation }, Work::Send(segments)) };
@@ -37,17 +37,19 @@ impl<T: Threading> Endpoint<T> {
     #[inline(always)]
     pub fn inject(&self, operation: &Operation, bytes: &[u8]) -> Result<(), PostError> {
         let shared = &self.domain().shared;
-        if shared.has_detours() {
+        if shared.needs_slow_path() {
             cold_path();
-            return self.inject_with_detours(&{ *operation }, bytes);
+            return self.inject_on_slow_path(&{ *operation }, bytes);
         }
         shared.enter().engine.inject(self.id, operation, bytes)
     }
 
     #[inline(never)]
-    fn inject_with_detours(&self, operation: &Operation, bytes: &[u8]) -> Result<(), PostError> {
+    fn inject_on_slow_path(&self, operation: &Operation, bytes: &[u8]) -> Result<(), PostError> {
         let post = || describe(self.receiver.object, hooks::Operation::Inject, operation, bytes.len());
-        self.domain().shared.detour(operation, post, |engine, operation| engine.inject(self.id, operation, bytes))
+        self.domain()
+            .shared
+            .post_on_slow_path(operation, post, |engine, operation| engine.inject(self.id, operation, bytes))
     }
 
     /// Posts any kind of operation.
@@ -63,7 +65,7 @@ impl<T: Threading> Endpoint<T> {
         // SAFETY: the caller lends the segments.
         self.domain()
             .shared
-            .detour(operation, post, |engine, operation| unsafe { engine.post(self.id, operation, work) })
+            .post_on_slow_path(operation, post, |engine, operation| unsafe { engine.post(self.id, operation, work) })
     }
 
     /// Ends one pending operation that has this context with [`Fault::Canceled`](super::Fault::Canceled):
@@ -75,7 +77,7 @@ impl<T: Threading> Endpoint<T> {
 
 impl Shared {
     /// Runs `start` with named address vectors up to date, if the hooks let it.
-    pub(super) fn detour(
+    pub(super) fn post_on_slow_path(
         &self,
         operation: &Operation,
         describe: impl FnOnce() -> Post,

@@ -77,8 +77,8 @@ impl<T: Threading> Domain<T> {
     fn open_queue(&self, size: usize, router: Option<Router>) -> Result<CompletionQueue<T>, Error> {
         let entries = Arc::new(ringfab_std::queue(if size == 0 { DEFAULT_SIZE } else { size })?);
         let (object, hooks) = (new_object(ObjectKind::Queue), self.shared.hooks.clone());
-        let detour = (router.is_some() || hooks.is_some()).then(|| Box::new(Detour { router, hooks, object }));
-        let id = self.shared.enter().engine.add_queue(Sink { entries: entries.clone(), detour })?;
+        let slow_path = (router.is_some() || hooks.is_some()).then(|| Box::new(SlowPath { router, hooks, object }));
+        let id = self.shared.enter().engine.add_queue(Sink { entries: entries.clone(), slow_path })?;
         let open =
             Open { domain: self.clone(), id, object, selector: Selector::default(), sets: Memberships::default() };
         Ok(CompletionQueue { id, domain: self.clone(), entries, open: Arc::new(open) })
@@ -130,7 +130,7 @@ impl<T: Threading> CompletionQueue<T> {
     /// Hands `completion` to the router, as the engine would, but unseen by the hooks.
     pub(crate) fn route(&self, completion: &Completion) {
         if let Some(sink) = self.domain.shared.enter().engine.queue_mut(self.id)
-            && let Some(router) = sink.detour.as_ref().and_then(|detour| detour.router.as_ref())
+            && let Some(router) = sink.slow_path.as_ref().and_then(|slow_path| slow_path.router.as_ref())
         {
             sink.store_past(router, completion);
         }
@@ -311,10 +311,10 @@ impl fmt::Debug for Signaler {
 /// The engine's end of a queue.
 pub(super) struct Sink {
     entries: Arc<Entries>,
-    detour: Option<Box<Detour>>,
+    slow_path: Option<Box<SlowPath>>,
 }
 
-struct Detour {
+struct SlowPath {
     router: Option<Router>,
     hooks: Option<Arc<Hooks>>,
     object: Object,
@@ -342,13 +342,13 @@ impl Sink {
     }
 
     #[inline(never)]
-    fn store_by(&self, detour: &Detour, completion: &Completion) -> bool {
-        let is_taken = match &detour.router {
+    fn store_by(&self, slow_path: &SlowPath, completion: &Completion) -> bool {
+        let is_taken = match &slow_path.router {
             Some(router) => self.store_past(router, completion),
             None => finish_or_abort(|| self.store(completion)),
         };
-        if is_taken && let Some(hooks) = &detour.hooks {
-            hooks.observe(&Activity::Completed { queue: detour.object, completion });
+        if is_taken && let Some(hooks) = &slow_path.hooks {
+            hooks.observe(&Activity::Completed { queue: slow_path.object, completion });
         }
         is_taken
     }
@@ -357,14 +357,14 @@ impl Sink {
 impl CompletionSink for Sink {
     #[inline(always)]
     fn push(&mut self, completion: &Completion) -> bool {
-        match &self.detour {
+        match &self.slow_path {
             None => finish_or_abort(
                 #[inline(always)]
                 || self.store(completion),
             ),
-            Some(detour) => {
+            Some(slow_path) => {
                 std::hint::cold_path();
-                self.store_by(detour, &{ *completion })
+                self.store_by(slow_path, &{ *completion })
             }
         }
     }

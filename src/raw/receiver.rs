@@ -61,17 +61,17 @@ impl<T: Threading> Receiver<T> {
     /// [`PostError::Busy`] is back-pressure. After any error nothing was done.
     #[inline(always)]
     pub unsafe fn receive(&self, operation: &Operation, segments: &[Segment]) -> Result<(), PostError> {
-        if self.domain.shared.has_detours() {
+        if self.domain.shared.needs_slow_path() {
             // SAFETY: the caller lends the segments.
-            return unsafe { self.receive_with_detours(&{ *operation }, segments) };
+            return unsafe { self.receive_on_slow_path(&{ *operation }, segments) };
         }
         // SAFETY: the caller lends the segments.
         unsafe { self.domain.shared.enter().engine.receive(self.target, operation, segments) }
     }
 
     #[inline(never)]
-    unsafe fn receive_with_detours(&self, operation: &Operation, segments: &[Segment]) -> Result<(), PostError> {
-        self.domain.shared.detour(operation, self.describe(operation, segments), |engine, operation| {
+    unsafe fn receive_on_slow_path(&self, operation: &Operation, segments: &[Segment]) -> Result<(), PostError> {
+        self.domain.shared.post_on_slow_path(operation, self.describe(operation, segments), |engine, operation| {
             // SAFETY: the caller lends the segments.
             unsafe { engine.receive(self.target, operation, segments) }
         })
@@ -85,7 +85,9 @@ impl<T: Threading> Receiver<T> {
     pub fn peek(&self, operation: &Operation, peek: Peek) -> Result<(), PostError> {
         self.domain.progress();
         let post = self.describe(operation, &[]);
-        self.domain.shared.detour(operation, post, |engine, operation| engine.peek(self.target, operation, peek))
+        self.domain
+            .shared
+            .post_on_slow_path(operation, post, |engine, operation| engine.peek(self.target, operation, peek))
     }
 
     /// Receives the message that a peek with the same context claimed; with no segments, drops it.
@@ -98,9 +100,9 @@ impl<T: Threading> Receiver<T> {
     pub unsafe fn claim(&self, operation: &Operation, segments: Option<&[Segment]>) -> Result<(), PostError> {
         let post = self.describe(operation, segments.unwrap_or_default());
         // SAFETY: the caller lends the segments.
-        self.domain
-            .shared
-            .detour(operation, post, |engine, operation| unsafe { engine.claim(self.target, operation, segments) })
+        self.domain.shared.post_on_slow_path(operation, post, |engine, operation| unsafe {
+            engine.claim(self.target, operation, segments)
+        })
     }
 
     /// Ends one unmatched operation that has this context with

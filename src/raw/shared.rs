@@ -45,7 +45,7 @@ pub(super) struct Shared {
     state: OptionalLock<State>,
     /// Posts and reads must go past hooks or named address vectors. Relaxed, like `has_endpoints`:
     /// a call that the user has ordered after the change sees it.
-    has_detours: AtomicBool,
+    needs_slow_path: AtomicBool,
     has_endpoints: AtomicBool,
     /// A thread or a task drives it. Relaxed: it is set before any other handle exists.
     is_driven: AtomicBool,
@@ -87,7 +87,7 @@ impl Shared {
                 idle_polls: 0,
                 endpoints: 0,
             }),
-            has_detours: AtomicBool::new(hooks.is_some()),
+            needs_slow_path: AtomicBool::new(hooks.is_some()),
             has_endpoints: AtomicBool::new(false),
             is_driven: AtomicBool::new(false),
             hooks: hooks.map(Arc::new),
@@ -109,8 +109,8 @@ impl Shared {
     }
 
     #[inline]
-    pub(super) fn has_detours(&self) -> bool {
-        self.has_detours.load(Relaxed)
+    pub(super) fn needs_slow_path(&self) -> bool {
+        self.needs_slow_path.load(Relaxed)
     }
 
     #[inline]
@@ -122,8 +122,8 @@ impl Shared {
         self.is_driven.store(is_driven, Relaxed);
     }
 
-    pub(super) fn start_detours(&self) {
-        self.has_detours.store(true, Relaxed);
+    pub(super) fn require_slow_path(&self) {
+        self.needs_slow_path.store(true, Relaxed);
     }
 
     #[inline]

@@ -56,7 +56,7 @@ impl<T: Threading> Domain<T> {
         })?;
         let vector = self.open_vector(sharing)?;
         self.shared.enter().mirrors.push(Mirror { id: vector.0.id, journal });
-        self.shared.start_detours();
+        self.shared.require_slow_path();
         Ok(vector)
     }
 

@@ -21,7 +21,7 @@ pub fn is_flat_in_posted_receives(transport: Transport) {
 }
 
 pub fn is_flat_in_unexpected_messages(transport: Transport) {
-    // Past half of a peer's window, each message also costs a credit frame: one step, which this stays below.
+    // Past half of a peer's credit, each message also costs a credit frame: one step, which this stays below.
     assert_flat("messages", transport, 80);
 }
 

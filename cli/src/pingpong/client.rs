@@ -27,7 +27,7 @@ impl Client {
         Ok(Self { server: station.endpoint.insert(server)?, station, batch: Vec::with_capacity(BATCH) })
     }
 
-    /// Announces a measurement, and learns what the server can do.
+    /// Proposes a measurement, and learns what the server can do.
     pub fn greet(&mut self, hello: Hello) -> Result<Offer> {
         self.expect(Tag::new(Kind::Welcome, 0), Buffer::zeroed(256))?;
         self.send(Tag::new(Kind::Hello, 0), hello.encode(), 0)?;

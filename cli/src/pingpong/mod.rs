@@ -58,7 +58,7 @@ fn be_second_process(options: &Pingpong) -> Result<()> {
     match open_server(options, options.transport.first().and_then(|&link| own_address(link))) {
         Ok(station) => {
             let mut server = Server::new(&station)?;
-            second_process::announce(station.endpoint.name())?;
+            second_process::print_addresses(station.endpoint.name())?;
             server.run()
         }
         // The first process reports it, so that the user sees one line.
@@ -186,7 +186,7 @@ impl<'a> Run<'a> {
         self.measure_link(link, attachment, server.address).with_context(|| format!("over {}", link.name()))?;
         if self.has_baseline(link) {
             for size in self.sizes.clone().into_iter().filter(|&size| size > 0) {
-                self.announce(Link::BareTcp, size);
+                self.show_progress(Link::BareTcp, size);
                 let row = measure(&mut Bare::new(server.bare_address, size), Link::BareTcp, size, self.options.time);
                 self.report.results.push(row.context("over the bare socket")?);
             }
@@ -198,7 +198,7 @@ impl<'a> Run<'a> {
         let &Pingpong { op, time, .. } = self.options;
         let mut client = Client::new(Station::open(attachment, self.options)?, server)?;
         for size in self.sizes.clone() {
-            self.announce(link, size);
+            self.show_progress(link, size);
             let offer = client.greet(Hello { size, time, wants_region: op != Op::Send })?;
             ensure!(op == Op::Send || offer.region_len > 0, "the server offers no memory for one-sided operations");
             let limit = if op == Op::Send { offer.max_size } else { offer.region_len };
@@ -217,7 +217,7 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn announce(&self, link: Link, size: usize) {
+    fn show_progress(&self, link: Link, size: usize) {
         self.progress.set_message(format!("{} {}", link.name(), size_text(size)));
         self.progress.inc(1);
     }

@@ -25,7 +25,7 @@ impl SecondProcess {
             .context("cannot start the second process")?;
         let mut line = String::new();
         BufReader::new(child.stdout.take().context("no pipe from the second process")?).read_line(&mut line)?;
-        let Some((address, bare_address)) = parse_announcement(&line) else {
+        let Some((address, bare_address)) = parse_addresses(&line) else {
             child.wait()?;
             return Err(anyhow!("the second process failed: {}", line.trim()));
         };
@@ -40,14 +40,14 @@ impl Drop for SecondProcess {
     }
 }
 
-fn parse_announcement(line: &str) -> Option<(SocketAddr, SocketAddr)> {
+fn parse_addresses(line: &str) -> Option<(SocketAddr, SocketAddr)> {
     let (address, bare_address) = line.trim().split_once(' ')?;
     Some((address.parse().ok()?, bare_address.parse().ok()?))
 }
 
 /// Runs in the second process: starts the bare server, tells the first process both addresses, and
 /// makes sure that this process ends with it, however it ends.
-pub fn announce(address: SocketAddr) -> Result<()> {
+pub fn print_addresses(address: SocketAddr) -> Result<()> {
     let listener = TcpListener::bind(LOOPBACK)?;
     crate::print(&format!("{address} {}\n", listener.local_addr()?))?;
     std::thread::spawn(move || bare::serve(&listener));

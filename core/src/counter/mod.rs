@@ -64,24 +64,24 @@ impl Counter {
     #[inline]
     pub fn add(&self, amount: u64) -> bool {
         let value = self.value.add(amount);
-        !self.watchers.is_idle() && self.announce(value)
+        !self.watchers.is_idle() && self.notify(value)
     }
 
     /// Replaces the count of successes.
     pub fn set(&self, value: u64) -> bool {
         self.value.swap(value);
-        self.announce(value)
+        self.notify(value)
     }
 
     /// Adds to the count of errors, which ends every wait.
     pub fn add_errors(&self, amount: u64) -> bool {
         self.errors.add(amount);
-        amount != 0 && self.announce(EVERYONE)
+        amount != 0 && self.notify(EVERYONE)
     }
 
     /// Replaces the count of errors. If that changes it, every wait ends.
     pub fn set_errors(&self, errors: u64) -> bool {
-        self.errors.swap(errors) != errors && self.announce(EVERYONE)
+        self.errors.swap(errors) != errors && self.notify(EVERYONE)
     }
 
     /// Sleeps until the value is at least `threshold`, and returns it.
@@ -116,7 +116,7 @@ impl Counter {
     }
 
     #[inline(never)]
-    fn announce(&self, level: u64) -> bool {
+    fn notify(&self, level: u64) -> bool {
         self.run_triggers_at(level);
         self.watchers.notify(level)
     }

@@ -4,13 +4,13 @@
 /// Which way a [`Transfer`] goes, as the side that starts it sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
-    /// From the exposed memory to the starter's.
+    /// From the registered memory to the starter's.
     Read,
-    /// From the starter's memory to the exposed one.
+    /// From the starter's memory to the registered one.
     Write,
 }
 
-/// Memory that one side has opened to its peer's device.
+/// The address and remote key of memory that one side has registered for its peer's device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Exposure {
     /// The address that the peer's device must use.
@@ -47,20 +47,20 @@ pub enum Start {
 
 /// A link's own remote reads and writes.
 ///
-/// The side that asks for bytes to move exposes its buffer; the other side checks the request and
+/// The side that asks for bytes to move registers its buffer; the other side checks the request and
 /// starts the transfer. So a device never sees a key or a range that its owner has not vouched for.
 /// A transfer that fails, fails the link.
 pub trait Direct {
     /// The length from which a transfer beats frames.
     fn threshold(&self) -> usize;
 
-    /// Opens memory to transfers that the peer starts in `direction`; `None` if that is not possible.
+    /// Registers memory for transfers that the peer starts in `direction`; `None` if that is not possible.
     ///
     /// # Safety
-    /// The memory must stay valid until it is concealed or the link is dropped.
+    /// The memory must stay valid until it is deregistered or the link is dropped.
     unsafe fn expose(&mut self, start: *mut u8, len: usize, direction: Direction) -> Option<Exposure>;
 
-    /// Ends an exposure.
+    /// Deregisters memory that [`expose`](Self::expose) registered.
     fn conceal(&mut self, exposure: Exposure);
 
     /// Starts a transfer, at the latest at the link's next flush.

@@ -64,7 +64,7 @@ pub trait Link {
     /// What carries the bytes.
     fn transport(&self) -> Transport;
 
-    /// Whether looking for input costs a system call. Such a link is polled only while it is busy.
+    /// Whether looking for input needs a system call. Such a link is polled only while it is busy.
     fn is_costly(&self) -> bool;
 
     /// Takes `head` followed by `body` whole, or takes nothing. It may refuse for any reason, such

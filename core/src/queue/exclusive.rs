@@ -19,7 +19,7 @@ impl<T: QueueEntry, S: Storage<Slot<T>> + ?Sized> Queue<T, S> {
         // SAFETY: the caller says so.
         unsafe { self.ring.push_exclusive(entry, is_error) }?;
         if !self.watchers.is_idle() {
-            self.fence_and_announce(is_error);
+            self.fence_and_notify(is_error);
         }
         Ok(())
     }

@@ -116,7 +116,7 @@ impl<T: QueueEntry, S: Storage<Slot<T>> + ?Sized> Queue<T, S> {
         written.stamp.swap(written.full, SeqCst);
         fence_after_rmw();
         if !self.watchers.is_idle() {
-            self.announce(is_error);
+            self.notify(is_error);
         }
         Ok(())
     }
@@ -161,7 +161,7 @@ impl<T: QueueEntry, S: Storage<Slot<T>> + ?Sized> Queue<T, S> {
     ///
     /// Until `look` returns the queue seems empty to others, who are then woken.
     pub fn peek<R>(&self, look: impl FnOnce(&T) -> R) -> Option<R> {
-        self.ring.peek(look, || self.fence_and_announce(true))
+        self.ring.peek(look, || self.fence_and_notify(true))
     }
 
     fn front(&self) -> Result<(), ReadError> {
@@ -173,13 +173,13 @@ impl<T: QueueEntry, S: Storage<Slot<T>> + ?Sized> Queue<T, S> {
     }
 
     #[inline(never)]
-    fn fence_and_announce(&self, to_everyone: bool) {
+    fn fence_and_notify(&self, to_everyone: bool) {
         full_fence();
-        self.announce(to_everyone);
+        self.notify(to_everyone);
     }
 
     #[inline(never)]
-    fn announce(&self, to_everyone: bool) {
+    fn notify(&self, to_everyone: bool) {
         let len = self.ring.len();
         // A full queue cannot grow to any higher threshold.
         self.watchers.notify(if to_everyone || len == self.capacity() { EVERYONE } else { len as u64 });

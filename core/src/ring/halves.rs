@@ -1,4 +1,4 @@
-//! Owned ends of a ring, which need no atomic read-modify-write.
+//! The SPSC halves of a ring, which need no atomic read-modify-write.
 #![allow(unsafe_code)]
 
 use super::{Ring, Slot};

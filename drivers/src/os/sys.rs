@@ -117,7 +117,7 @@ pub(crate) fn has_unacknowledged(socket: impl AsFd) -> io::Result<bool> {
     Ok(count != 0)
 }
 
-/// Caps the back-off between retransmissions and between window probes. Linux can since 6.15.
+/// Caps the back-off between retransmissions and between probes of a full receive window. Linux can since 6.15.
 pub(crate) fn set_tcp_max_backoff(socket: impl AsFd, backoff: Duration) -> io::Result<()> {
     const TCP_RTO_MAX_MS: libc::c_int = 44;
     let millis = backoff.as_millis().clamp(1000, 120_000) as libc::c_int;

@@ -2,8 +2,8 @@
 
 use super::Memory;
 
-/// Written by the reader: how many cells it is done with.
-pub(super) const CELLS_DONE: u32 = 0;
+/// Written by the reader: how many slots it is done with.
+pub(super) const SLOTS_DONE: u32 = 0;
 /// Written by the reader: how many bytes of the bulk area it is done with.
 pub(super) const BULK_DONE: u32 = 4;
 /// Written by the reader: a new value each time that its side prepares to sleep. It has a pair of cache lines to
@@ -11,27 +11,32 @@ pub(super) const BULK_DONE: u32 = 4;
 pub(super) const ARMING: u32 = 128;
 /// The bit of [`ARMING`] that asks to be woken for room in the other direction too.
 pub(super) const WANTS_ROOM: u32 = 1;
-pub(super) const FIRST_CELL: u32 = 256;
+pub(super) const FIRST_SLOT: u32 = 256;
 
-/// A cell is one cache line: up to [`INLINE`] bytes, then a stamp.
-pub(super) const CELL: u32 = 64;
-/// A longer run lies in the bulk area, and its cell holds only the stamp.
-pub(super) const INLINE: u32 = CELL - 4;
+/// A slot is one cache line: up to [`INLINE`] bytes, then a stamp.
+pub(super) const SLOT: u32 = 64;
+/// A longer run lies in the bulk area, and its slot holds only the stamp.
+pub(super) const INLINE: u32 = SLOT - 4;
 /// The short writes of a burst are gathered into runs of up to this length. One by one, each would fight the reader
 /// for the cache line that it polls. A reader need not know: it only fetches that much ahead.
 pub(super) const BATCH: usize = 512;
 const LAP_SHIFT: u32 = 16;
 
 #[inline(always)]
-pub(super) fn cell_at<M: Memory>(cells: u32) -> u32 {
-    const { assert!(M::CELLS.is_power_of_two() && M::CELLS <= 1 << LAP_SHIFT) };
-    FIRST_CELL + cells % M::CELLS * CELL
+pub(super) const fn slot_count<M: Memory>() -> u32 {
+    M::CELLS
+}
+
+#[inline(always)]
+pub(super) fn slot_at<M: Memory>(slots: u32) -> u32 {
+    const { assert!(slot_count::<M>().is_power_of_two() && slot_count::<M>() <= 1 << LAP_SHIFT) };
+    FIRST_SLOT + slots % slot_count::<M>() * SLOT
 }
 
 #[inline(always)]
 pub(super) fn bulk_at<M: Memory>(bulk: u32) -> u32 {
-    const { assert!(M::BULK.is_power_of_two() && M::BULK >= CELL && M::BULK <= 1 << 30) };
-    FIRST_CELL + M::CELLS * CELL + bulk % M::BULK
+    const { assert!(M::BULK.is_power_of_two() && M::BULK >= SLOT && M::BULK <= 1 << 30) };
+    FIRST_SLOT + slot_count::<M>() * SLOT + bulk % M::BULK
 }
 
 /// A run never wraps round the end of the bulk area.
@@ -43,18 +48,18 @@ pub(super) fn bulk_to_end<M: Memory>(bulk: u32) -> u32 {
 /// Each run in the bulk area starts on a cache line of its own.
 #[inline(always)]
 pub(super) fn bulk_after(bulk: u32, len: u32) -> u32 {
-    bulk.wrapping_add((len + CELL - 1) & !(CELL - 1))
+    bulk.wrapping_add((len + SLOT - 1) & !(SLOT - 1))
 }
 
-/// The lap of the cell that follows `cells` others, from 1, in the upper half; the run's length in the lower.
+/// The lap of the slot that follows `slots` others, from 1, in the upper half; the run's length in the lower.
 #[inline(always)]
-pub(super) fn stamp<M: Memory>(cells: u32, len: u32) -> u32 {
-    (cells / M::CELLS).wrapping_add(1) << LAP_SHIFT | len
+pub(super) fn stamp<M: Memory>(slots: u32, len: u32) -> u32 {
+    (slots / slot_count::<M>()).wrapping_add(1) << LAP_SHIFT | len
 }
 
-/// The length in a stamp, if it is of the lap that follows `cells` cells.
+/// The length in a stamp, if it is of the lap that follows `slots` slots.
 #[inline(always)]
-pub(super) fn stamped_len<M: Memory>(cells: u32, found: u32) -> Option<u32> {
-    let len = found ^ stamp::<M>(cells, 0);
+pub(super) fn stamped_len<M: Memory>(slots: u32, found: u32) -> Option<u32> {
+    let len = found ^ stamp::<M>(slots, 0);
     (len >> LAP_SHIFT == 0).then_some(len)
 }

@@ -6,19 +6,19 @@ use core::sync::atomic::{AtomicU32, Ordering, fence};
 
 use ringfab_core::link::Inbound;
 
-use super::layout::{CELL, FIRST_CELL};
+use super::layout::{FIRST_SLOT, SLOT};
 
 /// One direction of a [`RingPair`](super::RingPair): memory, zeroed at first, that both sides can reach.
 ///
 /// Places are offsets in bytes, and always lie within [`LEN`](Memory::LEN). [`Mapped`] is the real thing; the trait
 /// lets a model checker see every access.
 pub trait Memory {
-    /// How many cells there are: a power of two, up to 65,536.
+    /// How many 64-byte slots there are: a power of two, up to 65,536.
     const CELLS: u32;
     /// The length of the bulk area: a power of two, at least 64.
     const BULK: u32;
     /// The length of the whole.
-    const LEN: usize = (FIRST_CELL + Self::CELLS * CELL + Self::BULK) as usize;
+    const LEN: usize = (FIRST_SLOT + Self::CELLS * SLOT + Self::BULK) as usize;
 
     /// Loads an aligned little-endian word.
     fn load(&self, at: u32, order: Ordering) -> u32;
@@ -42,14 +42,14 @@ pub trait Memory {
     fn will_read(&self, _at: u32) {}
 }
 
-/// Cache-coherent memory with `CELLS` cells and a bulk area of `BULK` bytes.
+/// Cache-coherent memory with `SLOTS` slots and a bulk area of `BULK` bytes.
 #[derive(Debug)]
-pub struct Mapped<const CELLS: u32, const BULK: u32>(NonNull<u8>);
+pub struct Mapped<const SLOTS: u32, const BULK: u32>(NonNull<u8>);
 
 // SAFETY: the memory belongs to no thread, and all changes go through `&mut self`.
-unsafe impl<const CELLS: u32, const BULK: u32> Send for Mapped<CELLS, BULK> {}
+unsafe impl<const SLOTS: u32, const BULK: u32> Send for Mapped<SLOTS, BULK> {}
 
-impl<const CELLS: u32, const BULK: u32> Mapped<CELLS, BULK> {
+impl<const SLOTS: u32, const BULK: u32> Mapped<SLOTS, BULK> {
     /// The [`Memory::LEN`] bytes from `start`.
     ///
     /// # Safety
@@ -73,8 +73,8 @@ impl<const CELLS: u32, const BULK: u32> Mapped<CELLS, BULK> {
     }
 }
 
-impl<const CELLS: u32, const BULK: u32> Memory for Mapped<CELLS, BULK> {
-    const CELLS: u32 = CELLS;
+impl<const SLOTS: u32, const BULK: u32> Memory for Mapped<SLOTS, BULK> {
+    const CELLS: u32 = SLOTS;
     const BULK: u32 = BULK;
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! A stream of bytes each way between two sides that share cache-coherent memory.
 //!
-//! Each direction is a ring of cells, one cache line each, and a bulk area. A short run lies in its cell beside the
-//! stamp that announces it, so it costs one cache-line transfer; a longer one lies in the bulk area. Neither side
+//! Each direction is a ring of slots, one cache line each, and a bulk area. A short run lies in its slot beside the
+//! stamp that publishes it, so it costs one cache-line transfer; a longer one lies in the bulk area. Neither side
 //! makes a read-modify-write, writes a word that the other writes, or trusts what it reads.
 //!
 //! ```

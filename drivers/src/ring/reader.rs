@@ -5,14 +5,14 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use ringfab_core::link::Inbound;
 
 use super::Memory;
-use super::layout::{self, BULK_DONE, CELLS_DONE, INLINE};
+use super::layout::{self, BULK_DONE, INLINE, SLOTS_DONE};
 
 /// Counts run freely, and wrap.
 #[derive(Debug)]
 pub(super) struct Reader<M> {
     pub(super) memory: M,
-    /// The cells before the current one.
-    cells: u32,
+    /// The slots before the current one.
+    slots: u32,
     /// The bulk bytes up to the end of the current run.
     bulk: u32,
     /// What is left of the current run. A stamp is read once, so the peer cannot change a run that was checked.
@@ -24,11 +24,11 @@ pub(super) struct Reader<M> {
 }
 
 impl<M: Memory> Reader<M> {
-    /// Cells are given back in batches of this many. A writer with none left has a whole batch outstanding.
-    const BATCH: u32 = M::CELLS.div_ceil(8);
+    /// Slots are given back in batches of this many. A writer with none left has a whole batch outstanding.
+    const BATCH: u32 = layout::slot_count::<M>().div_ceil(8);
 
     pub(super) fn new(memory: M) -> Self {
-        Self { memory, cells: 0, bulk: 0, run_at: 0, run_len: 0, is_run_in_bulk: false, has_news: false }
+        Self { memory, slots: 0, bulk: 0, run_at: 0, run_len: 0, is_run_in_bulk: false, has_news: false }
     }
 
     /// Whether there is a current run, after looking for the next if need be.
@@ -37,13 +37,13 @@ impl<M: Memory> Reader<M> {
         if self.run_len != 0 {
             return true;
         }
-        let cell = layout::cell_at::<M>(self.cells);
+        let slot = layout::slot_at::<M>(self.slots);
         // Acquire: the run was written before its stamp.
-        let Some(len) = layout::stamped_len::<M>(self.cells, self.memory.load(cell + INLINE, Acquire)) else {
+        let Some(len) = layout::stamped_len::<M>(self.slots, self.memory.load(slot + INLINE, Acquire)) else {
             return false;
         };
         if len <= INLINE {
-            self.run_at = cell;
+            self.run_at = slot;
         } else if len <= layout::bulk_to_end::<M>(self.bulk) {
             self.run_at = layout::bulk_at::<M>(self.bulk);
             (self.bulk, self.is_run_in_bulk) = (layout::bulk_after(self.bulk, len), true);
@@ -55,30 +55,31 @@ impl<M: Memory> Reader<M> {
         len != 0
     }
 
-    /// Whether there is no run, and the next cell is as the last lap left it.
+    /// Whether there is no run, and the next slot is as the last lap left it.
     #[inline(always)]
     pub(super) fn is_quiet(&self) -> bool {
         // Relaxed: nothing is read on the strength of it.
-        let found = self.memory.load(layout::cell_at::<M>(self.cells) + INLINE, Relaxed);
-        self.run_len == 0 && layout::stamped_len::<M>(self.cells.wrapping_sub(M::CELLS), found).is_some()
+        let found = self.memory.load(layout::slot_at::<M>(self.slots) + INLINE, Relaxed);
+        self.run_len == 0
+            && layout::stamped_len::<M>(self.slots.wrapping_sub(layout::slot_count::<M>()), found).is_some()
     }
 
     /// Asks for the lines of a batch all at once; its reader would otherwise miss on each in turn.
     #[inline(never)]
     fn fetch_ahead(&self, len: u32) {
-        for offset in (0..len.min(layout::BATCH as u32)).step_by(layout::CELL as usize) {
+        for offset in (0..len.min(layout::BATCH as u32)).step_by(layout::SLOT as usize) {
             self.memory.will_read(self.run_at + offset);
         }
     }
 
-    /// Whether the next cell holds what no writer would leave there.
+    /// Whether the next slot holds what no writer would leave there.
     #[inline]
     pub(super) fn is_corrupt(&self) -> bool {
         // Relaxed: nothing is read on the strength of it.
-        let found = self.memory.load(layout::cell_at::<M>(self.cells) + INLINE, Relaxed);
+        let found = self.memory.load(layout::slot_at::<M>(self.slots) + INLINE, Relaxed);
         self.run_len == 0
-            && layout::stamped_len::<M>(self.cells.wrapping_sub(M::CELLS), found).is_none()
-            && layout::stamped_len::<M>(self.cells, found)
+            && layout::stamped_len::<M>(self.slots.wrapping_sub(layout::slot_count::<M>()), found).is_none()
+            && layout::stamped_len::<M>(self.slots, found)
                 .is_none_or(|len| len == 0 || len > layout::bulk_to_end::<M>(self.bulk))
     }
 
@@ -93,8 +94,8 @@ impl<M: Memory> Reader<M> {
             self.run_at += count as u32;
             self.run_len -= count as u32;
         } else if self.run_len != 0 {
-            (self.cells, self.run_len) = (self.cells.wrapping_add(1), 0);
-            if self.is_run_in_bulk || self.cells.is_multiple_of(Self::BATCH) {
+            (self.slots, self.run_len) = (self.slots.wrapping_add(1), 0);
+            if self.is_run_in_bulk || self.slots.is_multiple_of(Self::BATCH) {
                 self.give_back();
             }
         }
@@ -104,7 +105,7 @@ impl<M: Memory> Reader<M> {
     fn give_back(&mut self) {
         // Release: our copies out of these places come before the writer's next writes to them.
         self.memory.store(BULK_DONE, self.bulk, Release);
-        self.memory.store(CELLS_DONE, self.cells, Release);
+        self.memory.store(SLOTS_DONE, self.slots, Release);
         (self.is_run_in_bulk, self.has_news) = (false, true);
     }
 }

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use super::layout::{self, BATCH, BULK_DONE, CELL, CELLS_DONE, INLINE};
+use super::layout::{self, BATCH, BULK_DONE, INLINE, SLOT, SLOTS_DONE};
 use super::{Memory, memory};
 use crate::queue::prefix;
 
@@ -13,8 +13,8 @@ const PIECE: u32 = 16 * 1024;
 #[derive(Debug)]
 pub(super) struct Writer<M> {
     pub(super) memory: M,
-    cells: u32,
-    cell_limit: u32,
+    slots: u32,
+    slot_limit: u32,
     bulk: u32,
     bulk_limit: u32,
     /// The peer has not been told of the latest write.
@@ -30,8 +30,8 @@ impl<M: Memory> Writer<M> {
     pub(super) fn new(memory: M) -> Self {
         Self {
             memory,
-            cells: 0,
-            cell_limit: M::CELLS,
+            slots: 0,
+            slot_limit: layout::slot_count::<M>(),
             bulk: 0,
             bulk_limit: M::BULK,
             has_news: false,
@@ -45,7 +45,7 @@ impl<M: Memory> Writer<M> {
     /// Refuses all further writes.
     #[cold]
     pub(super) fn stop(&mut self) {
-        (self.is_stopped, self.cell_limit, self.gathered, self.batch_room) = (true, self.cells, 0, 0);
+        (self.is_stopped, self.slot_limit, self.gathered, self.batch_room) = (true, self.slots, 0, 0);
     }
 
     #[inline(always)]
@@ -53,8 +53,8 @@ impl<M: Memory> Writer<M> {
         let len = head.len() + body.len();
         if len <= self.batch_room - self.gathered {
             self.gather(head, body);
-        } else if !self.has_news && len <= INLINE as usize && self.cells != self.cell_limit {
-            self.memory.put(layout::cell_at::<M>(self.cells), head, body);
+        } else if !self.has_news && len <= INLINE as usize && self.slots != self.slot_limit {
+            self.memory.put(layout::slot_at::<M>(self.slots), head, body);
             self.publish(len as u32);
         } else {
             return self.write_whole_slowly(head, body);
@@ -90,7 +90,7 @@ impl<M: Memory> Writer<M> {
         if (room as usize) < first {
             return false;
         }
-        for offset in (0..room).step_by(CELL as usize) {
+        for offset in (0..room).step_by(SLOT as usize) {
             self.memory.will_write(layout::bulk_at::<M>(self.bulk.wrapping_add(offset)));
         }
         self.batch_room = room as usize;
@@ -116,10 +116,10 @@ impl<M: Memory> Writer<M> {
         }
     }
 
-    /// Asks for the lines of the next cell and the next bulk run, ahead of a write that is likely.
+    /// Asks for the lines of the next slot and the next bulk run, ahead of a write that is likely.
     #[inline(always)]
     pub(super) fn expect_write(&self) {
-        self.memory.will_write(layout::cell_at::<M>(self.cells));
+        self.memory.will_write(layout::slot_at::<M>(self.slots));
         self.memory.will_write(layout::bulk_at::<M>(self.bulk));
     }
 
@@ -149,18 +149,18 @@ impl<M: Memory> Writer<M> {
     /// Whether a write of any length would take something.
     pub(super) fn has_room(&mut self) -> bool {
         self.end_batch();
-        self.room(CELL) > 0
+        self.room(SLOT) > 0
     }
 
     /// How much of `wanted` the next run can hold.
     #[inline]
     fn room(&mut self, wanted: u32) -> u32 {
         let bulk = if wanted > INLINE { wanted.min(layout::bulk_to_end::<M>(self.bulk)) } else { 0 };
-        if self.cells == self.cell_limit || self.bulk_limit.wrapping_sub(self.bulk) < bulk {
+        if self.slots == self.slot_limit || self.bulk_limit.wrapping_sub(self.bulk) < bulk {
             self.read_limits();
         }
         match bulk {
-            _ if self.cells == self.cell_limit => 0,
+            _ if self.slots == self.slot_limit => 0,
             0 => wanted,
             _ => bulk.min(self.bulk_limit.wrapping_sub(self.bulk)),
         }
@@ -168,15 +168,15 @@ impl<M: Memory> Writer<M> {
 
     fn read_limits(&mut self) {
         // Acquire: the reader's copies out of the freed places come before our writes to them.
-        let cells_done = self.memory.load(CELLS_DONE, Acquire);
+        let slots_done = self.memory.load(SLOTS_DONE, Acquire);
         let bulk_done = self.memory.load(BULK_DONE, Acquire);
-        let is_sound = self.cells.wrapping_sub(cells_done) <= M::CELLS
+        let is_sound = self.slots.wrapping_sub(slots_done) <= layout::slot_count::<M>()
             && self.bulk.wrapping_sub(bulk_done) <= M::BULK
-            && bulk_done.is_multiple_of(CELL);
+            && bulk_done.is_multiple_of(SLOT);
         if self.is_stopped || !is_sound {
             return self.stop();
         }
-        self.cell_limit = cells_done.wrapping_add(M::CELLS);
+        self.slot_limit = slots_done.wrapping_add(layout::slot_count::<M>());
         self.bulk_limit = bulk_done.wrapping_add(M::BULK);
     }
 
@@ -192,7 +192,7 @@ impl<M: Memory> Writer<M> {
     #[inline]
     fn place_run(&mut self, len: u32) -> u32 {
         if len <= INLINE {
-            return layout::cell_at::<M>(self.cells);
+            return layout::slot_at::<M>(self.slots);
         }
         let start = self.bulk;
         self.bulk = layout::bulk_after(start, len);
@@ -201,9 +201,9 @@ impl<M: Memory> Writer<M> {
 
     #[inline(always)]
     fn publish(&mut self, len: u32) {
-        let cells = self.cells;
+        let slots = self.slots;
         // Release: whoever sees the stamp sees the run.
-        self.memory.store(layout::cell_at::<M>(cells) + INLINE, layout::stamp::<M>(cells, len), Release);
-        (self.cells, self.has_news) = (cells.wrapping_add(1), true);
+        self.memory.store(layout::slot_at::<M>(slots) + INLINE, layout::stamp::<M>(slots, len), Release);
+        (self.slots, self.has_news) = (slots.wrapping_add(1), true);
     }
 }

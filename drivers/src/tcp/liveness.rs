@@ -1,8 +1,8 @@
 //! Telling a silent peer from a busy one.
 //!
 //! A peer is alive while its kernel answers, even if its program reads nothing for minutes. `TCP_USER_TIMEOUT` would
-//! end such a connection once the window is full. So the kernel's keepalive watches an idle connection, and while
-//! bytes are unacknowledged, when keepalive rests, the link itself looks at how the kernel's own retries fare.
+//! end such a connection once the receive window is full. So the kernel's keepalive watches an idle connection, and
+//! while bytes are unacknowledged, when keepalive rests, the link itself looks at how the kernel's own retries fare.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -35,7 +35,7 @@ pub(super) fn configure(socket: &OwnedFd, timeout: Duration) -> io::Result<()> {
     sockopt::set_tcp_keepintvl(socket, Duration::from_secs(interval))?;
     sockopt::set_tcp_keepcnt(socket, count as u32)?;
     sockopt::set_socket_keepalive(socket, true)?;
-    // An older kernel lacks this, and finds a peer that goes silent behind a full window later.
+    // An older kernel lacks this, and finds a peer that goes silent behind a full receive window later.
     _ = sys::set_tcp_max_backoff(socket, timeout / 4);
     Ok(())
 }

@@ -61,7 +61,7 @@ fn a_silent_peer_is_given_up_with_bytes_on_their_way() {
 }
 
 #[test]
-fn a_silent_peer_is_given_up_behind_a_full_window() {
+fn a_silent_peer_is_given_up_behind_a_full_receive_window() {
     let (mut end, socket) = to_socket();
     end.fill();
     silence(&socket);

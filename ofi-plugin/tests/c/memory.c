@@ -4,7 +4,7 @@
 enum { KEY = 0x5eed, CAPS = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC };
 static uint64_t target[1 << 18];
 
-static struct fid_mr *expose(uint64_t access)
+static struct fid_mr *register_memory(uint64_t access)
 {
 	struct fid_mr *mr;
 	OK(fi_mr_reg(b.domain, target, sizeof target, access, 0, KEY, 0, &mr, NULL));
@@ -17,7 +17,7 @@ TEST(what_is_written_is_read_back_and_counted_at_the_target)
 	for (size_t i = 0; i < 1 << 17; i++)
 		out[i] = i * i;
 	open_pair((struct options){ .caps = CAPS | FI_RMA_EVENT, .counted = FI_REMOTE_WRITE | FI_REMOTE_READ });
-	struct fid_mr *mr = expose(FI_REMOTE_READ | FI_REMOTE_WRITE);
+	struct fid_mr *mr = register_memory(FI_REMOTE_READ | FI_REMOTE_WRITE);
 	EQUAL(fi_mr_key(mr), KEY);
 	POST(fi_writedata(a.ep, out, sizeof out, NULL, 17, a.peer, 8, KEY, NULL));
 	EQUAL(success(a.tx).flags, FI_RMA | FI_WRITE);
@@ -40,7 +40,7 @@ TEST(a_fenced_message_follows_a_vectored_write_that_the_region_counts)
 	struct fi_msg_rma write = { .msg_iov = &from, .iov_count = 1, .rma_iov = halves, .rma_iov_count = 2 };
 	out[0] = 1, out[(1 << 17) - 1] = 2;
 	open_pair((struct options){ .caps = CAPS | FI_FENCE | FI_RMA_EVENT });
-	struct fid_mr *mr = expose(FI_REMOTE_WRITE);
+	struct fid_mr *mr = register_memory(FI_REMOTE_WRITE);
 	OK(fi_mr_bind(mr, &b.counter->fid, FI_REMOTE_WRITE));
 	OK(fi_recv(b.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
 	write.addr = a.peer;
@@ -55,7 +55,7 @@ TEST(a_fenced_message_follows_a_vectored_write_that_the_region_counts)
 TEST(basic_registration_uses_virtual_addresses_and_our_keys)
 {
 	open_pair((struct options){ .caps = CAPS, .mr_mode = FI_MR_BASIC });
-	struct fid_mr *mr = expose(FI_REMOTE_READ);
+	struct fid_mr *mr = register_memory(FI_REMOTE_READ);
 	uint64_t value;
 	target[5] = 55;
 	CHECK(fi_mr_key(mr) != KEY);
@@ -70,7 +70,7 @@ TEST(a_bad_key_range_or_right_fails_at_the_initiator)
 	uint64_t value = 1;
 	struct fid_mr *twin;
 	open_pair((struct options){ .caps = CAPS });
-	struct fid_mr *mr = expose(FI_REMOTE_READ);
+	struct fid_mr *mr = register_memory(FI_REMOTE_READ);
 	EQUAL(fi_mr_reg(b.domain, &value, 8, FI_REMOTE_READ, 0, KEY, 0, &twin, NULL), -FI_ENOKEY);
 	POST(fi_read(a.ep, &value, 8, NULL, a.peer, 0, KEY + 1, NULL));
 	EQUAL(failure(a.tx).err, FI_EKEYREJECTED);
@@ -89,7 +89,7 @@ TEST(atomics_count_elements_and_fetch_the_old_values)
 	struct fi_atomic_attr attr;
 	size_t count;
 	open_pair((struct options){ .caps = CAPS });
-	struct fid_mr *mr = expose(FI_REMOTE_READ | FI_REMOTE_WRITE);
+	struct fid_mr *mr = register_memory(FI_REMOTE_READ | FI_REMOTE_WRITE);
 	OK(fi_query_atomic(a.domain, FI_DOUBLE, FI_SUM, &attr, 0));
 	CHECK(attr.size == 8 && attr.count >= 3);
 	EQUAL(fi_atomicvalid(a.ep, FI_DOUBLE, FI_BXOR, &count), -FI_EOPNOTSUPP);
@@ -129,7 +129,7 @@ TEST(deferred_work_chains_through_counters_and_can_be_withdrawn)
 {
 	uint64_t value = 7;
 	open_pair((struct options){ .caps = CAPS | FI_TRIGGER });
-	struct fid_mr *mr = expose(FI_REMOTE_WRITE);
+	struct fid_mr *mr = register_memory(FI_REMOTE_WRITE);
 	struct fid_cntr *written = open_counter(&a, FI_WAIT_NONE), *last = open_counter(&a, FI_WAIT_NONE);
 	struct fi_op_rma write = { .ep = a.ep, .msg = { .msg_iov = &(struct iovec){ &value, 8 }, .iov_count = 1,
 							.addr = a.peer, .rma_iov_count = 1,

@@ -13,7 +13,7 @@ use ringfab_core::link::{Direct, Direction, Exposure, Inbound, Link, Start, Tran
 use super::Failure;
 use super::stream::{BUFFER, Stream};
 use super::transfers::{Active, Transfers};
-use super::wire::{Card, NUMBER_MASK};
+use super::wire::{NUMBER_MASK, QueuePairInfo};
 use crate::verbs::device::{Access, Queues, Registration, Transition, explain};
 use crate::verbs::domain::{Adapter, Domain};
 use crate::verbs::{Outcome, Remote, Ticket};
@@ -26,8 +26,8 @@ pub(in crate::verbs) struct Connection {
     pub(in crate::verbs) queues: Queues,
     stream: Stream,
     transfers: Transfers,
-    /// By remote key.
-    exposures: HashMap<u32, Registration>,
+    /// What the peer may read or write, by remote key.
+    registrations: HashMap<u32, Registration>,
     adapter: Arc<Adapter>,
     pub(super) domain: Arc<Domain>,
     /// The sequence number of our first packet.
@@ -50,7 +50,7 @@ impl Connection {
             queues: queues.map_err(|error| explain("creating a queue pair", error))?,
             stream,
             transfers: Transfers::new(),
-            exposures: HashMap::new(),
+            registrations: HashMap::new(),
             adapter,
             domain,
             // Late packets of an earlier queue pair with the same number must not pass for ours.
@@ -69,11 +69,11 @@ impl Connection {
         self.queues.control.modify(transition).map_err(|error| explain("connecting a queue pair", error))
     }
 
-    pub(in crate::verbs) fn card(&self) -> Card {
-        Card::new(&self.adapter, self.queues.control.number(), self.sequence)
+    pub(in crate::verbs) fn queue_pair_info(&self) -> QueuePairInfo {
+        QueuePairInfo::new(&self.adapter, self.queues.control.number(), self.sequence)
     }
 
-    pub(in crate::verbs) fn connect(&mut self, peer: &Card, is_dialler: bool) -> io::Result<()> {
+    pub(in crate::verbs) fn connect(&mut self, peer: &QueuePairInfo, is_dialler: bool) -> io::Result<()> {
         let other_fabric = || io::Error::new(io::ErrorKind::Unsupported, "the peer's port is addressed in another way");
         let (route, limits) = peer.route_from(&self.adapter).ok_or_else(other_fabric)?;
         self.modify(&Transition::start_receiving(route, limits))?;
@@ -274,7 +274,7 @@ impl Direct for Connection {
         TRANSFER_THRESHOLD
     }
 
-    /// Each exposure has a registration of its own, so its key opens those bytes, in that direction, and no more.
+    /// Each call makes a registration of its own, so its key opens those bytes, in that direction, and no more.
     unsafe fn expose(&mut self, start: *mut u8, len: usize, direction: Direction) -> Option<Exposure> {
         let access = match direction {
             _ if len == 0 => return None,
@@ -284,12 +284,12 @@ impl Direct for Connection {
         // SAFETY: the caller keeps the memory valid until the registration is dropped.
         let registration = unsafe { self.register(start, len, access) }?;
         let key = registration.remote_key();
-        self.exposures.insert(key, registration);
+        self.registrations.insert(key, registration);
         Some(Exposure { address: start.addr() as u64, key: key.into() })
     }
 
     fn conceal(&mut self, exposure: Exposure) {
-        self.exposures.remove(&(exposure.key as u32));
+        self.registrations.remove(&(exposure.key as u32));
     }
 
     unsafe fn start(&mut self, Transfer { direction, local, len, remote, ticket }: Transfer) -> Start {

@@ -18,7 +18,7 @@ use zerocopy::IntoBytes;
 
 pub(super) use self::connection::Connection;
 use self::failure::Failure;
-use self::wire::Card;
+use self::wire::QueuePairInfo;
 use super::Domain;
 use crate::os::{Watch, Watcher, fault};
 use crate::tcp::TcpLink;
@@ -92,14 +92,14 @@ impl VerbsLink {
         Connection::new(adapter, Arc::clone(&self.domain)).map_err(|error| self.report(Fault::NoResources, error))
     }
 
-    fn parse(&self, card: &[u8]) -> Result<Card, Fault> {
-        Card::parse(card).map_err(|fault| match fault {
+    fn parse(&self, info: &[u8]) -> Result<QueuePairInfo, Fault> {
+        QueuePairInfo::parse(info).map_err(|fault| match fault {
             Fault::Unsupported => self.report(fault, "the peer does not use verbs"),
             _ => self.report(fault, fault),
         })
     }
 
-    fn connect(&self, mut connection: Connection, peer: &Card, is_dialler: bool) -> Result<Connection, Fault> {
+    fn connect(&self, mut connection: Connection, peer: &QueuePairInfo, is_dialler: bool) -> Result<Connection, Fault> {
         match connection.connect(peer, is_dialler) {
             Ok(()) => Ok(connection),
             Err(error) if error.kind() == io::ErrorKind::Unsupported => Err(self.report(Fault::Unsupported, error)),
@@ -120,9 +120,9 @@ impl VerbsLink {
     }
 }
 
-fn put(card: &Card, bytes: &mut [u8; MAX_UPGRADE]) -> usize {
-    bytes[..size_of::<Card>()].copy_from_slice(card.as_bytes());
-    size_of::<Card>()
+fn put(info: &QueuePairInfo, bytes: &mut [u8; MAX_UPGRADE]) -> usize {
+    bytes[..size_of::<QueuePairInfo>()].copy_from_slice(info.as_bytes());
+    size_of::<QueuePairInfo>()
 }
 
 impl Link for VerbsLink {
@@ -190,13 +190,13 @@ impl Link for VerbsLink {
         if matches!(self.stage, Stage::Tcp) {
             self.stage = self.open().map_or_else(Stage::Unoffered, Stage::Offered);
         }
-        if let Stage::Offered(connection) = &self.stage { put(&connection.card(), offer) } else { 0 }
+        if let Stage::Offered(connection) = &self.stage { put(&connection.queue_pair_info(), offer) } else { 0 }
     }
 
     fn answer_upgrade(&mut self, offer: &[u8], answer: &mut [u8; MAX_UPGRADE]) -> Result<usize, Fault> {
         match self.parse(offer).and_then(|peer| self.connect(self.open()?, &peer, false)) {
             Ok(connection) => {
-                let len = put(&connection.card(), answer);
+                let len = put(&connection.queue_pair_info(), answer);
                 self.stage = Stage::Answered(connection);
                 Ok(len)
             }

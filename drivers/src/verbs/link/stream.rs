@@ -2,7 +2,8 @@
 //!
 //! A send with bytes costs a credit, which the receiver returns once it has consumed them and posted the buffer again.
 //! Credits travel as each send's immediate word. A send with no bytes is free, but must carry at least [`GRANT`]
-//! credits, so that only [`WINDOW`] / [`GRANT`] of them can be on their way: that many spare buffers are posted.
+//! credits, so that only [`CREDIT_LIMIT`] / [`GRANT`] of them can be on their way: that many spare buffers are
+//! posted.
 //!
 //! Bytes are taken only when a credit, a buffer and a slot are at hand. So after a flush all of them are with the
 //! device, and reach the peer with no further call.
@@ -20,10 +21,10 @@ use crate::verbs::device::{Access, Device, RECEIVE_DEPTH, Registration, Rings};
 use crate::verbs::{Payload, Remote, Request, Segment, Ticket};
 
 pub(in crate::verbs) const BUFFER: usize = 8 * 1024;
-pub(in crate::verbs) const WINDOW: u32 = 28;
+pub(in crate::verbs) const CREDIT_LIMIT: u32 = 28;
 pub(in crate::verbs) const GRANT: u32 = 7;
 const RECEIVE_BUFFERS: usize = RECEIVE_DEPTH as usize;
-const _: () = assert!(WINDOW + WINDOW / GRANT <= RECEIVE_DEPTH);
+const _: () = assert!(CREDIT_LIMIT + CREDIT_LIMIT / GRANT <= RECEIVE_DEPTH);
 const SEND_BUFFERS: usize = 16;
 /// Every so many send buffers ask for a completion, so that a sender that runs out of them gets some back.
 const SIGNAL_EVERY: usize = 4;
@@ -85,7 +86,7 @@ impl Stream {
     /// The dialler is the last to be ready. It starts with full credit, and the other side with none: so the first
     /// grant also says that its queue pair can receive.
     pub(super) fn start_as_dialler(&mut self) {
-        (self.credits, self.owed) = (WINDOW, WINDOW);
+        (self.credits, self.owed) = (CREDIT_LIMIT, CREDIT_LIMIT);
     }
 
     fn start_of(&self, buffer: usize) -> *mut u8 {
@@ -105,14 +106,14 @@ impl Stream {
 
     /// Takes note of a message, which is the peer's work and so is checked.
     pub(super) fn arrive(&mut self, rings: &mut dyn Rings, len: usize, credits: Option<u32>) -> Result<(), Failure> {
-        let credits = credits.filter(|&credits| credits <= WINDOW - self.credits);
+        let credits = credits.filter(|&credits| credits <= CREDIT_LIMIT - self.credits);
         let credits = credits.ok_or(Failure::Protocol("it returned credits that it did not owe"))?;
         let buffer = self.posted.pop_front().filter(|_| len <= BUFFER);
         let buffer = buffer.ok_or(Failure::Protocol("it sent more than a buffer holds"))?;
         match len {
             0 if credits < GRANT => return Err(Failure::Protocol("it sent a needless empty message")),
             0 => self.post_receive(rings, buffer)?,
-            _ if self.arrived.len() as u32 + self.owed >= WINDOW => {
+            _ if self.arrived.len() as u32 + self.owed >= CREDIT_LIMIT => {
                 return Err(Failure::Protocol("it sent without a credit"));
             }
             _ => self.arrived.push_back(Arrival { buffer, len }),

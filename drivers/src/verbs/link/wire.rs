@@ -21,7 +21,7 @@ const MESSAGE_SIZES: std::ops::RangeInclusive<u32> = 1 << 16..=1 << 30;
 /// One side's queue pair: the offer, and also the answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub(in crate::verbs) struct Card {
+pub(in crate::verbs) struct QueuePairInfo {
     kind: u8,
     version: u8,
     addressing: u8,
@@ -35,7 +35,7 @@ pub(in crate::verbs) struct Card {
     gid: [u8; 16],
 }
 
-impl Card {
+impl QueuePairInfo {
     pub(in crate::verbs) fn new(Adapter { source, limits, .. }: &Adapter, number: u32, sequence: u32) -> Self {
         Self {
             kind: KIND,
@@ -58,16 +58,16 @@ impl Card {
             [KIND, _, ..] => return Err(Fault::Version),
             _ => return Err(Fault::Unsupported),
         }
-        let card = Self::read_from_bytes(bytes).map_err(|_| Fault::Protocol)?;
-        let is_valid = (1..=5).contains(&card.mtu)
-            && card.reads > 0
-            && card.number.get() <= NUMBER_MASK
-            && card.sequence.get() <= NUMBER_MASK
-            && MESSAGE_SIZES.contains(&card.max_message.get());
-        if is_valid { Ok(card) } else { Err(Fault::Protocol) }
+        let info = Self::read_from_bytes(bytes).map_err(|_| Fault::Protocol)?;
+        let is_valid = (1..=5).contains(&info.mtu)
+            && info.reads > 0
+            && info.number.get() <= NUMBER_MASK
+            && info.sequence.get() <= NUMBER_MASK
+            && MESSAGE_SIZES.contains(&info.max_message.get());
+        if is_valid { Ok(info) } else { Err(Fault::Protocol) }
     }
 
-    /// The way to this card's queue pair and the limits that both sides can keep, unless the fabrics differ.
+    /// The way to this queue pair and the limits that both sides can keep, unless the fabrics differ.
     pub(in crate::verbs) fn route_from(&self, Adapter { source, limits, .. }: &Adapter) -> Option<(Route, Limits)> {
         let subnet = |gid: Ipv6Addr| gid.to_bits() >> 64;
         let is_switched = source.addressing == Addressing::InfiniBand

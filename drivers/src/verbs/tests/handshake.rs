@@ -9,7 +9,7 @@ use super::harness::{Fabric, LOCALHOST, Side, dial, dial_verbs, offer, soft_adap
 use super::soft_mlx5::{Geometry, SoftMlx5};
 use crate::verbs::Settings;
 use crate::verbs::device::Limits;
-use crate::verbs::link::wire::Card;
+use crate::verbs::link::wire::QueuePairInfo;
 use crate::verbs::select::Addressing;
 use crate::{HostNetwork, NetworkSettings, PortKind, Transports};
 
@@ -90,23 +90,23 @@ fn another_fabric_or_too_little_locked_memory_means_tcp() {
 }
 
 #[test]
-fn version_1_of_the_card_is_pinned() {
+fn version_1_of_the_queue_pair_info_is_pinned() {
     let adapter = soft_adapter(&SoftMlx5::new(Geometry::USUAL), Addressing::InfiniBand);
-    let card = Card::new(&adapter, 0x12_3456, 0xab_cdef);
-    assert_eq!(card.as_bytes(), GOLDEN);
-    assert_eq!(Card::parse(&GOLDEN), Ok(card));
+    let info = QueuePairInfo::new(&adapter, 0x12_3456, 0xab_cdef);
+    assert_eq!(info.as_bytes(), GOLDEN);
+    assert_eq!(QueuePairInfo::parse(&GOLDEN), Ok(info));
 }
 
 fn altered(offset: usize, value: u8) -> Vec<u8> {
-    let mut card = GOLDEN.to_vec();
-    card[offset] = value;
-    card
+    let mut info = GOLDEN.to_vec();
+    info[offset] = value;
+    info
 }
 
 #[test]
 fn routes_follow_the_addressing_and_limits_are_the_lower() {
     let device = SoftMlx5::new(Geometry::USUAL);
-    let route = |card: &[u8], ours| Card::parse(card).unwrap().route_from(&soft_adapter(&device, ours));
+    let route = |info: &[u8], ours| QueuePairInfo::parse(info).unwrap().route_from(&soft_adapter(&device, ours));
     let (same_subnet, limits) = route(&altered(3, 2), Addressing::InfiniBand).unwrap();
     assert_eq!((same_subnet.lid, same_subnet.global, same_subnet.number), (9, None, 0x12_3456));
     assert_eq!(limits, Limits { mtu: 2, reads: 16, max_message: 1 << 16 });
@@ -120,11 +120,11 @@ fn a_bad_offer_or_answer_fails_the_link() {
     let fabric = Fabric::Soft(SoftMlx5::new(Geometry::USUAL));
     let broken = [(3, 0), (3, 6), (4, 0), (11, 1), (15, 1), (18, 0), (19, 0x80)].map(|(at, value)| altered(at, value));
     let cut = (2..GOLDEN.len()).step_by(11).map(|len| GOLDEN[..len].to_vec());
-    let cases = broken.into_iter().chain(cut).map(|card| (card, Fault::Protocol));
-    for (card, fault) in cases.chain([(altered(1, 2), Fault::Version), (altered(0, b'?'), Fault::Unsupported)]) {
+    let cases = broken.into_iter().chain(cut).map(|info| (info, Fault::Protocol));
+    for (info, fault) in cases.chain([(altered(1, 2), Fault::Version), (altered(0, b'?'), Fault::Unsupported)]) {
         let [mut near, mut far] = dial_verbs(&fabric);
-        assert_eq!(far.link.answer_upgrade(&card, &mut [0; MAX_UPGRADE]), Err(fault));
+        assert_eq!(far.link.answer_upgrade(&info, &mut [0; MAX_UPGRADE]), Err(fault));
         near.link.offer_upgrade(&mut [0; MAX_UPGRADE]);
-        assert_eq!(near.link.finish_upgrade(&card), Err(Fault::Protocol));
+        assert_eq!(near.link.finish_upgrade(&info), Err(Fault::Protocol));
     }
 }

@@ -7,7 +7,7 @@ use ringfab_core::link::{Link, Network};
 
 use super::harness::{Fabric, LOCALHOST, Random, dial_verbs, linked, offer, pattern};
 use crate::verbs::link::Connection;
-use crate::verbs::link::stream::{BUFFER, GRANT, WINDOW};
+use crate::verbs::link::stream::{BUFFER, CREDIT_LIMIT, GRANT};
 use crate::verbs::{Payload, Request};
 
 const A_WHILE: Duration = Duration::from_millis(50);
@@ -70,7 +70,7 @@ fn the_acceptor_sends_nothing_until_the_dialler_is_ready() {
 fn credits_hold_a_sender_back_and_their_return_wakes_it() {
     let fabric = Fabric::from_env();
     let [mut near, mut far] = linked(&fabric);
-    (0..WINDOW).for_each(|index| near.send(&[index as u8]));
+    (0..CREDIT_LIMIT).for_each(|index| near.send(&[index as u8]));
     fabric.until(|| near.link.is_drained().then_some(()));
     assert!(!near.link.write_whole(b"x", b""));
     near.take_reports();
@@ -151,10 +151,10 @@ fn a_link_that_moves_is_reported_by_its_new_network() {
 
 #[test]
 fn a_peer_that_breaks_the_credit_rules_loses_its_link() {
-    let overrun = vec![(&b"x"[..], Some(0)); WINDOW as usize + 1];
+    let overrun = vec![(&b"x"[..], Some(0)); CREDIT_LIMIT as usize + 1];
     let cases = [
         vec![(&b"x"[..], None)],
-        vec![(b"x", Some(WINDOW + 1))],
+        vec![(b"x", Some(CREDIT_LIMIT + 1))],
         vec![(b"x", Some(!0))],
         vec![(b"", Some(0))],
         overrun,
@@ -165,8 +165,8 @@ fn a_peer_that_breaks_the_credit_rules_loses_its_link() {
         let [mut rogue, mut honest] = networks.each_ref().map(|network| {
             Connection::new(network.verbs.adapter(LOCALHOST, false).unwrap(), network.verbs.clone()).unwrap()
         });
-        rogue.connect(&honest.card(), false).unwrap();
-        honest.connect(&rogue.card(), false).unwrap();
+        rogue.connect(&honest.queue_pair_info(), false).unwrap();
+        honest.connect(&rogue.queue_pair_info(), false).unwrap();
         for &(bytes, immediate) in &sends {
             let request = Request::Send { payload: Payload::Inline(bytes), immediate };
             // SAFETY: an inline payload borrows nothing.
@@ -182,7 +182,7 @@ fn a_peer_that_breaks_the_credit_rules_loses_its_link() {
         });
 
         if sends.len() > 1 {
-            assert_eq!(honest.read(&mut [0; 100]), Ok(WINDOW as usize));
+            assert_eq!(honest.read(&mut [0; 100]), Ok(CREDIT_LIMIT as usize));
         }
         assert_eq!(honest.fetch(), Err(Fault::Protocol));
     }

@@ -13,7 +13,7 @@ use crate::verbs::link::transfers::MAX_TRANSFERS;
 struct Memory(Vec<u8>);
 
 impl Memory {
-    fn expose(&mut self, side: &mut Side, range: Range<usize>, direction: Direction) -> Option<Exposure> {
+    fn register(&mut self, side: &mut Side, range: Range<usize>, direction: Direction) -> Option<Exposure> {
         // SAFETY: the memory outlives the link.
         unsafe { side.link.direct().unwrap().expose(self.0.as_mut_ptr().add(range.start), range.len(), direction) }
     }
@@ -43,10 +43,10 @@ fn reads_and_writes_move_exactly_their_bytes() {
         let (mut source, mut target) = (Memory(pattern(5, len + 2)), Memory(vec![0xee; len + 2]));
         let fabric = Fabric::from_env();
         let [mut near, mut far] = linked(&fabric);
-        let (exposed, local) =
+        let (registered, local) =
             if direction == Direction::Read { (&mut source, &mut target) } else { (&mut target, &mut source) };
-        let exposure = exposed.expose(&mut near, 1..len + 1, direction).unwrap();
-        assert_eq!(local.start(&mut far, 1..len + 1, direction, exposure), Start::Started);
+        let remote = registered.register(&mut near, 1..len + 1, direction).unwrap();
+        assert_eq!(local.start(&mut far, 1..len + 1, direction, remote), Start::Started);
         assert_eq!(finish(&fabric, &mut far), 1);
         assert!(target.0[1..=len] == source.0[1..=len] && target.0[0] == 0xee && target.0[len + 1] == 0xee);
         assert!(far.link.is_drained());
@@ -58,7 +58,7 @@ fn a_full_list_is_busy_and_shares_the_ring_with_the_stream() {
     let (mut source, mut target) = (Memory(pattern(6, 100)), Memory(vec![0; 100]));
     let fabric = Fabric::from_env();
     let [mut near, mut far] = linked(&fabric);
-    let whole = source.expose(&mut far, 0..100, Direction::Read).unwrap();
+    let whole = source.register(&mut far, 0..100, Direction::Read).unwrap();
     let mut start = |side: &mut Side, index: usize| {
         let remote = Exposure { address: whole.address + index as u64, ..whole };
         target.start(side, index..index + 1, Direction::Read, remote)
@@ -77,24 +77,24 @@ fn a_full_list_is_busy_and_shares_the_ring_with_the_stream() {
 #[test]
 fn a_wrong_key_range_or_right_is_refused_and_touches_nothing() {
     type Misuse = fn(&mut Side, Exposure) -> Exposure;
-    let concealed: Misuse = |owner, exposure| {
-        owner.link.direct().unwrap().conceal(exposure);
-        exposure
+    let deregistered: Misuse = |owner, remote| {
+        owner.link.direct().unwrap().conceal(remote);
+        remote
     };
     let cases: [(Direction, Direction, Misuse); 6] = [
-        (Direction::Write, Direction::Write, |_, exposure| Exposure { key: exposure.key ^ 0x40, ..exposure }),
-        (Direction::Write, Direction::Write, |_, exposure| Exposure { address: exposure.address + 1, ..exposure }),
-        (Direction::Read, Direction::Read, |_, exposure| Exposure { address: exposure.address - 1, ..exposure }),
-        (Direction::Read, Direction::Write, |_, exposure| exposure),
-        (Direction::Write, Direction::Read, |_, exposure| exposure),
-        (Direction::Write, Direction::Write, concealed),
+        (Direction::Write, Direction::Write, |_, remote| Exposure { key: remote.key ^ 0x40, ..remote }),
+        (Direction::Write, Direction::Write, |_, remote| Exposure { address: remote.address + 1, ..remote }),
+        (Direction::Read, Direction::Read, |_, remote| Exposure { address: remote.address - 1, ..remote }),
+        (Direction::Read, Direction::Write, |_, remote| remote),
+        (Direction::Write, Direction::Read, |_, remote| remote),
+        (Direction::Write, Direction::Write, deregistered),
     ];
     let fabric = Fabric::from_env();
-    for (exposed_for, used_for, misuse) in cases {
+    for (registered_for, used_for, misuse) in cases {
         let (mut owned, mut local) = (Memory(vec![1; 300]), Memory(vec![2; 100]));
         let [mut near, mut far] = linked(&fabric);
-        let exposure = owned.expose(&mut near, 100..200, exposed_for).unwrap();
-        assert_eq!(local.start(&mut far, 0..100, used_for, misuse(&mut near, exposure)), Start::Started);
+        let remote = owned.register(&mut near, 100..200, registered_for).unwrap();
+        assert_eq!(local.start(&mut far, 0..100, used_for, misuse(&mut near, remote)), Start::Started);
         assert_eq!(far.fault(), Fault::BadKey);
         assert_eq!(far.link.direct().unwrap().finished(), None);
         drop(far);
@@ -104,13 +104,13 @@ fn a_wrong_key_range_or_right_is_refused_and_touches_nothing() {
 }
 
 #[test]
-fn an_exposure_that_no_device_could_have_made_is_left_to_frames() {
+fn a_remote_key_that_no_device_could_have_made_is_left_to_frames() {
     let mut local = Memory(vec![0; 8]);
     let [mut near, _far] = linked(&Fabric::from_env());
     for remote in [Exposure { address: 0, key: 1 << 32 }, Exposure { address: u64::MAX - 3, key: 1 }] {
         assert_eq!(local.start(&mut near, 0..8, Direction::Read, remote), Start::Refused);
     }
-    assert_eq!(local.expose(&mut near, 0..0, Direction::Read), None);
+    assert_eq!(local.register(&mut near, 0..0, Direction::Read), None);
 }
 
 #[test]
@@ -119,11 +119,11 @@ fn a_region_is_registered_once_and_other_memory_for_each_transfer() {
     let device = SoftMlx5::new(Geometry::USUAL);
     let fabric = Fabric::Soft(device.clone());
     let [mut near, mut far] = linked(&fabric);
-    let exposure = source.expose(&mut far, 0..1000, Direction::Read).unwrap();
+    let remote = source.register(&mut far, 0..1000, Direction::Read).unwrap();
     let (region, objects) = (target.0.as_mut_ptr().wrapping_add(100), device.objects());
     let mut registrations_for = |near: &mut Side, range: Range<usize>| {
         let before = device.counts().registrations;
-        assert_eq!(target.start(near, range.clone(), Direction::Read, exposure), Start::Started);
+        assert_eq!(target.start(near, range.clone(), Direction::Read, remote), Start::Started);
         finish(&fabric, near);
         assert_eq!(target.0[range.clone()], source.0[..range.len()]);
         device.counts().registrations - before
@@ -144,7 +144,7 @@ fn memory_that_cannot_be_locked_is_left_to_frames() {
     let device = SoftMlx5::new(Geometry::USUAL);
     let [mut near, mut far] = linked(&Fabric::Soft(device.clone()));
     device.limit_registrations(999);
-    assert_eq!(memory.expose(&mut near, 0..1000, Direction::Write), None);
+    assert_eq!(memory.register(&mut near, 0..1000, Direction::Write), None);
     assert_eq!(memory.start(&mut near, 0..1000, Direction::Write, Exposure::default()), Start::Refused);
     near.send(b"still here");
     assert_eq!(far.receive(10), b"still here");
