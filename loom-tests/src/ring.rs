@@ -49,6 +49,30 @@ fn consumers_share_the_values_while_the_ring_laps() {
 }
 
 #[test]
+fn the_length_is_right_once_consumers_have_raced() {
+    check(3, || {
+        let ring = leak(StaticRing::<u8, 4>::new());
+        (1..=3).for_each(|value| ring.push(value).unwrap());
+        let other = spawn(|| ring.pop().unwrap());
+        ring.pop().unwrap();
+        other.join().unwrap();
+        assert_eq!(ring.len(), 1);
+    });
+}
+
+#[test]
+fn the_length_is_right_once_a_producer_has_been_passed() {
+    check(3, || {
+        let ring = leak(StaticRing::<u8, 4>::new());
+        let other = spawn(|| ring.push(1).unwrap());
+        (2..=3).for_each(|value| ring.push(value).unwrap());
+        ring.pop().unwrap();
+        other.join().unwrap();
+        assert_eq!(ring.len(), 2);
+    });
+}
+
+#[test]
 fn a_ring_that_is_never_empty_never_seems_so() {
     check(3, || {
         let ring = leak(StaticRing::<u8, 4>::new());

@@ -180,7 +180,7 @@ impl<T: QueueEntry, S: Storage<Slot<T>> + ?Sized> Queue<T, S> {
 
     #[inline(never)]
     fn notify(&self, to_everyone: bool) {
-        let len = self.ring.len();
+        let len = self.ring.len_at_most();
         // A full queue cannot grow to any higher threshold.
         self.watchers.notify(if to_everyone || len == self.capacity() { EVERYONE } else { len as u64 });
     }

@@ -1,4 +1,7 @@
 //! The SPSC halves of a ring, which need no atomic read-modify-write.
+//!
+//! They still keep a stamp in each slot, which a pure single-producer queue saves, because the same ring also serves
+//! many producers.
 #![allow(unsafe_code)]
 
 use super::{Ring, Slot};

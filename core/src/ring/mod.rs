@@ -11,7 +11,8 @@
 //! | `TAKEN` | being read; then `FREE` of the next lap | that consumer |
 //!
 //! Consumers claim the stamp and not the head, so they can pass a slot whose producer is suspended. The head only says
-//! that everything before it has been taken; it may lag.
+//! that everything before it has been taken. It may lag, also at rest: a consumer that passes a slot leaves the head
+//! behind, and a slow one stores an older head over a newer one. So only the stamps say what the ring holds.
 #![allow(unsafe_code)]
 
 mod exclusive;
@@ -84,6 +85,8 @@ impl<T> Drop for Slot<T> {
 pub struct Ring<T, S: ?Sized = [Slot<T>]> {
     head: CachePadded<AtomicUsize>,
     tail: CachePadded<AtomicUsize>,
+    /// From this position on, values have been taken strictly in order.
+    in_order_from: AtomicUsize,
     values: PhantomData<Slot<T>>,
     slots: S,
 }
@@ -121,7 +124,7 @@ impl<T, S: Storage<Slot<T>>> Ring<T, S> {
     const_fn! {
         fn from_slots(slots: S) -> Self {
             let (head, tail) = (CachePadded::new(AtomicUsize::new(0)), CachePadded::new(AtomicUsize::new(0)));
-            Self { head, tail, values: PhantomData, slots }
+            Self { head, tail, in_order_from: AtomicUsize::new(0), values: PhantomData, slots }
         }
     }
 }
@@ -186,6 +189,23 @@ impl<T, S: Storage<Slot<T>> + ?Sized> Ring<T, S> {
     /// How many values there are. While other contexts are inside calls it may be too high.
     #[inline]
     pub fn len(&self) -> usize {
+        let (mut position, end) = self.span();
+        let in_order = end.wrapping_sub(self.in_order_from.load(Relaxed));
+        let mut len = end.wrapping_sub(position) / STEP;
+        while position != end {
+            if self.state(position) >= TAKEN {
+                len = len.wrapping_sub(1);
+            } else if end.wrapping_sub(position) <= in_order {
+                break;
+            }
+            position = position.wrapping_add(STEP);
+        }
+        len
+    }
+
+    /// No less than [`len`](Self::len), without a look at any slot.
+    #[inline]
+    pub(crate) fn len_at_most(&self) -> usize {
         let (start, end) = self.span();
         end.wrapping_sub(start) / STEP
     }
@@ -203,6 +223,8 @@ impl<T, S: Storage<Slot<T>> + ?Sized> Ring<T, S> {
     }
 
     /// Takes the value at the front.
+    // A consumer that keeps up with its producer moves cache lines both ways for each value. Pausing would speed up a
+    // stream between distant cores, but would slow a lone value as much, so it does not pause.
     #[inline]
     pub fn pop(&self) -> Option<T> {
         self.claim_front(Wanted::Any).ok().map(Claimed::take)
@@ -319,8 +341,10 @@ impl<T, S: Storage<Slot<T>> + ?Sized> Ring<T, S> {
             while position != end {
                 let next = position.wrapping_add(STEP);
                 match self.state(position) {
+                    state @ (FULL | FLAGGED) if gaps == 0 => return Some((position, state, next)),
                     state @ (FULL | FLAGGED) => {
-                        return Some((position, state, if gaps == 0 { next } else { first_gap }));
+                        self.note_passing(next);
+                        return Some((position, state, first_gap));
                     }
                     PEEKED => return None,
                     FREE if gaps == 0 => (first_gap, gaps) = (position, 1),
@@ -338,6 +362,16 @@ impl<T, S: Storage<Slot<T>> + ?Sized> Ring<T, S> {
                 return None;
             }
         }
+    }
+
+    /// Moves `in_order_from` up to `position`, and never back. Positions wrap, so the later is the one nearer the tail.
+    #[inline]
+    fn note_passing(&self, position: usize) {
+        // Release and Acquire: whoever sees a position here sees a tail that is not behind it.
+        _ = self.in_order_from.fetch_update(Release, Acquire, |noted| {
+            let tail = self.tail.load(Relaxed);
+            (tail.wrapping_sub(position) < tail.wrapping_sub(noted)).then_some(position)
+        });
     }
 
     /// Whether a consumer would find `count` values, or a flagged one among fewer.

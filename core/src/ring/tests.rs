@@ -30,6 +30,18 @@ fn a_suspended_consumer_hides_nothing_and_its_old_head_does_no_harm() {
 }
 
 #[test]
+fn the_length_leaves_out_what_was_taken_behind_suspended_producers() {
+    let ring = StaticRing::<u8, 8>::new();
+    let suspended = [0, 1].map(|value| ring.write(value, false).unwrap());
+    (2..5).for_each(|value| ring.push(value).unwrap());
+    assert_eq!(ring.pop(), Some(2));
+    suspended.iter().for_each(|written| written.stamp.store(written.full, Release));
+    for (len, value) in [(4, Some(0)), (3, Some(1)), (2, Some(3)), (1, Some(4)), (0, None)] {
+        assert_eq!((ring.len(), ring.pop()), (len, value));
+    }
+}
+
+#[test]
 fn positions_wrap_round() {
     let ring = StaticRing::<u8, 4>::new();
     let last_lap = 0usize.wrapping_sub(ring.lap_length());
