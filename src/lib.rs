@@ -5,6 +5,7 @@
 #![cfg_attr(not(feature = "std"), no_std)]
 
 pub mod device;
+#[doc(hidden)]
 pub mod pingpong;
 #[cfg(feature = "std")]
 pub mod raw;
