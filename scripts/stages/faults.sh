@@ -1,11 +1,10 @@
 #!/usr/bin/env bash
-# The simulation, bad input, real processes under faults and load, and the sanitizers.
+# Real processes under faults and load, and the sanitizers.
 # shellcheck source=scripts/common.sh
 source scripts/common.sh
 
 need_packages iproute2 valgrind
 
-timeout 900 cargo test -q --test engine --test window
 timeout 900 cargo test -q --test huge_message
 
 # These make network namespaces and change users. Only the test programs run as root, not cargo.

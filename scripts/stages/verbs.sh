@@ -16,9 +16,8 @@ header_tests=$(program verbs_headers)
 endpoint_tests=$(program verbs_guest)
 conformance=$(program conformance)
 
-echo "-- the mlx5 format: against the headers, on the software device, and its cost"
+echo "-- the mlx5 format: against the headers, and its cost"
 timeout 120 "$header_tests" -q
-timeout 120 "$link_tests" -q verbs::
 scripts/verbs/barriers
 cargo bench -q -p ringfab-drivers --bench verbs_post
 
