@@ -325,7 +325,8 @@ impl<T: Threading> Endpoint<T> {
     }
 
     /// Gives what it has sent a bounded time to leave, closes its links, and ends every operation that
-    /// is still pending with [`Fault::Canceled`](super::Fault::Canceled).
+    /// is still pending with [`Fault::Canceled`](super::Fault::Canceled), or with
+    /// [`Fault::Closed`](super::Fault::Closed) if it may have taken effect.
     ///
     /// # Errors
     /// If its state does not allow that.

@@ -289,7 +289,8 @@ impl<T: Threading> Endpoint<T> {
     }
 
     /// Gives what it has sent a bounded time to leave, closes its links, and ends each pending
-    /// operation with [`Fault::Canceled`](crate::Fault::Canceled). A connection's peer gets an event.
+    /// operation with [`Fault::Canceled`](crate::Fault::Canceled), or with
+    /// [`Fault::Closed`](crate::Fault::Closed) if it may have taken effect. A connection's peer gets an event.
     ///
     /// # Errors
     /// If its state does not allow that.
