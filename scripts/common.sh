@@ -36,7 +36,7 @@ need_conda() {
     [ "$(cat "$prefix/ringfab-specs" 2>/dev/null)" != "$*" ] || return 0
     command -v micromamba >/dev/null || fail "micromamba is needed to install $*"
     rm -rf "$prefix"
-    micromamba create -q -y -p "$prefix" -c conda-forge "$@" >&2
+    micromamba create -q -y -p "$prefix" -c conda-forge "$@" >&2 || fail "micromamba could not install $*"
     echo "$*" >"$prefix/ringfab-specs"
 }
 

@@ -54,7 +54,7 @@ class Crate:
         if at is None:
             return "(hidden)"
         home = self.family.get(at["path"][0])
-        there = home and home.defined.get((*at["path"], at["kind"]))
+        there = home.defined.get((*at["path"], at["kind"])) if home else None
         if home and there is not None and str(there) in home.index:
             return Item(home, there)
         return "::".join(at["path"])

@@ -87,7 +87,7 @@ class Scope:
     def bound(self, bound: Json) -> str:
         [(kind, it)] = bound.items()
         if kind == "trait_bound":
-            return "?" * (it["modifier"] == "maybe") + self.path(it["trait"])
+            return ("?" if it["modifier"] == "maybe" else "") + self.path(it["trait"])
         return self.name(it) if kind == "outlives" else f"use{angled(self.name(*name.values()) for name in it)}"
 
     def bounds(self, bounds: Json) -> str:

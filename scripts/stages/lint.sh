@@ -8,10 +8,13 @@
 need_packages shellcheck
 git ls-files -z '*.sh' .ci/run scripts | sort -zu | xargs -0 grep -lZE '^#!.*sh$|^# shellcheck shell' | xargs -0 shellcheck -x
 
-need_conda python-lint ruff=0.14 mypy=1.18
-"$CACHE/python-lint/bin/ruff" check -q --no-cache scripts/api
-"$CACHE/python-lint/bin/ruff" format -q --no-cache --diff scripts/api
-"$CACHE/python-lint/bin/mypy" --strict --cache-dir "$TARGET/mypy" scripts/api
+need_packages python3-venv
+tools=$CACHE/python-lint/bin
+[ -x "$tools/pip" ] || python3 -m venv "$CACHE/python-lint"
+"$tools/pip" install -q --disable-pip-version-check ruff==0.17.5 mypy==2.4.1
+"$tools/ruff" check -q --no-cache scripts/api
+"$tools/ruff" format -q --no-cache --diff scripts/api
+"$tools/mypy" --strict --cache-dir "$TARGET/mypy" scripts/api
 
 cargo fmt --all --check
 cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
