@@ -1,6 +1,7 @@
 //! The caller's memory, for as long as an operation holds it.
 #![allow(unsafe_code)]
 
+use core::mem::MaybeUninit;
 use core::slice;
 
 use ringfab_core::link::{Direct, Direction, Exposure, Inbound, Start, Transfer};
@@ -13,8 +14,9 @@ use crate::{MAX_SEGMENTS, PostError, Segment};
 /// one copy and dropped, so buffers may overlap one another.
 #[derive(Clone, Copy)]
 pub(crate) struct Buffer {
-    /// Those past the first `len` bytes are stale, and never looked at.
-    segments: [Segment; MAX_SEGMENTS],
+    first: Segment,
+    /// Set as far as the first `len` bytes reach. Most buffers have one segment, and are spared writing these.
+    rest: [MaybeUninit<Segment>; MAX_SEGMENTS - 1],
     len: usize,
 }
 
@@ -22,7 +24,7 @@ pub(crate) struct Buffer {
 unsafe impl Send for Buffer {}
 
 impl Buffer {
-    pub(crate) const EMPTY: Self = Self { segments: [Segment::EMPTY; MAX_SEGMENTS], len: 0 };
+    pub(crate) const EMPTY: Self = Self { first: Segment::EMPTY, rest: [MaybeUninit::uninit(); _], len: 0 };
 
     /// # Safety
     /// Until the buffer and its copies are last used, the memory must stay valid, and writable if
@@ -33,24 +35,21 @@ impl Buffer {
             return Err(PostError::TooManySegments);
         }
         let mut buffer = Self::EMPTY;
-        for (own, segment) in buffer.segments.iter_mut().zip(segments) {
-            *own = *segment;
-            buffer.len = buffer.len.saturating_add(segment.len);
-        }
+        segments.iter().enumerate().for_each(|(place, segment)| buffer.push(place, *segment));
         if buffer.len > isize::MAX as usize { Err(PostError::TooLong) } else { Ok(buffer) }
     }
 
     /// # Safety
     /// As for [`Buffer::new`]; the length must be at most `isize::MAX`.
     #[inline(always)]
-    pub(crate) unsafe fn become_single(&mut self, segment: Segment) {
-        (self.segments[0], self.len) = (segment, segment.len);
+    pub(crate) unsafe fn single(segment: Segment) -> Self {
+        Self { first: segment, rest: [MaybeUninit::uninit(); _], len: segment.len }
     }
 
     /// The first `len` bytes, if the first segment has them. For a buffer that may be written.
     #[inline(always)]
     pub(crate) fn start_mut(&mut self, len: usize) -> Option<&mut [u8]> {
-        let Segment { start, len: room } = self.segments[0];
+        let Segment { start, len: room } = self.first;
         // SAFETY: as in `piece_mut`.
         (len <= room).then(|| if len == 0 { &mut [] } else { unsafe { slice::from_raw_parts_mut(start, len) } })
     }
@@ -63,12 +62,12 @@ impl Buffer {
     /// The memory, if it is all in the first segment.
     #[inline]
     pub(crate) fn contiguous(&self) -> Option<Segment> {
-        (self.segments[0].len == self.len).then_some(self.segments[0])
+        (self.first.len == self.len).then_some(self.first)
     }
 
     /// The address of the first byte.
     pub(crate) fn address(&self) -> usize {
-        self.segments[0].start.expose_provenance()
+        self.first.start.expose_provenance()
     }
 
     /// The run that starts at `offset`, cut to `most` bytes; empty past the end.
@@ -77,27 +76,36 @@ impl Buffer {
         if offset >= self.len {
             return Segment::EMPTY;
         }
-        for segment in &self.segments {
-            if offset < segment.len {
-                return Segment { start: segment.start.wrapping_add(offset), len: most.min(segment.len - offset) };
-            }
+        let (mut segment, mut rest) = (self.first, self.rest.iter());
+        while offset >= segment.len {
             offset -= segment.len;
+            let Some(next) = rest.next() else { return Segment::EMPTY };
+            // SAFETY: the offset is within `len` and past the segments so far, so the next one is set.
+            segment = unsafe { next.assume_init() };
         }
-        Segment::EMPTY
+        Segment { start: segment.start.wrapping_add(offset), len: most.min(segment.len - offset) }
     }
 
     /// A buffer of the first segment from `offset` on, cut to `most` bytes.
     pub(crate) fn part(&self, offset: usize, most: usize) -> Self {
         let mut part = Self::EMPTY;
-        part.len = most.min(self.segments[0].len.saturating_sub(offset));
-        part.segments[0] = Segment { start: self.segments[0].start.wrapping_add(offset), len: part.len };
+        part.len = most.min(self.first.len.saturating_sub(offset));
+        part.first = Segment { start: self.first.start.wrapping_add(offset), len: part.len };
         part
     }
 
-    /// Makes `part`'s first run the segment numbered `place`, which must be unused.
+    /// Makes `part`'s first run the segment numbered `place`, which must be the first unused one.
     pub(crate) fn join(&mut self, place: usize, part: &Self) {
-        self.segments[place] = part.segments[0];
-        self.len = self.len.saturating_add(part.segments[0].len);
+        self.push(place, part.first);
+    }
+
+    #[inline]
+    fn push(&mut self, place: usize, segment: Segment) {
+        match place.checked_sub(1) {
+            Some(place) => _ = self.rest[place].write(segment),
+            None => self.first = segment,
+        }
+        self.len = self.len.saturating_add(segment.len);
     }
 
     /// The bytes from `offset` to the end of their segment, but no more than `most`.
@@ -141,6 +149,15 @@ impl Buffer {
         }
     }
 
+    /// Copies in as much of the first `len` bytes of `from` as fits. The two must not overlap.
+    pub(crate) fn copy_from(&mut self, from: &Self, len: usize) {
+        let mut done = 0;
+        while let piece @ [_, ..] = from.piece(done, len - done) {
+            self.scatter(done, Inbound::new(piece));
+            done += piece.len();
+        }
+    }
+
     /// Replaces the element of `size` bytes at `offset` with what `change` makes of it, and returns the old
     /// bytes. `change` returns `None` to leave it alone, and may be called more than once.
     pub(crate) fn update(&mut self, offset: usize, size: usize, change: impl Fn(u128) -> Option<u128>) -> u128 {
@@ -171,9 +188,9 @@ impl Buffer {
         old
     }
 
-    /// Opens the first `len` bytes to the peer's device, if that is worth it. The engine conceals
+    /// Opens the first `len` bytes to the peer's device, if that is worth it. The engine deregisters
     /// them, or drops the link, before the operation ends.
-    pub(crate) fn expose(&self, device: &mut dyn Direct, len: usize, direction: Direction) -> Option<Exposure> {
+    pub(crate) fn register(&self, device: &mut dyn Direct, len: usize, direction: Direction) -> Option<Exposure> {
         let memory = self.contiguous().filter(|memory| (device.threshold().max(1)..=memory.len).contains(&len))?;
         // SAFETY: the memory stays valid until the operation ends.
         unsafe { device.expose(memory.start, len, direction) }
@@ -194,5 +211,22 @@ impl Buffer {
         };
         // SAFETY: the memory stays valid until the operation ends.
         unsafe { device.start(Transfer { direction, local: memory.start, len, remote, ticket }) }
+    }
+}
+
+#[cfg(test)]
+#[expect(clippy::undocumented_unsafe_blocks, reason = "each array outlives its buffer")]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_crosses_the_segment_borders_of_both_sides() {
+        let message = unsafe { Buffer::new(&[Segment::of(b"abc"), Segment::of(b""), Segment::of(b"defgh")]) }.unwrap();
+        let (mut a, mut b, mut c, mut tight) = ([0; 2], [0; 4], [0; 3], [0; 4]);
+        let roomy = [Segment::of_mut(&mut a), Segment::of_mut(&mut b), Segment::of_mut(&mut c)];
+        unsafe { Buffer::new(&roomy) }.unwrap().copy_from(&message, 8);
+        assert_eq!((&a, &b, &c), (b"ab", b"cdef", b"gh\0"));
+        unsafe { Buffer::new(&[Segment::of_mut(&mut tight)]) }.unwrap().copy_from(&message, 8);
+        assert_eq!(&tight, b"abcd");
     }
 }

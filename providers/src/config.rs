@@ -1,36 +1,34 @@
 //! The names of an engine's objects, and how they are set up.
 
 use crate::JobKey;
+use crate::table::ids;
 
-macro_rules! object_ids {
-    ($($(#[$doc:meta])* $name:ident,)*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        pub struct $name(pub(crate) u32);
-    )*};
-}
-
-object_ids! {
+ids! {
     /// An endpoint, a listener, or one lane of a scalable endpoint.
-    EndpointId,
+    pub EndpointId,
     /// A completion queue.
-    QueueId,
+    pub QueueId,
     /// A counter.
-    CounterId,
+    pub CounterId,
     /// An event queue.
-    EventsId,
+    pub EventsId,
     /// An address vector.
-    VectorId,
-    /// Posted receives and unexpected messages that several endpoints share.
-    SharedReceiveId,
+    pub VectorId,
     /// A registered region.
-    RegionId,
+    pub RegionId,
+    /// The posted receives and unexpected messages of an endpoint, or of several.
+    pub(crate) MatchQueueId,
+    pub(crate) HandshakeId,
 }
+
+/// Posted receives and unexpected messages that several endpoints share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SharedReceiveId(pub(crate) MatchQueueId);
 
 /// A connection request that a listener holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RequestId {
-    pub(crate) slot: u32,
+    pub(crate) handshake: HandshakeId,
     pub(crate) serial: u64,
 }
 
@@ -88,6 +86,10 @@ pub struct Bindings {
     pub events: Option<EventsId>,
 }
 
+impl Bindings {
+    pub(crate) const NONE: Self = Self { transmit: None, receive: None, counters: [None; 6], events: None };
+}
+
 /// How an endpoint is opened.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -119,7 +121,7 @@ impl EndpointConfig {
         Self {
             kind,
             context: 0,
-            bindings: Bindings { transmit: None, receive: None, counters: [None; 6], events: None },
+            bindings: Bindings::NONE,
             vector: None,
             shared_receive: None,
             lanes: 1,

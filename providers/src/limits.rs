@@ -23,7 +23,7 @@ pub struct Limits {
     pub handshakes: u32,
     /// Messages and requests that one peer may have waiting here. Past it, the peer waits.
     pub announcements: u32,
-    /// Bytes of unexpected messages over all peers. Past it, messages are only announced.
+    /// Bytes of unexpected messages over all peers. Past it, payloads stay with their senders.
     pub unexpected_bytes: usize,
     /// The most of `unexpected_bytes` that one peer is given.
     pub peer_window: usize,

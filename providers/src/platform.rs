@@ -40,6 +40,13 @@ pub trait Platform {
 pub trait CompletionSink {
     /// Returns `false` if there is no room. The engine then keeps the entry, and those after it.
     fn push(&mut self, completion: &Completion) -> bool;
+
+    /// The first offer of each completion; later ones are pushes. It `is_behind` others that the
+    /// engine keeps, and may then be taken only by something else than the queue.
+    #[inline(always)]
+    fn push_first(&mut self, completion: &Completion, is_behind: bool) -> bool {
+        !is_behind && self.push(completion)
+    }
 }
 
 /// Counts finished operations, and tells deferred work when to start.

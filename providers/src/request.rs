@@ -35,6 +35,11 @@ bitflags::bitflags! {
     }
 }
 
+impl Flags {
+    /// The levels at which an operation waits for its peer's acknowledgement.
+    pub(crate) const WANTS_ACK: Self = Self::TRANSMIT_COMPLETE.union(Self::DELIVERY_COMPLETE);
+}
+
 /// A run of local memory. It has the layout of `struct iovec`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]

@@ -4,6 +4,7 @@
 use ringfab_providers as engine;
 
 use super::post::describe_work;
+use super::shared::State;
 use super::{Counter, CounterUpdate, Domain, Endpoint, Operation, PostError, ThreadSafe, Threading, Work};
 
 /// When deferred work starts, and how it is counted. Work starts in the order of its thresholds,
@@ -58,6 +59,19 @@ impl<T: Threading> Endpoint<T> {
         work: Work<'_>,
         trigger: &Trigger<'_, T>,
     ) -> Result<(), PostError> {
+        // SAFETY: the caller lends the segments.
+        unsafe { self.defer_in(&mut self.domain().enter(), operation, work, trigger) }
+    }
+
+    /// # Safety
+    /// As for [`defer`](Self::defer); `inside` is of this endpoint's domain.
+    pub(crate) unsafe fn defer_in(
+        &self,
+        inside: &mut State,
+        operation: &Operation,
+        work: Work<'_>,
+        trigger: &Trigger<'_, T>,
+    ) -> Result<(), PostError> {
         let numbered = trigger.numbered(self.domain())?;
         let mut operation = *operation;
         operation.flags |= trigger.counter.flags();
@@ -66,7 +80,7 @@ impl<T: Threading> Endpoint<T> {
             post.threshold = Some(trigger.threshold);
             post
         };
-        self.domain().shared.post_on_slow_path(&operation, post, |engine, operation| {
+        self.domain().shared.post_on_slow_path(inside, &operation, post, |engine, operation| {
             trigger.counter.expect_deferred_work();
             // SAFETY: the caller lends the segments.
             unsafe { engine.defer(self.id, operation, work, &numbered) }

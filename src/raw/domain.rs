@@ -11,7 +11,7 @@ use ringfab_std::wait::{Selector, SignalCache, Watched};
 
 use super::hooked::StandardError;
 use super::progress_thread::ProgressThread;
-use super::shared::Shared;
+use super::shared::{Inside, Shared};
 use super::wait::{Sources, Waitable, fd, try_wait, wait};
 use super::{
     Deadline, DomainBuilder, Error, Limits, NetworkSettings, Progress, ThreadSafe, Threading, Traffic, Transport,
@@ -90,6 +90,12 @@ impl<T: Threading> Domain<T> {
     pub fn locked<R>(&self, work: impl FnOnce() -> R) -> R {
         let _inside = self.shared.enter();
         work()
+    }
+
+    /// Takes its lock.
+    #[inline]
+    pub(crate) fn enter(&self) -> Inside<'_> {
+        self.shared.enter()
     }
 
     /// The bounds on what it holds.

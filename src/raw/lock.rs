@@ -21,7 +21,7 @@ pub(super) fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(crate) struct OptionalLock<T> {
+pub(super) struct OptionalLock<T> {
     /// Relaxed throughout: it changes only while calls are serialised by other means.
     mode: AtomicU8,
     mutex: Mutex<()>,
@@ -37,7 +37,7 @@ unsafe impl<T: Send> Sync for OptionalLock<T> {}
 unsafe impl<T: Send> Send for OptionalLock<T> {}
 
 impl<T> OptionalLock<T> {
-    pub(crate) fn locked(value: T) -> Self {
+    pub(super) fn locked(value: T) -> Self {
         Self {
             mode: AtomicU8::new(LOCKING),
             mutex: Mutex::new(()),
@@ -48,7 +48,7 @@ impl<T> OptionalLock<T> {
 
     /// # Safety
     /// Until `start_locking` has returned, no two threads may use the lock or a guard at once.
-    pub(crate) unsafe fn unlocked(value: T) -> Self {
+    pub(super) unsafe fn unlocked(value: T) -> Self {
         Self { mode: AtomicU8::new(VACANT), ..Self::locked(value) }
     }
 
@@ -58,7 +58,7 @@ impl<T> OptionalLock<T> {
     }
 
     #[inline]
-    pub(crate) fn enter(&self) -> Guard<'_, T> {
+    pub(super) fn enter(&self) -> Guard<'_, T> {
         if self.mode.load(Relaxed) == VACANT {
             self.mode.store(OCCUPIED, Relaxed);
         } else {
@@ -91,7 +91,7 @@ impl<T> OptionalLock<T> {
     }
 }
 
-pub(crate) struct Guard<'a, T> {
+pub(super) struct Guard<'a, T> {
     lock: &'a OptionalLock<T>,
     stays_on_thread: PhantomData<MutexGuard<'a, T>>,
 }

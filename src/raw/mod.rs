@@ -15,11 +15,11 @@
 //! has ended once its queue or counter says so. The lists of segments and ranges are copied.
 //!
 //! # Panics
-//! A panic in a hook, a [`Router`], a waker or a window's doorbell is printed, and the call that ran
+//! A panic in a hook, a waker or a window's doorbell is printed, and the call that ran
 //! it goes on. A panic inside the closing of an endpoint, a shared receiver or a region aborts the
 //! process, because their memory could not be taken back. Dropping one from inside a call of its own
 //! single-owner domain is such a case. So does a panic in the waker of a [`WaitSet`]'s future, if
-//! the entry that wakes it is for a queue with no router.
+//! the entry that wakes it is for a queue of this layer.
 //!
 //! # Progress and sleep
 //! Every read and wait drives progress first. A blocking wait spins briefly and then sleeps, with no
@@ -74,6 +74,7 @@ mod region;
 mod set;
 mod settings;
 mod shared;
+mod sink;
 mod threading;
 mod unwinding;
 mod vector;
@@ -91,9 +92,8 @@ pub use error::{Error, WaitError};
 pub use event::{ConnectionRequest, Event, EventKind};
 pub use event_queue::EventQueue;
 pub use listener::Listener;
-pub(crate) use lock::OptionalLock;
 pub use poll_set::PollSet;
-pub use queue::{CompletionQueue, Router, Signaler};
+pub use queue::{CompletionQueue, Signaler};
 pub use receiver::Receiver;
 pub use region::Region;
 pub use ringfab_core::link::Transport;
@@ -107,6 +107,9 @@ pub use ringfab_providers::{
 pub use set::Member;
 pub(crate) use set::{Joining, sealed::Sealed as Joins};
 pub use settings::{Setting, settings};
+pub(crate) use shared::{Inside, State};
+pub(crate) use sink::Interceptor;
+pub use sink::Router;
 pub use threading::{SingleOwner, ThreadSafe, Threading};
 pub(crate) use unwinding::finish_or_abort;
 pub use vector::{AddressVector, Sharing};

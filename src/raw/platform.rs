@@ -5,14 +5,14 @@ use std::ops::{Deref, DerefMut};
 use ringfab_drivers::HostNetwork;
 use ringfab_providers::{Platform, Storage, Store};
 
-use super::{counter, event_queue, queue};
+use super::{counter, event_queue, sink};
 
 pub(super) enum Host {}
 
 impl Platform for Host {
     type Network = HostNetwork;
     type Storage = Self;
-    type Queue = queue::Sink;
+    type Queue = sink::Sink;
     type Counter = counter::Sink;
     type Events = event_queue::Sink;
 }

@@ -7,7 +7,7 @@ use ringfab_providers::Engine;
 use ringfab_providers::hooks::{self, Activity, Admission, Object, Post, Verdict};
 
 use super::platform::Host;
-use super::shared::Shared;
+use super::shared::{Shared, State};
 use super::{Endpoint, Flags, Operation, PostError, Segment, Threading, Work};
 
 impl<T: Threading> Endpoint<T> {
@@ -20,14 +20,26 @@ impl<T: Threading> Endpoint<T> {
     /// [`PostError::Busy`] is back-pressure. After any error nothing was done.
     #[inline(always)]
     pub unsafe fn send(&self, operation: &Operation, segments: &[Segment]) -> Result<(), PostError> {
-        let shared = &self.domain().shared;
-        if shared.needs_slow_path() {
+        // SAFETY: the caller lends the segments.
+        unsafe { self.send_in(&mut self.domain().enter(), operation, segments) }
+    }
+
+    /// # Safety
+    /// As for [`send`](Self::send); `inside` is of this endpoint's domain.
+    #[inline(always)]
+    pub(crate) unsafe fn send_in(
+        &self,
+        inside: &mut State,
+        operation: &Operation,
+        segments: &[Segment],
+    ) -> Result<(), PostError> {
+        if inside.needs_slow_path {
             cold_path();
             // SAFETY: the caller lends the segments. The copy lets the original stay in registers.
-            return unsafe { self.post(&{ *operation }, Work::Send(segments)) };
+            return unsafe { self.post_in(inside, &{ *operation }, Work::Send(segments)) };
         }
         // SAFETY: the caller lends the segments.
-        unsafe { shared.enter().engine.send(self.id, operation, segments) }
+        unsafe { inside.engine.send(self.id, operation, segments) }
     }
 
     /// Sends a short message whose success makes no entry. `bytes` is free again on return.
@@ -36,20 +48,18 @@ impl<T: Threading> Endpoint<T> {
     /// As for [`send`](Self::send); [`PostError::TooLong`] over the domain's inject limit.
     #[inline(always)]
     pub fn inject(&self, operation: &Operation, bytes: &[u8]) -> Result<(), PostError> {
-        let shared = &self.domain().shared;
-        if shared.needs_slow_path() {
+        let mut inside = self.domain().enter();
+        if inside.needs_slow_path {
             cold_path();
-            return self.inject_on_slow_path(&{ *operation }, bytes);
+            return self.inject_on_slow_path(&mut inside, &{ *operation }, bytes);
         }
-        shared.enter().engine.inject(self.id, operation, bytes)
+        inside.engine.inject(self.id, operation, bytes)
     }
 
     #[inline(never)]
-    fn inject_on_slow_path(&self, operation: &Operation, bytes: &[u8]) -> Result<(), PostError> {
+    fn inject_on_slow_path(&self, inside: &mut State, operation: &Operation, bytes: &[u8]) -> Result<(), PostError> {
         let post = || describe(self.receiver.object, hooks::Operation::Inject, operation, bytes.len());
-        self.domain()
-            .shared
-            .post_on_slow_path(operation, post, |engine, operation| engine.inject(self.id, operation, bytes))
+        self.domain().shared.post_on_slow_path(inside, operation, post, |engine, it| engine.inject(self.id, it, bytes))
     }
 
     /// Posts any kind of operation.
@@ -59,13 +69,26 @@ impl<T: Threading> Endpoint<T> {
     ///
     /// # Errors
     /// As for [`send`](Self::send).
-    #[inline(never)]
+    #[inline]
     pub unsafe fn post(&self, operation: &Operation, work: Work<'_>) -> Result<(), PostError> {
+        // SAFETY: the caller lends the segments.
+        unsafe { self.post_in(&mut self.domain().enter(), operation, work) }
+    }
+
+    /// # Safety
+    /// As for [`send_in`](Self::send_in).
+    #[inline(never)]
+    pub(crate) unsafe fn post_in(
+        &self,
+        inside: &mut State,
+        operation: &Operation,
+        work: Work<'_>,
+    ) -> Result<(), PostError> {
         let post = || describe_work(self.receiver.object, operation, &work);
         // SAFETY: the caller lends the segments.
         self.domain()
             .shared
-            .post_on_slow_path(operation, post, |engine, operation| unsafe { engine.post(self.id, operation, work) })
+            .post_on_slow_path(inside, operation, post, |engine, it| unsafe { engine.post(self.id, it, work) })
     }
 
     /// Ends one pending operation that has this context with [`Fault::Canceled`](super::Fault::Canceled):
@@ -79,11 +102,11 @@ impl Shared {
     /// Runs `start` with named address vectors up to date, if the hooks let it.
     pub(super) fn post_on_slow_path(
         &self,
+        inside: &mut State,
         operation: &Operation,
         describe: impl FnOnce() -> Post,
         start: impl FnOnce(&mut Engine<Host>, &Operation) -> Result<(), PostError>,
     ) -> Result<(), PostError> {
-        let mut inside = self.enter();
         inside.catch_up();
         let Some(hooks) = &self.hooks else { return start(&mut inside.engine, operation) };
         let post = &describe();

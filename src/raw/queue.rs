@@ -5,28 +5,19 @@ use std::fmt;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
+use ringfab_providers::QueueId;
 use ringfab_providers::hooks::{Activity, Object, ObjectKind};
-use ringfab_providers::{CompletionSink, QueueId};
-use ringfab_std::HeapQueue;
 use ringfab_std::wait::{Selector, SignalCache, Watched};
 
 use super::future::until;
 use super::hooked::{Hooks, new_object};
 use super::set::{Feed, Joining, Memberships, sealed};
 use super::shared::{Shared, State};
-use super::unwinding::{contain, finish_or_abort};
+use super::sink::{Entries, Filter, Interceptor, Router, Sink};
 use super::wait::{Sources, Waitable, fd, try_wait, wait};
 use super::{Completion, Deadline, Domain, Error, Member, ReadError, ThreadSafe, Threading, WaitError};
 
 const DEFAULT_SIZE: usize = 512;
-
-type Entries = HeapQueue<Completion>;
-
-/// Sees each completion before its queue does, and may keep it or pass it on with the second argument.
-///
-/// It returns `false` to be offered the completion again later, as the second argument does when the
-/// queue is full. It runs inside the domain's calls, and must not call into the domain.
-pub type Router = Arc<dyn Fn(&Completion, &mut dyn FnMut(&Completion) -> bool) -> bool + Send + Sync>;
 
 /// Where operations report their ends, failures in their place in line. A full queue loses nothing:
 /// the domain holds entries back until a read makes room.
@@ -70,15 +61,24 @@ impl<T: Threading> Domain<T> {
     ///
     /// # Errors
     /// As for [`completion_queue`](Self::completion_queue).
+    #[doc(hidden)]
     pub fn routed_queue(&self, size: usize, router: Router) -> Result<CompletionQueue<T>, Error> {
-        self.open_queue(size, Some(router))
+        self.open_queue(size, Some(Filter::Router(router)))
     }
 
-    fn open_queue(&self, size: usize, router: Option<Router>) -> Result<CompletionQueue<T>, Error> {
+    /// Opens a queue that gets only the completions which `interceptor` does not keep.
+    pub(crate) fn intercepted_queue(
+        &self,
+        size: usize,
+        interceptor: Arc<dyn Interceptor>,
+    ) -> Result<CompletionQueue<T>, Error> {
+        self.open_queue(size, Some(Filter::Interceptor(interceptor)))
+    }
+
+    fn open_queue(&self, size: usize, filter: Option<Filter>) -> Result<CompletionQueue<T>, Error> {
         let entries = Arc::new(ringfab_std::queue(if size == 0 { DEFAULT_SIZE } else { size })?);
         let (object, hooks) = (new_object(ObjectKind::Queue), self.shared.hooks.clone());
-        let slow_path = (router.is_some() || hooks.is_some()).then(|| Box::new(SlowPath { router, hooks, object }));
-        let id = self.shared.enter().engine.add_queue(Sink { entries: entries.clone(), slow_path })?;
+        let id = self.shared.enter().engine.add_queue(Sink::new(entries.clone(), filter, hooks, object))?;
         let open =
             Open { domain: self.clone(), id, object, selector: Selector::default(), sets: Memberships::default() };
         Ok(CompletionQueue { id, domain: self.clone(), entries, open: Arc::new(open) })
@@ -105,9 +105,15 @@ impl<T: Threading> CompletionQueue<T> {
     /// Drives progress, and takes the entry that is first in line, good or bad.
     #[inline]
     pub fn read(&self) -> Option<Completion> {
+        self.read_mapped(|completion| completion)
+    }
+
+    /// [`read`](Self::read), with `map` run inside the domain.
+    #[inline(always)]
+    pub(crate) fn read_mapped<R>(&self, map: impl FnOnce(Completion) -> R) -> Option<R> {
         let mut inside = self.domain.shared.enter();
         let moved = inside.progress();
-        let entry = if self.is_withheld() { None } else { self.take_first(&mut inside) };
+        let entry = if self.is_withheld() { None } else { self.take_first(&mut inside) }.map(map);
         inside.leave_poll(moved || entry.is_some());
         entry
     }
@@ -125,15 +131,6 @@ impl<T: Threading> CompletionQueue<T> {
         let _inside = self.domain.shared.enter();
         // SAFETY: every push happens inside the domain.
         unsafe { self.entries.push_exclusive(*completion) }.is_ok()
-    }
-
-    /// Hands `completion` to the router, as the engine would, but unseen by the hooks.
-    pub(crate) fn route(&self, completion: &Completion) {
-        if let Some(sink) = self.domain.shared.enter().engine.queue_mut(self.id)
-            && let Some(router) = sink.slow_path.as_ref().and_then(|slow_path| slow_path.router.as_ref())
-        {
-            sink.store_past(router, completion);
-        }
     }
 
     /// Ends once the queue has an entry.
@@ -305,67 +302,5 @@ impl<T: Threading> fmt::Debug for CompletionQueue<T> {
 impl fmt::Debug for Signaler {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Signaler").finish_non_exhaustive()
-    }
-}
-
-/// The engine's end of a queue.
-pub(super) struct Sink {
-    entries: Arc<Entries>,
-    slow_path: Option<Box<SlowPath>>,
-}
-
-struct SlowPath {
-    router: Option<Router>,
-    hooks: Option<Arc<Hooks>>,
-    object: Object,
-}
-
-impl Sink {
-    #[inline(always)]
-    fn store(&self, completion: &Completion) -> bool {
-        // Field by field, so that the values come from registers. A copy of the whole would be wide
-        // loads of narrow stores, which wait for every earlier store, those to a peer's ring among them.
-        let &Completion { context, len, buffer, data, tag, source, overflow, flags, fault, .. } = completion;
-        let mut entry = Completion::new(context, flags);
-        (entry.len, entry.buffer, entry.data, entry.tag) = (len, buffer, data, tag);
-        (entry.source, entry.overflow, entry.fault) = (source, overflow, fault);
-        debug_assert_eq!(entry, *completion);
-        // SAFETY: every push happens inside the domain, whose engine owns the sink.
-        unsafe { self.entries.push_exclusive(entry) }.is_ok()
-    }
-
-    /// A waker runs once the entry is in.
-    #[inline(always)]
-    fn store_past(&self, router: &Router, completion: &Completion) -> bool {
-        let mut push = |completion: &Completion| contain(|| self.store(completion)).unwrap_or(true);
-        contain(|| router(completion, &mut push)).unwrap_or(true)
-    }
-
-    #[inline(never)]
-    fn store_by(&self, slow_path: &SlowPath, completion: &Completion) -> bool {
-        let is_taken = match &slow_path.router {
-            Some(router) => self.store_past(router, completion),
-            None => finish_or_abort(|| self.store(completion)),
-        };
-        if is_taken && let Some(hooks) = &slow_path.hooks {
-            hooks.observe(&Activity::Completed { queue: slow_path.object, completion });
-        }
-        is_taken
-    }
-}
-
-impl CompletionSink for Sink {
-    #[inline(always)]
-    fn push(&mut self, completion: &Completion) -> bool {
-        match &self.slow_path {
-            None => finish_or_abort(
-                #[inline(always)]
-                || self.store(completion),
-            ),
-            Some(slow_path) => {
-                std::hint::cold_path();
-                self.store_by(slow_path, &{ *completion })
-            }
-        }
     }
 }

@@ -8,8 +8,9 @@ use ringfab_providers::{self as engine, SharedReceiveId};
 
 use super::hooked::new_object;
 use super::post::describe_work;
+use super::shared::State;
 use super::unwinding::finish_or_abort;
-use super::{Domain, Error, Operation, Peek, PostError, Segment, ThreadSafe, Threading, Work, endpoint};
+use super::{Completion, Domain, Error, Operation, Peek, PostError, Segment, ThreadSafe, Threading, Work, endpoint};
 
 /// The receiving side of an [endpoint](super::Endpoint::receiver), or one that
 /// [several share](Domain::shared_receiver).
@@ -61,20 +62,66 @@ impl<T: Threading> Receiver<T> {
     /// [`PostError::Busy`] is back-pressure. After any error nothing was done.
     #[inline(always)]
     pub unsafe fn receive(&self, operation: &Operation, segments: &[Segment]) -> Result<(), PostError> {
-        if self.domain.shared.needs_slow_path() {
+        // SAFETY: the caller lends the segments.
+        unsafe { self.receive_in(&mut self.domain.enter(), operation, segments) }
+    }
+
+    /// # Safety
+    /// As for [`receive`](Self::receive); `inside` is of this receiver's domain.
+    #[inline(always)]
+    pub(crate) unsafe fn receive_in(
+        &self,
+        inside: &mut State,
+        operation: &Operation,
+        segments: &[Segment],
+    ) -> Result<(), PostError> {
+        if inside.needs_slow_path {
             // SAFETY: the caller lends the segments.
-            return unsafe { self.receive_on_slow_path(&{ *operation }, segments) };
+            return unsafe { self.receive_on_slow_path(inside, &{ *operation }, segments) };
         }
         // SAFETY: the caller lends the segments.
-        unsafe { self.domain.shared.enter().engine.receive(self.target, operation, segments) }
+        unsafe { inside.engine.receive(self.target, operation, segments) }
     }
 
     #[inline(never)]
-    unsafe fn receive_on_slow_path(&self, operation: &Operation, segments: &[Segment]) -> Result<(), PostError> {
-        self.domain.shared.post_on_slow_path(operation, self.describe(operation, segments), |engine, operation| {
-            // SAFETY: the caller lends the segments.
-            unsafe { engine.receive(self.target, operation, segments) }
-        })
+    unsafe fn receive_on_slow_path(
+        &self,
+        inside: &mut State,
+        operation: &Operation,
+        segments: &[Segment],
+    ) -> Result<(), PostError> {
+        self.domain.shared.post_on_slow_path(
+            inside,
+            operation,
+            self.describe(operation, segments),
+            |engine, operation| {
+                // SAFETY: the caller lends the segments.
+                unsafe { engine.receive(self.target, operation, segments) }
+            },
+        )
+    }
+
+    /// Gives up a receive. With a `rank`, a message that it has matched goes to another.
+    pub(crate) fn abandon_in(&self, inside: &mut State, context: u64, rank: Option<u64>) {
+        match rank {
+            Some(rank) => inside.engine.abandon(self.target, context, rank),
+            None => inside.engine.cancel(self.target, context),
+        };
+    }
+
+    /// Has a message that was received go to another receive.
+    ///
+    /// # Safety
+    /// As for [`receive_in`](Self::receive_in). The segments hold the message.
+    pub(crate) unsafe fn give_back_in(
+        &self,
+        inside: &mut State,
+        received: &Completion,
+        segments: &[Segment],
+        rank: u64,
+    ) -> Result<(), PostError> {
+        // SAFETY: the caller lends the segments.
+        unsafe { inside.engine.give_back(self.target, received, segments, rank) }
     }
 
     /// Drives progress, and looks for a message that has arrived. The answer comes through the
@@ -85,9 +132,9 @@ impl<T: Threading> Receiver<T> {
     pub fn peek(&self, operation: &Operation, peek: Peek) -> Result<(), PostError> {
         self.domain.progress();
         let post = self.describe(operation, &[]);
-        self.domain
-            .shared
-            .post_on_slow_path(operation, post, |engine, operation| engine.peek(self.target, operation, peek))
+        self.domain.shared.post_on_slow_path(&mut self.domain.enter(), operation, post, |engine, operation| {
+            engine.peek(self.target, operation, peek)
+        })
     }
 
     /// Receives the message that a peek with the same context claimed; with no segments, drops it.
@@ -98,9 +145,21 @@ impl<T: Threading> Receiver<T> {
     /// # Errors
     /// As for [`receive`](Self::receive); [`PostError::NotClaimed`] if there is no such message.
     pub unsafe fn claim(&self, operation: &Operation, segments: Option<&[Segment]>) -> Result<(), PostError> {
+        // SAFETY: the caller lends the segments.
+        unsafe { self.claim_in(&mut self.domain.enter(), operation, segments) }
+    }
+
+    /// # Safety
+    /// As for [`receive_in`](Self::receive_in).
+    pub(crate) unsafe fn claim_in(
+        &self,
+        inside: &mut State,
+        operation: &Operation,
+        segments: Option<&[Segment]>,
+    ) -> Result<(), PostError> {
         let post = self.describe(operation, segments.unwrap_or_default());
         // SAFETY: the caller lends the segments.
-        self.domain.shared.post_on_slow_path(operation, post, |engine, operation| unsafe {
+        self.domain.shared.post_on_slow_path(inside, operation, post, |engine, operation| unsafe {
             engine.claim(self.target, operation, segments)
         })
     }
@@ -121,7 +180,11 @@ impl<T: Threading> Receiver<T> {
     /// # Errors
     /// If the endpoint has no multi-receive buffers.
     pub fn set_min_multi_receive(&self, bytes: usize) -> Result<(), Error> {
-        Ok(self.domain.shared.enter().engine.set_min_multi_receive(self.target, bytes)?)
+        self.set_min_multi_receive_in(&mut self.domain.enter(), bytes)
+    }
+
+    pub(crate) fn set_min_multi_receive_in(&self, inside: &mut State, bytes: usize) -> Result<(), Error> {
+        Ok(inside.engine.set_min_multi_receive(self.target, bytes)?)
     }
 
     /// Its domain.

@@ -32,8 +32,10 @@ const IDLE_POLLS_BETWEEN_YIELDS: u32 = 128;
 /// Acknowledgements raise no event, so a drain looks this often.
 const DRAIN_INTERVAL: Duration = Duration::from_micros(500);
 
-pub(super) struct State {
+pub(crate) struct State {
     pub(super) engine: Engine<Host>,
+    /// Posts must go past hooks or named address vectors.
+    pub(super) needs_slow_path: bool,
     pub(super) mirrors: Vec<Mirror>,
     pub(super) closed_counters: Vec<CounterId>,
     sleepers: Vec<FdSignal>,
@@ -43,9 +45,7 @@ pub(super) struct State {
 
 pub(super) struct Shared {
     state: OptionalLock<State>,
-    /// Posts and reads must go past hooks or named address vectors. Relaxed, like `has_endpoints`:
-    /// a call that the user has ordered after the change sees it.
-    needs_slow_path: AtomicBool,
+    /// Relaxed: a call that the user has ordered after a change sees it.
     has_endpoints: AtomicBool,
     /// A thread or a task drives it. Relaxed: it is set before any other handle exists.
     is_driven: AtomicBool,
@@ -81,13 +81,13 @@ impl Shared {
         Ok(Arc::new(Self {
             state: lock(State {
                 engine,
+                needs_slow_path: hooks.is_some(),
                 mirrors: Vec::new(),
                 closed_counters: Vec::new(),
                 sleepers: Vec::new(),
                 idle_polls: 0,
                 endpoints: 0,
             }),
-            needs_slow_path: AtomicBool::new(hooks.is_some()),
             has_endpoints: AtomicBool::new(false),
             is_driven: AtomicBool::new(false),
             hooks: hooks.map(Arc::new),
@@ -109,21 +109,12 @@ impl Shared {
     }
 
     #[inline]
-    pub(super) fn needs_slow_path(&self) -> bool {
-        self.needs_slow_path.load(Relaxed)
-    }
-
-    #[inline]
     pub(super) fn is_driven(&self) -> bool {
         self.is_driven.load(Relaxed)
     }
 
     pub(super) fn set_driven(&self, is_driven: bool) {
         self.is_driven.store(is_driven, Relaxed);
-    }
-
-    pub(super) fn require_slow_path(&self) {
-        self.needs_slow_path.store(true, Relaxed);
     }
 
     #[inline]
@@ -252,7 +243,7 @@ impl State {
 }
 
 /// The right to use the engine.
-pub(super) struct Inside<'a>(Guard<'a, State>);
+pub(crate) struct Inside<'a>(Guard<'a, State>);
 
 impl Inside<'_> {
     /// Leaves, and gives way now and then if polls have long been in vain: the peer that this

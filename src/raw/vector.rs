@@ -55,8 +55,10 @@ impl<T: Threading> Domain<T> {
             _ => Error::Io(error),
         })?;
         let vector = self.open_vector(sharing)?;
-        self.shared.enter().mirrors.push(Mirror { id: vector.0.id, journal });
-        self.shared.require_slow_path();
+        let mut inside = self.shared.enter();
+        inside.mirrors.push(Mirror { id: vector.0.id, journal });
+        inside.needs_slow_path = true;
+        drop(inside);
         Ok(vector)
     }
 

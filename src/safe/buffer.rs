@@ -139,27 +139,6 @@ impl Buffer {
             len -= *filled;
         });
     }
-
-    /// Scatters a copy of `message` over the segments, as a receive would, and says how much fitted.
-    pub(super) fn fill_from(&mut self, message: &Buffer) -> usize {
-        let mut parts = message.segments();
-        let (mut part, mut total) = (&[][..], 0);
-        self.for_each_segment(|bytes, filled| {
-            *filled = 0;
-            while *filled < bytes.len() {
-                if part.is_empty() {
-                    let Some(next) = parts.next() else { break };
-                    part = next;
-                }
-                let (now, later) = part.split_at(part.len().min(bytes.len() - *filled));
-                bytes[*filled..][..now.len()].copy_from_slice(now);
-                *filled += now.len();
-                part = later;
-            }
-            total += *filled;
-        });
-        total
-    }
 }
 
 impl Deref for Buffer {
@@ -232,16 +211,6 @@ impl fmt::Debug for Buffer {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_copy_crosses_the_segment_borders_of_both_sides() {
-        let message = Buffer::from("abc").chain(Buffer::zeroed(0)).chain("defgh".into());
-        let mut roomy = Buffer::zeroed(2).chain(Buffer::zeroed(4)).chain(Buffer::zeroed(9));
-        assert_eq!(roomy.fill_from(&message), 8);
-        assert_eq!(roomy.segments().collect::<Vec<_>>(), [&b"ab"[..], b"cdef", b"gh"]);
-        let mut tight = Buffer::zeroed(4);
-        assert_eq!((tight.fill_from(&message), &tight[..]), (4, &b"abcd"[..]));
-    }
 
     #[test]
     fn shrinking_keeps_the_capacity_and_the_bytes() {

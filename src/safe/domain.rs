@@ -1,5 +1,4 @@
 //! The domain, and how one is set up.
-#![allow(unsafe_code)]
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -7,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::driver::{Driver, Progress};
-use super::table::{Scope, Table, Ticket};
+use super::table::{Scope, SharedTable, Ticket};
 use super::{Buffer, Counter};
 use crate::hooks::{Hook, Stats};
-use crate::raw::{self, CounterUpdate, JobKey, OptionalLock};
+use crate::raw::{self, CounterUpdate, JobKey};
 use crate::{
     Interface, Limits, NetworkSettings, PostError, SetupError, SingleOwner, ThreadSafe, Threading, Traffic, Transport,
     Transports, Usage,
@@ -31,7 +30,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Domain<T: Threading = ThreadSafe> {
     pub(super) raw: raw::Domain<T>,
-    pub(super) table: Arc<OptionalLock<Table>>,
+    pub(super) table: Arc<SharedTable>,
     pub(super) scope: Scope,
     pub(super) driver: Arc<Driver>,
 }
@@ -52,8 +51,8 @@ impl Domain {
 }
 
 impl<T: Threading> Domain<T> {
-    fn new(raw: raw::Domain<T>, table: OptionalLock<Table>, driver: Driver) -> Self {
-        Self { raw, table: Arc::new(table), scope: Scope::reserve(1).start, driver: Arc::new(driver) }
+    fn new(raw: raw::Domain<T>, driver: Driver) -> Self {
+        Self { raw, table: Arc::default(), scope: Scope::reserve(1).start, driver: Arc::new(driver) }
     }
 
     /// Moves what can be moved without waiting. Every read and wait does this by itself.
@@ -67,7 +66,7 @@ impl<T: Threading> Domain<T> {
     ///
     /// They come oldest first. Past 4,096 buffers or 64 MiB, the oldest are freed.
     pub fn reclaim(&self) -> Option<Buffer> {
-        self.table.enter().reclaim()
+        self.lock().table().reclaim()
     }
 
     /// Adds `amount` to `target` once `trigger` reaches `threshold`.
@@ -106,7 +105,7 @@ impl<T: Threading> Domain<T> {
         threshold: u64,
     ) -> Result<Ticket, PostError> {
         // It needs no slot, only an id that no other operation will have.
-        let id = self.table.enter().unused_id();
+        let id = self.lock().table().unused_id();
         self.raw.defer_update(&target.raw, update, id, &raw::Trigger::new(&trigger.raw, threshold))?;
         Ok(Ticket { id, scope: self.scope })
     }
@@ -229,7 +228,7 @@ impl DomainBuilder {
     pub fn open(self) -> Result<Domain, SetupError> {
         let raw = self.raw.progress(self.progress.in_raw_layer()).open()?;
         let driver = Driver::start(self.progress, &raw)?;
-        Ok(Domain::new(raw, OptionalLock::locked(Table::default()), driver))
+        Ok(Domain::new(raw, driver))
     }
 
     /// Opens a domain that takes no lock. It, and all that is opened from it, stays on this thread.
@@ -240,8 +239,6 @@ impl DomainBuilder {
         if self.progress != Progress::Manual {
             return Err(SetupError::Invalid("automatic progress needs a thread-safe domain"));
         }
-        // SAFETY: the table is reached only from `SingleOwner` handles, and from the engine that only they drive.
-        let table = unsafe { OptionalLock::unlocked(Table::default()) };
-        Ok(Domain::new(self.raw.open_single_owner()?, table, Driver::Manual))
+        Ok(Domain::new(self.raw.open_single_owner()?, Driver::Manual))
     }
 }

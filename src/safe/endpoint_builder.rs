@@ -234,14 +234,10 @@ impl<T: Threading> EndpointBuilder<T> {
             if number > 0 {
                 raw.rebind(bindings(&queues))?;
             }
-            let [transmit, mut receive] = queues.map(|queue| Outlet {
-                raw: raw.receiver().clone(),
-                queue,
-                scope: scopes.start.plus(number),
-                minimum: Arc::default(),
-            });
+            let [transmit, mut receive] =
+                queues.map(|queue| Outlet { raw: raw.receiver().clone(), queue, scope: scopes.start.plus(number) });
             if let Some(shared) = &self.shared_receiver {
-                (receive.scope, receive.minimum) = (shared.0.outlet.scope, shared.0.outlet.minimum.clone());
+                receive.scope = shared.0.outlet.scope;
             }
             let (_shared_receiver, _sweeper) = (self.shared_receiver.clone(), sweeper.clone());
             let addresses = addresses.clone();

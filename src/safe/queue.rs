@@ -1,13 +1,11 @@
 //! Completion queues.
+#![allow(unsafe_code)]
 
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use super::table::{Overflow, REFILL};
 use super::{Completion, Domain};
-use crate::{CompletionFlags, Deadline, SetupError, ThreadSafe, Threading, WaitError, raw};
+use crate::{Deadline, SetupError, ThreadSafe, Threading, WaitError, raw};
 
 /// Where posted operations are reported, in the order of their ends. A failure keeps its place in line.
 ///
@@ -32,31 +30,6 @@ use crate::{CompletionFlags, Deadline, SetupError, ThreadSafe, Threading, WaitEr
 pub struct CompletionQueue<T: Threading = ThreadSafe> {
     pub(super) raw: raw::CompletionQueue<T>,
     pub(super) domain: Domain<T>,
-    backlog: Arc<Backlog>,
-}
-
-#[derive(Default)]
-struct Backlog {
-    /// Written under the domain's lock. Relaxed: it is set only while the ring has entries, and a
-    /// reader takes that lock to read one.
-    exists: AtomicBool,
-    entries: Mutex<Overflow>,
-}
-
-impl Backlog {
-    /// Moves what it can into the ring, and keeps `new` behind the rest.
-    #[cold]
-    fn add(&self, new: Option<&raw::Completion>, push: &mut dyn FnMut(&raw::Completion) -> bool) {
-        let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
-        new.into_iter().for_each(|new| entries.add(new));
-        entries.refill(push);
-        self.exists.store(entries.len() > 0, Relaxed);
-    }
-
-    #[cold]
-    fn len(&self) -> usize {
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner).len()
-    }
 }
 
 impl<T: Threading> Domain<T> {
@@ -65,25 +38,7 @@ impl<T: Threading> Domain<T> {
     /// # Errors
     /// If there is no memory for that many.
     pub fn completion_queue(&self, capacity: usize) -> Result<CompletionQueue<T>, SetupError> {
-        let backlog = Arc::new(Backlog::default());
-        let (table, waiting, most) = (self.table.clone(), backlog.clone(), self.limits().operations as usize);
-        let router: raw::Router = Arc::new(move |record, push| {
-            let is_behind = waiting.exists.load(Relaxed);
-            if record.context == REFILL {
-                waiting.add(None, push);
-            } else if is_behind && record.context == 0 && waiting.len() >= most {
-                // Posts are bounded by the table. What peers cause is left to the engine's back-pressure.
-                return false;
-            } else {
-                table.enter().route(record, |record| {
-                    if is_behind || !push(record) {
-                        waiting.add(Some(record), push);
-                    }
-                });
-            }
-            true
-        });
-        Ok(CompletionQueue { raw: self.raw.routed_queue(capacity, router)?, domain: self.clone(), backlog })
+        Ok(CompletionQueue { raw: self.raw.intercepted_queue(capacity, self.table.clone())?, domain: self.clone() })
     }
 }
 
@@ -91,19 +46,16 @@ impl<T: Threading> CompletionQueue<T> {
     /// The next completion, if there is one.
     #[inline]
     pub fn try_read(&self) -> Option<Completion> {
-        let record = self.raw.read()?;
-        self.refill();
-        Some(self.domain.table.enter().resolve(record))
+        // SAFETY: the read is inside the table's domain.
+        self.raw.read_mapped(|record| unsafe { self.domain.table.resolve(record) })
     }
 
     /// Appends up to `most` completions to `batch`, and says how many. It is cheaper than single reads.
     #[inline]
     pub fn try_read_batch(&self, batch: &mut Vec<Completion>, most: usize) -> usize {
-        match self.raw.read_with(most, |_, record| batch.push(self.domain.table.enter().resolve(*record))) {
-            Ok(count) => {
-                self.refill();
-                count
-            }
+        // SAFETY: the read is inside the table's domain.
+        match self.raw.read_with(most, |_, record| batch.push(unsafe { self.domain.table.resolve(*record) })) {
+            Ok(count) => count,
             Err(raw::ReadError::ErrorPending) if most > 0 => {
                 self.try_read().map(|next| batch.push(next)).iter().count()
             }
@@ -163,13 +115,6 @@ impl<T: Threading> CompletionQueue<T> {
     /// there is work, and then always turns readable. After `false`, read and ask again.
     pub fn try_wait(&self) -> bool {
         self.raw.try_wait()
-    }
-
-    #[inline]
-    fn refill(&self) {
-        if self.backlog.exists.load(Relaxed) {
-            self.raw.route(&raw::Completion::new(REFILL, CompletionFlags::empty()));
-        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Where receives are posted: on an endpoint, or on a receiver that several endpoints share.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::operation::{Operation, Probe, Receive, ReceiveMany};
 use super::table::{Scope, Ticket};
@@ -14,8 +14,6 @@ pub(super) struct Outlet<T: Threading> {
     pub(super) raw: raw::Receiver<T>,
     pub(super) queue: CompletionQueue<T>,
     pub(super) scope: Scope,
-    /// Held from setting the minimum of a multi-receive buffer until that is posted.
-    pub(super) minimum: Arc<Mutex<()>>,
 }
 
 impl<T: Threading> Outlet<T> {
@@ -25,28 +23,8 @@ impl<T: Threading> Outlet<T> {
     }
 
     pub(super) fn cancel(&self, ticket: Ticket) -> bool {
-        ticket.scope == self.scope && self.domain().table.enter().is_pending(ticket) && self.cancel_id(ticket.id)
-    }
-
-    pub(super) fn cancel_id(&self, id: u64) -> bool {
-        let waited = self.domain().table.enter().stop_waiting(id);
-        waited.inspect(|cancellation| self.queue.raw.route(cancellation)).is_some() || self.raw.cancel(id)
-    }
-
-    /// Hands the messages of abandoned receives to receives that are still posted.
-    #[cold]
-    pub(super) fn settle_orphans(&self) {
-        let table = &self.domain().table;
-        let next = || table.enter().next_recall(self.scope);
-        let mut passed_over = Vec::new();
-        while let Some(heir) = next() {
-            if !self.raw.cancel(heir) {
-                table.enter().give_up_recall(heir);
-                passed_over.push(heir);
-            }
-        }
-        // One that another thread was still posting can be recalled the next time.
-        passed_over.into_iter().for_each(|heir| table.enter().allow_recall(heir));
+        let is_pending = ticket.scope == self.scope && self.domain().lock().table().is_pending(ticket);
+        is_pending && self.raw.cancel(ticket.id)
     }
 }
 
@@ -60,7 +38,7 @@ pub(super) struct Sweeper<T: Threading> {
 
 impl<T: Threading> Drop for Sweeper<T> {
     fn drop(&mut self) {
-        let wakers = self.domain.table.enter().sweep(&self.scopes);
+        let wakers = self.domain.lock().table().sweep(&self.scopes);
         drop(wakers);
     }
 }
@@ -89,7 +67,7 @@ impl<T: Threading> Domain<T> {
         }
         let scopes = Scope::reserve(1);
         let (raw, queue) = (self.raw.shared_receiver()?, queue.clone());
-        let outlet = Outlet { raw, queue, scope: scopes.start, minimum: Arc::default() };
+        let outlet = Outlet { raw, queue, scope: scopes.start };
         Ok(SharedReceiver(Arc::new(Open { outlet, _sweeper: Sweeper { domain: self.clone(), scopes } })))
     }
 }

@@ -1,123 +1,96 @@
 //! Memory that peers may read and write.
 
 use ringfab_core::Fault;
-use ringfab_core::link::Network;
 
-use super::op::{Kind, Marks, OpId, Stage};
-use super::{Engine, State};
+use super::op::{Op, Service};
 use crate::buffer::Buffer;
-use crate::table::{NIL, mix};
-use crate::{Access, CounterId, Platform, RegionConfig, RegionId, SetupError};
+use crate::table::{Index, Node, ObjectSlab, PerObject, Slab, mix};
+use crate::{Access, CounterId, RegionConfig, RegionId, SetupError, Storage};
 
-pub(super) struct Region {
+struct Region {
     memory: Buffer,
     key: u64,
     base: u64,
     access: Access,
     /// For reads, and for writes.
-    counters: [u32; 2],
+    counters: [Option<CounterId>; 2],
     /// Ranges of peers' requests that lie in it.
     users: u32,
 }
 
-impl<P: Platform> Engine<P> {
-    pub(super) fn open_region(&mut self, memory: Buffer, config: &RegionConfig) -> Result<(RegionId, u64), SetupError> {
-        if !P::RMA && !P::ATOMICS {
-            return Err(SetupError::Unsupported);
-        }
-        let state = &mut self.state;
-        let mut random = [0; 8];
-        if config.key.is_none() {
-            self.network.random(&mut random);
-        }
-        let mut key = config.key.unwrap_or(u64::from_le_bytes(random));
+/// - No two regions have one key.
+/// - A peer's request gets at memory only through [`Regions::open_range`], and the region stays until it lets go.
+pub(super) struct Regions<S: Storage> {
+    regions: ObjectSlab<S, RegionId, Region>,
+    by_key: Index<PerObject<S, Node<RegionId>>>,
+}
+
+impl<S: Storage> Regions<S> {
+    pub(super) const fn new() -> Self {
+        Self { regions: Slab::new(), by_key: Index::new() }
+    }
+
+    fn find(&self, key: u64) -> Option<RegionId> {
+        self.by_key.find(mix(key), |id| self.regions[id].key == key)
+    }
+
+    /// Without a key in `config`, it takes the first free one from `random` on.
+    pub(super) fn open(
+        &mut self,
+        memory: Buffer,
+        config: &RegionConfig,
+        random: u64,
+    ) -> Result<(RegionId, u64), SetupError> {
+        let mut key = config.key.unwrap_or(random);
         // OFI reserves the key of all ones.
-        while state.find_region(key).is_some() || (key == u64::MAX && config.key.is_none()) {
+        while self.find(key).is_some() || (key == u64::MAX && config.key.is_none()) {
             if config.key.is_some() {
                 return Err(SetupError::KeyInUse);
             }
             key = key.wrapping_add(1);
         }
-        let number = state.regions.reserve().filter(|number| state.regions_by_key.insert(*number, mix(key)));
-        let region = Region { memory, key, base: config.base, access: config.access, counters: [NIL; 2], users: 0 };
-        number
-            .and_then(|_| state.regions.insert(region))
-            .map(|number| (RegionId(number), key))
-            .ok_or(SetupError::NoResources)
+        let id =
+            self.regions.reserve().filter(|id| self.by_key.insert(*id, mix(key))).ok_or(SetupError::NoResources)?;
+        self.regions.insert(Region {
+            memory,
+            key,
+            base: config.base,
+            access: config.access,
+            counters: [None; 2],
+            users: 0,
+        });
+        Ok((id, key))
     }
 
-    /// Has `counter` count each request of a peer that touches the region in one of these ways.
-    ///
-    /// # Errors
-    /// If either is closed.
-    pub fn bind_region(&mut self, region: RegionId, access: Access, counter: CounterId) -> Result<(), SetupError> {
-        let state = &mut self.state;
-        state.counters.get(counter.0).and(state.regions.get(region.0)).ok_or(SetupError::NotFound)?;
-        for (bound, way) in state.regions[region.0].counters.iter_mut().zip([Access::READ, Access::WRITE]) {
-            if access.contains(way) {
-                state.counters[counter.0].users += 1;
-                if let Some(old) = state.counters.get_mut(core::mem::replace(bound, counter.0)) {
-                    old.users -= 1;
-                }
-            }
-        }
-        Ok(())
+    /// Its counters for reads and for writes, to be bound.
+    pub(super) fn counters_mut(&mut self, id: RegionId) -> Option<&mut [Option<CounterId>; 2]> {
+        Some(&mut self.regions.get_mut(id)?.counters)
     }
 
-    /// Closes a region. Requests that are under way fail, and nothing touches its memory again.
-    ///
-    /// # Errors
-    /// [`SetupError::InUse`] while a device is moving its bytes: make progress and call again. No
-    /// new request is served meanwhile.
-    pub fn deregister(&mut self, region: RegionId) -> Result<(), SetupError> {
-        let state = &mut self.state;
-        let record = state.regions.get_mut(region.0).ok_or(SetupError::NotFound)?;
-        record.access = Access::empty();
-        let is_in_use = record.users > 0;
-        for id in state.op_ids().take_while(|_| is_in_use) {
-            let op = &state.ops[id];
-            if op.state != Stage::Free
-                && state.regions_of(id).contains(&region.0)
-                && !op.marks.contains(Marks::TRANSFERRING)
-            {
-                // Some requests have had all that they need of the memory.
-                let is_served =
-                    op.state == Stage::Replying || (op.kind == Kind::RemoteFetch && op.state != Stage::Awaiting);
-                if is_served { state.release_regions(id) } else { state.sever(id, Fault::BadKey) }
-            }
-        }
-        let closed = super::sinks::remove_unused(&mut state.regions, region.0, |region| region.users)?;
-        state.regions_by_key.remove(region.0);
-        for counter in closed.counters {
-            if let Some(counter) = state.counters.get_mut(counter) {
-                counter.users -= 1;
-            }
-        }
-        Ok(())
-    }
-}
-
-impl<P: Platform> State<P> {
-    fn find_region(&self, key: u64) -> Option<u32> {
-        self.regions_by_key.find(mix(key), |number| self.regions[number].key == key)
+    /// Serves no new request in a region, and says whether earlier ones still hold it.
+    pub(super) fn shut(&mut self, id: RegionId) -> Result<bool, SetupError> {
+        let region = self.regions.get_mut(id).ok_or(SetupError::NotFound)?;
+        region.access = Access::empty();
+        Ok(region.users > 0)
     }
 
-    fn regions_of(&self, id: OpId) -> &[u32] {
-        let op = &self.ops[id];
-        if op.is_remote() { &op.regions[..usize::from(op.class)] } else { &[] }
+    /// Returns its counters.
+    pub(super) fn close(&mut self, id: RegionId) -> Result<[Option<CounterId>; 2], SetupError> {
+        let closed = self.regions.remove_unused(id, |region| region.users)?;
+        self.by_key.remove(id);
+        Ok(closed.counters)
     }
 
-    /// Checks one range of a peer's request, and adds it to the request's buffer.
+    /// Checks the range at `place` of a peer's request, and adds it to the request's buffer.
     pub(super) fn open_range(
         &mut self,
-        id: OpId,
-        address: u64,
-        len: u64,
-        key: u64,
+        service: &mut Service,
+        place: usize,
+        [address, len, key]: [u64; 3],
         access: Access,
     ) -> Result<(), Fault> {
-        let number = self.find_region(key).ok_or(Fault::BadKey)?;
-        let region = &mut self.regions[number];
+        let id = self.find(key).ok_or(Fault::BadKey)?;
+        let region = &mut self.regions[id];
         if !region.access.contains(access) {
             return Err(Fault::AccessDenied);
         }
@@ -125,35 +98,71 @@ impl<P: Platform> State<P> {
         if offset.checked_add(len).is_none_or(|end| end > region.memory.len() as u64) {
             return Err(Fault::BadRange);
         }
-        let op = &mut self.ops[id];
-        op.buffer.join(op.class.into(), &region.memory.part(offset as usize, len as usize));
-        op.regions[usize::from(op.class)] = number;
-        op.class += 1;
+        service.body.buffer.join(place, &region.memory.part(offset as usize, len as usize));
+        service.regions[place] = Some(id);
         region.users += 1;
         Ok(())
     }
 
     /// Fails a peer's request, and cuts it off from our memory.
-    pub(super) fn sever(&mut self, id: OpId, fault: Fault) {
-        self.release_regions(id);
-        let op = &mut self.ops[id];
-        (op.buffer, op.fault) = (Buffer::EMPTY, Some(fault));
+    pub(super) fn sever(&mut self, op: &mut Op, fault: Fault) {
+        self.release(op.service_mut());
+        (op.service_mut().body.buffer, op.fault) = (Buffer::EMPTY, Some(fault));
     }
 
-    pub(super) fn release_regions(&mut self, id: OpId) {
-        for at in 0..self.regions_of(id).len() {
-            self.regions[self.ops[id].regions[at]].users -= 1;
-            self.ops[id].class -= 1;
-        }
+    /// For a request that has had all that it needs of the memory.
+    pub(super) fn release(&mut self, service: &mut Service) {
+        service.regions.iter_mut().map_while(Option::take).for_each(|id| self.regions[id].users -= 1);
     }
 
-    /// A request counts once for each region that it touched.
-    pub(super) fn count_at_regions(&mut self, id: OpId, is_write: bool) {
-        for at in 0..self.regions_of(id).len() {
-            let regions = self.regions_of(id);
-            if !regions[..at].contains(&regions[at]) {
-                self.count(self.regions[regions[at]].counters[usize::from(is_write)], false);
-            }
-        }
+    /// The counter of each region that a request has touched, once.
+    pub(super) fn counters_of(&self, service: &Service) -> impl Iterator<Item = CounterId> {
+        let (ids, is_write) = (&service.regions, !service.kind.returns_data());
+        let distinct =
+            (0..ids.len()).map_while(|at| Some((at, ids[at]?))).filter(|(at, _)| !ids[..*at].contains(&ids[*at]));
+        distinct.filter_map(move |(_, id)| self.regions[id].counters[usize::from(is_write)])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ringfab_core::Addr;
+
+    use super::*;
+    use crate::EndpointId;
+    use crate::engine::fixtures::Small;
+    use crate::engine::op::{Body, OneSided};
+    use crate::table::Id;
+
+    #[test]
+    fn a_request_is_checked_and_keeps_its_region_open() {
+        let (mut regions, config) =
+            (Regions::<Small>::new(), RegionConfig { access: Access::READ, key: None, base: 8 });
+        let (id, key) = regions.open(Buffer::EMPTY, &config, u64::MAX).unwrap();
+        assert_eq!(
+            regions.open(Buffer::EMPTY, &RegionConfig { key: Some(key), ..config }, 0),
+            Err(SetupError::KeyInUse)
+        );
+        let mut service = Service {
+            kind: OneSided::Read,
+            endpoint: EndpointId::FIRST,
+            sender: Addr::ANY,
+            data: None,
+            atomic: 0,
+            is_applied: false,
+            body: Body::new(Buffer::EMPTY, 0, None),
+            regions: [None; 4],
+        };
+        let mut open = |range, access| regions.open_range(&mut service, 0, range, access);
+        assert_eq!(open([8, 0, key + 1], Access::READ), Err(Fault::BadKey));
+        assert_eq!(open([8, 0, key], Access::WRITE), Err(Fault::AccessDenied));
+        assert_eq!(
+            [[7, 0, key], [8, 1, key], [9, u64::MAX, key]].map(|it| open(it, Access::READ)),
+            [Err(Fault::BadRange); 3]
+        );
+        assert_eq!(open([8, 0, key], Access::READ), Ok(()));
+        assert_eq!(regions.close(id), Err(SetupError::InUse));
+        regions.release(&mut service);
+        assert_eq!(regions.close(id), Ok([None; 2]));
     }
 }

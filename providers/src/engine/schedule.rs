@@ -1,62 +1,76 @@
 //! Which links are polled, so that the cost of progress follows the busy ones.
 //!
 //! A hot link is polled in every round. An idle link that is cheap to poll is warm: one of them is
-//! polled in each round, so its peer never has to ring. An idle link that costs a system call is
-//! cold: it is armed, and the network reports it.
+//! polled in each round, so its peer never has to ring. An idle link that needs a system call is
+//! parked: it is armed, and the network reports it.
 
-use ringfab_core::link::Link;
+use ringfab_core::link::{Link, Network};
 
-use super::PerPeer;
-use super::peer::PeerId;
-use crate::{Flags, Platform, Store};
+use super::op::PeerId;
+use super::peer::LinkId;
+use crate::config::HandshakeId;
+use crate::table::{Id, PerPeer};
+use crate::{Flags, Storage, Store};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Up to this many links stay hot through a round trip's worth of idle rounds; more do not.
+const FEW_WITH_SYSCALLS: u32 = 2;
+const FEW_CHEAP: u32 = 4;
+const PATIENCE: u32 = 256;
+/// The most rounds between two looks at the parked links, when a round takes a system call and when not.
+const SLOW_ROUNDS_PER_COLLECT: u32 = 32;
+const CHEAP_ROUNDS_PER_COLLECT: u32 = 1024;
+const ROUNDS_PER_CLOCK: u32 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Owner {
     Nobody,
-    Handshake(u32),
+    Handshake(HandshakeId),
     Peer(PeerId),
 }
 
 /// Padded on a host, where finding one is then a shift.
 #[cfg_attr(target_pointer_width = "64", repr(align(32)))]
-pub(super) struct Watch {
-    pub(super) owner: Owner,
+struct Watch {
+    owner: Owner,
     /// Its place in `order`.
     position: u32,
     /// Rounds since it last had work.
-    pub(super) idle: u32,
+    idle: u32,
     /// The last round in which a post flushed it.
     flushed_in: u32,
-    pub(super) is_costly: bool,
-    pub(super) is_armed: bool,
+    needs_syscall: bool,
+    is_armed: bool,
     /// Its owner may have something to write.
-    pub(super) is_touched: bool,
+    is_touched: bool,
     /// It has bytes that no flush has sent on.
-    pub(super) is_dirty: bool,
+    is_dirty: bool,
     /// Its owner waits for room to write.
-    pub(super) wants_room: bool,
+    wants_room: bool,
 }
 
-pub(super) struct Schedule<P: Platform> {
-    pub(super) watches: PerPeer<P, Watch>,
-    /// The numbers of the hot links, then of the warm ones, then all others.
-    order: PerPeer<P, u32>,
-    pub(super) hot: u32,
+/// - A link that is touched or dirty is hot, unless it is armed.
+/// - `is_armed` is cleared by whatever undoes the arming of a link.
+pub(super) struct Schedule<S: Storage> {
+    watches: PerPeer<S, Watch>,
+    /// The hot links, then the warm ones, then all others.
+    order: PerPeer<S, LinkId>,
+    hot: u32,
     warm_end: u32,
     warm_turn: u32,
-    pub(super) costly_hot: u32,
-    pub(super) costly: u32,
-    pub(super) round: u32,
+    /// The links that need a system call, and those of them that are hot.
+    with_syscalls: u32,
+    hot_with_syscalls: u32,
+    round: u32,
     /// Rounds since the network was last asked, and the number at which it is asked again.
-    pub(super) since_collect: u32,
-    pub(super) collect_every: u32,
+    since_collect: u32,
+    collect_every: u32,
     /// Every link is armed, and the alarm is set.
-    pub(super) is_armed: bool,
+    is_armed: bool,
     /// The owner may have slept since the network was last asked.
-    pub(super) may_have_slept: bool,
+    may_have_slept: bool,
 }
 
-impl<P: Platform> Schedule<P> {
+impl<S: Storage> Schedule<S> {
     pub(super) const fn new() -> Self {
         Self {
             watches: Store::EMPTY,
@@ -64,8 +78,8 @@ impl<P: Platform> Schedule<P> {
             hot: 0,
             warm_end: 0,
             warm_turn: 0,
-            costly_hot: 0,
-            costly: 0,
+            with_syscalls: 0,
+            hot_with_syscalls: 0,
             round: 0,
             since_collect: 0,
             collect_every: 0,
@@ -74,49 +88,60 @@ impl<P: Platform> Schedule<P> {
         }
     }
 
+    #[inline(always)]
+    fn watch(&mut self, id: LinkId) -> &mut Watch {
+        &mut self.watches[id.index()]
+    }
+
     /// Starts watching a link, as hot. `false` if there is no memory.
-    pub(super) fn add(&mut self, link: u32, owner: Owner, is_costly: bool) -> bool {
+    pub(super) fn add(&mut self, id: LinkId, owner: Owner, needs_syscall: bool) -> bool {
+        let (flushed_in, is_armed, is_touched, is_dirty, wants_room) =
+            (self.round.wrapping_sub(1), false, false, false, false);
         let watch = |owner, position| Watch {
             owner,
             position,
             idle: 0,
-            flushed_in: self.round.wrapping_sub(1),
-            is_costly,
-            is_armed: false,
-            is_touched: false,
-            is_dirty: false,
-            wants_room: false,
+            flushed_in,
+            needs_syscall,
+            is_armed,
+            is_touched,
+            is_dirty,
+            wants_room,
         };
-        while self.watches.len() <= link as usize {
-            let number = self.watches.len() as u32;
-            let is_ordered = self.order.len() > number as usize || self.order.try_push(number);
-            if !is_ordered || !self.watches.try_push(watch(Owner::Nobody, number)) {
+        while self.watches.len() <= id.index() {
+            let next = self.watches.len();
+            let is_ordered = self.order.len() > next || self.order.try_push(LinkId::at(next));
+            if !is_ordered || !self.watches.try_push(watch(Owner::Nobody, next as u32)) {
                 return false;
             }
         }
-        self.watches[link as usize] = watch(owner, self.watches[link as usize].position);
-        self.costly += u32::from(is_costly);
-        self.touch(link);
+        *self.watch(id) = watch(owner, self.watch(id).position);
+        self.with_syscalls += u32::from(needs_syscall);
+        self.touch(id);
         true
     }
 
-    /// A link's handshake is over. It may have moved to a path with another cost.
-    pub(super) fn hand_over(&mut self, link: u32, peer: PeerId, is_costly: bool) {
-        self.remove(link);
-        self.add(link, Owner::Peer(peer), is_costly);
+    /// Returns its owner.
+    pub(super) fn remove(&mut self, id: LinkId) -> Owner {
+        self.park(id);
+        self.with_syscalls -= u32::from(self.watch(id).needs_syscall);
+        core::mem::replace(&mut self.watch(id).owner, Owner::Nobody)
     }
 
-    pub(super) fn remove(&mut self, link: u32) {
-        self.chill(link);
-        let watch = &mut self.watches[link as usize];
-        watch.owner = Owner::Nobody;
-        self.costly -= u32::from(watch.is_costly);
+    #[inline]
+    pub(super) fn owner(&self, id: LinkId) -> Owner {
+        self.watches.get(id.index()).map_or(Owner::Nobody, |watch| watch.owner)
     }
 
     /// The link at a place in the order: below `hot` the hot ones, below `polled` the warm ones.
     #[inline]
-    pub(super) fn link_at(&self, position: u32) -> u32 {
+    pub(super) fn link_at(&self, position: u32) -> LinkId {
         self.order[position as usize]
+    }
+
+    #[inline]
+    pub(super) fn hot(&self) -> u32 {
+        self.hot
     }
 
     #[inline]
@@ -124,12 +149,8 @@ impl<P: Platform> Schedule<P> {
         self.warm_end
     }
 
-    pub(super) fn is_hot(&self, link: u32) -> bool {
-        self.watches[link as usize].position < self.hot
-    }
-
     #[inline]
-    pub(super) fn next_warm(&mut self) -> Option<u32> {
+    pub(super) fn next_warm(&mut self) -> Option<LinkId> {
         if self.warm_end == self.hot {
             return None;
         }
@@ -138,92 +159,233 @@ impl<P: Platform> Schedule<P> {
         Some(self.link_at(self.warm_turn))
     }
 
-    fn move_to(&mut self, link: u32, position: u32) {
-        let (other, from) = (self.link_at(position), self.watches[link as usize].position);
+    /// The peer of a link that is cheap to poll and has nothing to write.
+    #[inline(always)]
+    pub(super) fn plain_peer(&mut self, id: LinkId) -> Option<PeerId> {
+        let watch = self.watch(id);
+        let is_plain = !(watch.needs_syscall | watch.is_dirty | watch.is_touched | watch.wants_room);
+        if is_plain && let Owner::Peer(peer) = watch.owner { Some(peer) } else { None }
+    }
+
+    /// Whether its owner has asked to write.
+    #[inline]
+    pub(super) fn is_due_to_write(&mut self, id: LinkId) -> bool {
+        self.watch(id).is_touched || self.watch(id).wants_room
+    }
+
+    fn move_to(&mut self, id: LinkId, position: u32) {
+        let (other, from) = (self.link_at(position), self.watch(id).position);
         self.order.swap(position as usize, from as usize);
-        self.watches[other as usize].position = from;
-        self.watches[link as usize].position = position;
+        self.watch(other).position = from;
+        self.watch(id).position = position;
     }
 
     /// Makes a link hot.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) fn heat(&mut self, link: u32) {
-        let watch = &mut self.watches[link as usize];
+    fn heat(&mut self, id: LinkId) {
+        let watch = &mut self.watches[id.index()];
         watch.idle = 0;
         if watch.position >= self.hot {
-            self.promote(link);
+            self.promote(id);
         }
     }
 
     #[cold]
-    fn promote(&mut self, link: u32) {
-        if self.watches[link as usize].position >= self.warm_end {
-            self.move_to(link, self.warm_end);
+    fn promote(&mut self, id: LinkId) {
+        if self.watch(id).position >= self.warm_end {
+            self.move_to(id, self.warm_end);
             self.warm_end += 1;
         }
-        self.move_to(link, self.hot);
+        self.move_to(id, self.hot);
         self.hot += 1;
-        self.costly_hot += u32::from(self.watches[link as usize].is_costly);
+        self.hot_with_syscalls += u32::from(self.watch(id).needs_syscall);
     }
 
     /// Makes a hot link warm.
-    pub(super) fn cool(&mut self, link: u32) {
-        if self.is_hot(link) {
+    fn cool(&mut self, id: LinkId) {
+        if self.watch(id).position < self.hot {
             self.hot -= 1;
-            self.move_to(link, self.hot);
-            self.costly_hot -= u32::from(self.watches[link as usize].is_costly);
+            self.move_to(id, self.hot);
+            self.hot_with_syscalls -= u32::from(self.watch(id).needs_syscall);
         }
     }
 
-    /// Makes a link cold.
-    pub(super) fn chill(&mut self, link: u32) {
-        self.cool(link);
-        if self.watches[link as usize].position < self.warm_end {
+    fn park(&mut self, id: LinkId) {
+        self.cool(id);
+        if self.watch(id).position < self.warm_end {
             self.warm_end -= 1;
-            self.move_to(link, self.warm_end);
+            self.move_to(id, self.warm_end);
         }
     }
 
     /// A link has had work, or has some: it is hot, and must be armed again before anyone sleeps.
     #[inline]
-    pub(super) fn stir(&mut self, link: u32) {
-        self.heat(link);
-        self.watches[link as usize].is_armed = false;
-        self.is_armed = false;
+    pub(super) fn activate(&mut self, id: LinkId) {
+        self.heat(id);
+        (self.watch(id).is_armed, self.is_armed) = (false, false);
     }
 
     /// A link's owner has something to write in the next round.
-    pub(super) fn touch(&mut self, link: u32) {
-        self.watches[link as usize].is_touched = true;
-        self.stir(link);
+    pub(super) fn touch(&mut self, id: LinkId) {
+        self.watch(id).is_touched = true;
+        self.activate(id);
     }
 
-    pub(super) fn after_pump(&mut self, link: u32, wants_room: bool, has_more: bool) {
-        let watch = &mut self.watches[link as usize];
+    /// A poll has found nothing.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub(super) fn note_idle(&mut self, id: LinkId, link: &mut impl Link) {
+        let watch = &mut self.watches[id.index()];
+        watch.idle = watch.idle.saturating_add(1);
+        if !watch.needs_syscall {
+            if self.hot > FEW_CHEAP && watch.idle > PATIENCE / self.hot {
+                self.cool(id);
+            }
+        } else if (watch.idle > PATIENCE || self.hot_with_syscalls > FEW_WITH_SYSCALLS) && self.arm(id, link, true) {
+            self.park(id);
+        }
+    }
+
+    /// An earlier arming holds only if the network `reports_ready`: if not, a wake-up may have used it up unseen.
+    #[inline(never)]
+    pub(super) fn arm(&mut self, id: LinkId, link: &mut impl Link, reports_ready: bool) -> bool {
+        let watch = &mut self.watches[id.index()];
+        watch.is_armed &= reports_ready;
+        if !watch.is_armed && !watch.is_touched {
+            watch.is_dirty = watch.is_dirty && !link.flush();
+            watch.is_armed = link.arm(watch.wants_room);
+        }
+        let is_armed = watch.is_armed;
+        if !is_armed && watch.position >= self.hot {
+            self.heat(id);
+        }
+        is_armed
+    }
+
+    #[inline]
+    pub(super) fn is_armed(&self) -> bool {
+        self.is_armed
+    }
+
+    pub(super) fn note_armed(&mut self) {
+        (self.is_armed, self.may_have_slept) = (true, true);
+    }
+
+    /// The alarm has to move, or has rung.
+    pub(super) fn disarm(&mut self) {
+        self.is_armed = false;
+    }
+
+    #[inline(always)]
+    pub(super) fn flush(&mut self, id: LinkId, link: &mut impl Link) {
+        self.watch(id).is_dirty = !link.flush();
+    }
+
+    /// Input was taken that needs no answer.
+    #[inline(always)]
+    pub(super) fn after_input(&mut self, id: LinkId, link: &mut impl Link) {
+        let is_dirty = !link.flush();
+        let watch = &mut self.watches[id.index()];
+        (watch.is_dirty, watch.is_armed, self.is_armed) = (is_dirty, false, false);
+        watch.idle = 0;
+        if watch.position >= self.hot {
+            self.promote(id);
+        }
+    }
+
+    #[inline]
+    pub(super) fn flush_if_dirty(&mut self, id: LinkId, link: &mut impl Link) {
+        if self.watch(id).is_dirty {
+            self.flush(id, link);
+        }
+    }
+
+    /// A link's owner has written what it could.
+    pub(super) fn after_writing(&mut self, id: LinkId, wants_room: bool, has_more: bool) {
+        let watch = self.watch(id);
         let is_newly_blocked = wants_room && !watch.wants_room;
         (watch.wants_room, watch.is_touched) = (wants_room, has_more);
         if is_newly_blocked || has_more {
-            self.stir(link);
+            self.activate(id);
         }
     }
 
     /// An inject, and the first post since the last round, leave at once. Later posts of a burst
-    /// share the flush of the next round.
+    /// share the flush of the next round, so a lone send never waits, at the cost of a system call on TCP.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) fn after_post(&mut self, link: u32, flags: Flags, carrier: &mut impl Link) {
-        let watch = &mut self.watches[link as usize];
+    pub(super) fn after_post(&mut self, id: LinkId, flags: Flags, link: &mut impl Link) {
+        let watch = &mut self.watches[id.index()];
         let is_urgent =
             !flags.contains(Flags::MORE) && (flags.contains(Flags::INJECT) || watch.flushed_in != self.round);
         if is_urgent {
             watch.flushed_in = self.round;
         }
-        watch.is_dirty = !(is_urgent && carrier.flush());
+        watch.is_dirty = !(is_urgent && link.flush());
         if watch.is_dirty || watch.wants_room {
             (watch.is_armed, self.is_armed) = (false, false);
         }
         watch.idle = 0;
         if watch.position >= self.hot {
-            self.promote(link);
+            self.promote(id);
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn start_round(&mut self) {
+        self.round = self.round.wrapping_add(1);
+        self.since_collect += 1;
+    }
+
+    /// Whether to ask the network about the parked links and the ports.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub(super) fn should_collect(&self, is_busy: bool, network: &mut impl Network) -> bool {
+        if self.with_syscalls > self.hot_with_syscalls && self.since_collect > self.collect_every {
+            return true;
+        }
+        if is_busy {
+            return self.since_collect.is_multiple_of(64) && network.is_collect_due();
+        }
+        // An owner that polls many times between two collects can spare most readings of the clock.
+        let reads_clock = self.since_collect < ROUNDS_PER_CLOCK || self.since_collect.is_multiple_of(ROUNDS_PER_CLOCK);
+        self.may_have_slept || self.polled() == 0 || (reads_clock && network.is_collect_due())
+    }
+
+    /// Says how many warm links are still to be polled: after a long pause, a caller expects one
+    /// round to find whatever has come.
+    pub(super) fn after_collect(&mut self, is_busy: bool) -> u32 {
+        let most = if self.hot_with_syscalls > 0 { SLOW_ROUNDS_PER_COLLECT } else { CHEAP_ROUNDS_PER_COLLECT };
+        self.collect_every = if is_busy { 0 } else { (2 * self.collect_every + 1).min(most) };
+        let unvisited = (self.polled() - self.hot).saturating_sub(core::mem::take(&mut self.since_collect));
+        if core::mem::take(&mut self.may_have_slept) { 0 } else { unvisited }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::fixtures::{Bench, Small};
+
+    #[test]
+    fn an_idle_link_is_parked_only_if_polling_it_needs_a_system_call() {
+        let (mut schedule, mut link) = (Schedule::<Small>::new(), Bench::default());
+        let [cheap, costly] = [0, 1].map(LinkId::at);
+        for id in [cheap, costly] {
+            assert!(schedule.add(id, Owner::Nobody, id == costly));
+            schedule.after_writing(id, false, false);
+            (0..=PATIENCE).for_each(|_| schedule.note_idle(id, &mut link));
+        }
+        assert_eq!((schedule.polled(), schedule.link_at(0)), (1, cheap));
+        schedule.note_armed();
+        schedule.touch(costly);
+        assert_eq!((schedule.hot(), schedule.is_armed(), schedule.arm(costly, &mut link, true)), (2, false, false));
+    }
+
+    #[test]
+    fn a_post_with_more_to_follow_is_flushed_later() {
+        let (mut schedule, mut link) = (Schedule::<Small>::new(), Bench::default());
+        schedule.add(LinkId::FIRST, Owner::Nobody, false);
+        schedule.after_post(LinkId::FIRST, Flags::MORE, &mut link);
+        assert_eq!(link.flushes, 0);
+        (0..2).for_each(|_| schedule.flush_if_dirty(LinkId::FIRST, &mut link));
+        assert_eq!(link.flushes, 1);
     }
 }

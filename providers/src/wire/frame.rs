@@ -5,7 +5,7 @@ use ringfab_core::link::Exposure;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::MAX_SEGMENTS;
+use crate::{Flags, MAX_SEGMENTS};
 
 pub(crate) const HEADER: usize = size_of::<Header>();
 /// The longest header with its extension.
@@ -13,17 +13,17 @@ pub(crate) const MAX_HEAD: usize = HEADER + 8 + 24 * MAX_SEGMENTS + 16;
 
 /// A whole message. `first` is the tag and `second` the data.
 pub(crate) const MESSAGE: u8 = 1;
-/// A message without its payload: as above, then the sender's id and the length.
-pub(crate) const ANNOUNCE: u8 = 2;
-/// Asks for an announced payload. `first` is the sender's id and `second` the receiver's; then the length wanted.
-pub(crate) const PULL: u8 = 3;
+/// Rendezvous request, a message without its payload: as above, then the sender's id and the length.
+pub(crate) const RTS: u8 = 2;
+/// Clear to send that payload. `first` is the sender's id and `second` the receiver's; then the length wanted.
+pub(crate) const CTS: u8 = 3;
 /// The next bytes for the receive, read or fetch whose id is `first`.
 pub(crate) const DATA: u8 = 4;
 /// Ends the operation whose id is `first`, with the status in `count`.
 pub(crate) const DONE: u8 = 5;
-/// Grants `first` more announcements and `second` more cells, and acknowledges `len` frames.
+/// Grants `first` more records and `second` more cells, and acknowledges `len` frames.
 pub(crate) const CREDIT: u8 = 6;
-/// Takes back the announcement whose id is `first`.
+/// Takes back the rendezvous request whose id is `first`.
 pub(crate) const WITHDRAW: u8 = 7;
 /// The sender is closing in good order.
 pub(crate) const GOODBYE: u8 = 8;
@@ -63,6 +63,14 @@ impl Header {
         Self { kind, flags: 0, lane: 0, count: 0, len: U32::ZERO, first: first.into(), second: second.into() }
     }
 
+    /// The header of a frame that starts a message or a one-sided operation.
+    #[inline]
+    pub(crate) fn request(kind: u8, flags: Flags, lane: u8, first: u64, data: u64) -> Self {
+        let has_data = flags.contains(Flags::HAS_DATA);
+        let flags = (u8::from(flags.contains(Flags::TAGGED)) * TAGGED) | (u8::from(has_data) * HAS_DATA);
+        Self { lane, flags, ..Self::new(kind, first, if has_data { data } else { 0 }) }
+    }
+
     /// The same bytes, put together in registers: a link that reads narrow stores back as words stalls.
     #[inline]
     pub(crate) fn to_words(self) -> [u64; 3] {
@@ -87,8 +95,8 @@ impl Header {
         let ranges = usize::from(self.count);
         let extension = match self.kind {
             MESSAGE | DATA | DONE | CREDIT | WITHDRAW | GOODBYE => 0,
-            ANNOUNCE => 16,
-            PULL => 8 + exposure,
+            RTS => 16,
+            CTS => 8 + exposure,
             WRITE | READ if ranges <= MAX_SEGMENTS => 24 * ranges + exposure,
             ATOMIC if ranges <= MAX_SEGMENTS => 8 + 24 * ranges,
             _ => return Err(Fault::Protocol),

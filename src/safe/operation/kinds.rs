@@ -1,8 +1,6 @@
 //! The kinds of operation, and the call of the raw layer that starts each.
 #![allow(unsafe_code)]
 
-use std::sync::PoisonError;
-
 use super::super::receiver::Outlet;
 use crate::raw::{self, PostError, Segment, Work};
 use crate::{AtomicOp, Element, Target, Threading};
@@ -67,30 +65,23 @@ pub(super) mod sealed {
 
     /// What the raw layer needs of an operation, beside its kind and memory.
     pub struct Call<'a, T: Threading> {
+        pub(in super::super) inside: &'a mut raw::State,
         pub(in super::super) outlet: &'a Outlet<T>,
         pub(in super::super) endpoint: Option<&'a raw::Endpoint<T>>,
         pub(in super::super) request: &'a raw::Operation,
         pub(in super::super) trigger: Option<&'a raw::Trigger<'a, T>>,
     }
 
-    /// A slot that a probe has set aside.
-    #[derive(Clone, Copy, Debug)]
-    pub enum Reserved {
-        InEngine(u64),
-        Orphan(u64),
-    }
-
     pub trait Start {
         /// It may fill its buffer's capacity.
         const RECEIVES: bool = false;
-        /// It takes part in passing on the messages of abandoned receives.
-        const INHERITS: bool = false;
 
         /// # Safety
         /// The segments are lent to the domain.
         unsafe fn start<T: Threading>(&self, call: Call<'_, T>, segments: &[Segment]) -> Result<(), PostError>;
 
-        fn reserved(&self) -> Option<Reserved> {
+        /// The slot that a probe has set aside for it.
+        fn reserved(&self) -> Option<u64> {
             None
         }
 
@@ -99,7 +90,7 @@ pub(super) mod sealed {
     }
 }
 
-use sealed::{Call, Reserved, Start};
+use sealed::{Call, Start};
 
 impl<T: Threading> Call<'_, T> {
     /// # Safety
@@ -108,9 +99,9 @@ impl<T: Threading> Call<'_, T> {
         let endpoint = self.endpoint.ok_or(PostError::Unsupported)?;
         match self.trigger {
             // SAFETY: the caller lends the segments.
-            Some(trigger) => unsafe { endpoint.defer(self.request, work, trigger) },
+            Some(trigger) => unsafe { endpoint.defer_in(self.inside, self.request, work, trigger) },
             // SAFETY: as above.
-            None => unsafe { endpoint.post(self.request, work) },
+            None => unsafe { endpoint.post_in(self.inside, self.request, work) },
         }
     }
 }
@@ -124,7 +115,7 @@ impl Start for Send {
     unsafe fn start<T: Threading>(&self, call: Call<'_, T>, segments: &[Segment]) -> Result<(), PostError> {
         match (call.endpoint, call.trigger) {
             // SAFETY: the caller lends the segments.
-            (Some(endpoint), None) => unsafe { endpoint.send(call.request, segments) },
+            (Some(endpoint), None) => unsafe { endpoint.send_in(call.inside, call.request, segments) },
             // SAFETY: as above.
             _ => unsafe { call.post(Work::Send(segments)) },
         }
@@ -133,13 +124,12 @@ impl Start for Send {
 
 impl Start for Receive {
     const RECEIVES: bool = true;
-    const INHERITS: bool = true;
 
     #[inline]
     unsafe fn start<T: Threading>(&self, call: Call<'_, T>, segments: &[Segment]) -> Result<(), PostError> {
         match call.trigger {
             // SAFETY: the caller lends the segments.
-            None => unsafe { call.outlet.raw.receive(call.request, segments) },
+            None => unsafe { call.outlet.raw.receive_in(call.inside, call.request, segments) },
             // SAFETY: as above.
             Some(_) => unsafe { call.post(Work::Receive(segments)) },
         }
@@ -150,26 +140,24 @@ impl Start for ReceiveMany {
     const RECEIVES: bool = true;
 
     unsafe fn start<T: Threading>(&self, call: Call<'_, T>, segments: &[Segment]) -> Result<(), PostError> {
-        let _only_poster = call.outlet.minimum.lock().unwrap_or_else(PoisonError::into_inner);
-        call.outlet.raw.set_min_multi_receive(self.min_free).map_err(|_| PostError::Unsupported)?;
+        call.outlet.raw.set_min_multi_receive_in(call.inside, self.min_free).map_err(|_| PostError::Unsupported)?;
         // SAFETY: the caller lends the segments.
-        unsafe { call.outlet.raw.receive(call.request, segments) }
+        unsafe { call.outlet.raw.receive_in(call.inside, call.request, segments) }
     }
 }
 
 impl<U: Threading> Start for Claimed<'_, U> {
     const RECEIVES: bool = true;
-    const INHERITS: bool = true;
 
     unsafe fn start<T: Threading>(&self, call: Call<'_, T>, segments: &[Segment]) -> Result<(), PostError> {
         if call.trigger.is_some() {
             return Err(PostError::Unsupported);
         }
         // SAFETY: the caller lends the segments. A panic would drop the claim, and with it the slot that owns them.
-        raw::finish_or_abort(|| unsafe { call.outlet.raw.claim(call.request, Some(segments)) })
+        raw::finish_or_abort(|| unsafe { call.outlet.raw.claim_in(call.inside, call.request, Some(segments)) })
     }
 
-    fn reserved(&self) -> Option<Reserved> {
+    fn reserved(&self) -> Option<u64> {
         self.0.reserved
     }
 

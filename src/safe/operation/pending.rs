@@ -1,10 +1,13 @@
 //! Operations whose caller waits for their end, blocked or as a future.
+#![allow(unsafe_code)]
 
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
+use super::super::payload::Segments;
 use super::super::queue::fixed;
-use super::super::table::Route;
+use super::super::receiver::Outlet;
+use super::super::table::{Abandoned, Route};
 use super::start::while_busy;
 use super::{Operation, Single};
 use crate::{Buffer, Completion, Deadline, Error, Failed, Fault, PostError, ThreadSafe, Threading, WaitError};
@@ -23,7 +26,7 @@ impl<K: Single, T: Threading> Operation<'_, K, T> {
             Ok(completion) => return judge(completion),
             Err(error) => error,
         };
-        outlet.cancel_id(id);
+        outlet.raw.cancel(id);
         match pending.collect(id, None) {
             Poll::Ready(completion) if completion.fault() != Some(Fault::Canceled) => judge(completion),
             Poll::Ready(completion) => Err(gave_up(error, completion.into_buffer())),
@@ -89,14 +92,9 @@ impl<K: Single, T: Threading> Pending<'_, K, T> {
     }
 
     fn collect(&mut self, id: u64, waker: Option<&Waker>) -> Poll<Completion> {
-        let outlet = self.operation.outlet;
-        let mut table = outlet.domain().table.enter();
-        let ((completion, _old_waker), has_orphans) = (table.collect(id, waker), table.has_orphans());
-        drop(table);
+        let (completion, _old_waker) = self.operation.outlet.domain().lock().table().collect(id, waker);
         if completion.is_some() {
             self.state = State::Ended;
-        } else if K::INHERITS && has_orphans {
-            outlet.settle_orphans();
         }
         completion.map_or(Poll::Pending, Poll::Ready)
     }
@@ -131,19 +129,34 @@ impl<K: Single, T: Threading> Future for Pending<'_, K, T> {
 
 impl<K: Single, T: Threading> Drop for Pending<'_, K, T> {
     fn drop(&mut self) {
-        let (outlet, table) = (self.operation.outlet, &self.operation.outlet.domain().table);
+        let (outlet, domain) = (self.operation.outlet, self.operation.outlet.domain());
         match self.state {
-            State::Unposted => table.enter().keep_spare(std::mem::take(&mut self.operation.held).into_buffer()),
-            State::Posted(id) => {
-                let (is_open, _waker) = table.enter().abandon(id);
-                if K::RECEIVES && is_open && !outlet.cancel_id(id) {
-                    table.enter().adopt(id);
-                }
-                if K::INHERITS {
-                    outlet.settle_orphans();
-                }
-            }
+            State::Unposted => domain.lock().table().keep_spare(std::mem::take(&mut self.operation.held).into_buffer()),
+            State::Posted(id) => drop(abandon(outlet, id, K::RECEIVES)),
             State::Ended => {}
         }
     }
+}
+
+/// Lets go of an operation. The engine takes a receive's message back. The waker is to be dropped outside the domain.
+fn abandon<T: Threading>(outlet: &Outlet<T>, id: u64, is_receive: bool) -> Option<Waker> {
+    let (mut locked, mut segments) = (outlet.domain().lock(), Segments::new());
+    let (state, waker) = locked.table().abandon(id);
+    let is_with_engine = match state {
+        Abandoned::Pending { .. } if !is_receive => true,
+        Abandoned::Pending { rank, owns_buffer } => {
+            outlet.raw.abandon_in(locked.raw(), id, owns_buffer.then_some(rank));
+            true
+        }
+        Abandoned::Received { rank, record, held } => {
+            let listed = held.list(outlet.domain().scope, false, &mut segments);
+            // SAFETY: the slot owns the memory until the engine reports this id again.
+            listed.and_then(|()| unsafe { outlet.raw.give_back_in(locked.raw(), &record, &segments, rank) }).is_ok()
+        }
+        Abandoned::Ended => false,
+    };
+    if !is_with_engine {
+        locked.table().retire(id);
+    }
+    waker
 }

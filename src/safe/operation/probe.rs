@@ -5,8 +5,7 @@ use std::task::Poll;
 
 use super::super::payload::Held;
 use super::super::receiver::Outlet;
-use super::super::table::{Entry, Filter, Route};
-use super::kinds::sealed::Reserved;
+use super::super::table::{Entry, Route};
 use super::start::while_busy;
 use super::{Claimed, Operation};
 use crate::raw::{self, Peek};
@@ -102,42 +101,26 @@ impl<'a, T: Threading> Probe<'a, T> {
     }
 
     /// The slot in the result is still there only after a claim.
-    fn look(mut self, peek: Peek) -> Result<Option<(Envelope, Reserved)>, Error> {
+    fn look(mut self, peek: Peek) -> Result<Option<(Envelope, u64)>, Error> {
         let (outlet, domain) = (self.outlet, self.outlet.domain());
-        let mut table = domain.table.enter();
-        if let Some((orphan, Some(record))) = table.find_orphan(outlet.scope, Filter::of(&self.request)) {
-            match peek {
-                Peek::Look => {}
-                Peek::Claim => table.reserve_orphan(orphan),
-                Peek::Discard => table.bury(orphan),
-            }
-            return Ok(Some((Envelope::of(&record), Reserved::Orphan(orphan))));
-        }
-        let id = table.insert(Entry { scope: outlet.scope, route: Route::Caller, ..Entry::default() });
-        drop(table);
-
+        let id = domain.lock().table().insert(Entry { scope: outlet.scope, route: Route::Caller, ..Entry::default() });
         self.request.context = id;
-        let answer = self.ask_engine(peek);
-        if peek != Peek::Claim || !matches!(answer, Ok(Some(_))) {
-            domain.table.enter().remove(id);
-        }
-        Ok(answer?.map(|envelope| (envelope, Reserved::InEngine(id))))
-    }
-
-    fn ask_engine(self, peek: Peek) -> Result<Option<Envelope>, Error> {
-        let domain = self.outlet.domain();
-        while_busy(domain, BRIEFLY, || self.outlet.raw.peek(&self.request, peek))?;
-        let outcome = || domain.table.enter().outcome(self.request.context);
-        let record = match outcome() {
-            Some(record) => record,
-            // The engine holds the answer back only behind a queue that peers have flooded.
-            None => domain.raw.block_on(Deadline::Never, |_| outcome().map_or(Poll::Pending, Poll::Ready))?,
-        };
-        match record.fault {
-            None => Ok(Some(Envelope::of(&record))),
+        let posted = while_busy(domain, BRIEFLY, || outlet.raw.peek(&self.request, peek));
+        // The discard of a long message ends only once its sender has been told.
+        let outcome = || domain.lock().table().outcome(id).map_or(Poll::Pending, Poll::Ready);
+        let answer = posted.map_err(Error::from).and_then(|()| match outcome() {
+            Poll::Ready(record) => Ok(record),
+            Poll::Pending => Ok(domain.raw.block_on(Deadline::Never, |_| outcome())?),
+        });
+        let answer = answer.and_then(|record| match record.fault {
+            None => Ok(Some((Envelope::of(&record), id))),
             Some(Fault::NoMessage) => Ok(None),
             Some(fault) => Err(fault.into()),
+        });
+        if peek != Peek::Claim || !matches!(answer, Ok(Some(_))) {
+            domain.lock().table().remove(id);
         }
+        answer
     }
 }
 
@@ -149,7 +132,7 @@ const BRIEFLY: Deadline = Deadline::After(std::time::Duration::from_secs(1));
 pub struct Claim<'a, T: Threading = ThreadSafe> {
     outlet: &'a Outlet<T>,
     envelope: Envelope,
-    pub(super) reserved: Option<Reserved>,
+    pub(super) reserved: Option<u64>,
 }
 
 impl<'a, T: Threading> Claim<'a, T> {
@@ -170,18 +153,13 @@ impl<'a, T: Threading> Claim<'a, T> {
 impl<T: Threading> Drop for Claim<'_, T> {
     fn drop(&mut self) {
         let domain = self.outlet.domain();
-        match self.reserved {
-            None => {}
-            Some(Reserved::Orphan(id)) => domain.table.enter().bury(id),
-            Some(Reserved::InEngine(id)) => {
-                let entry = Entry { scope: self.outlet.scope, route: Route::Abandoned, ..Entry::default() };
-                let mut request = raw::Operation::new(Addr::ANY, domain.table.enter().reuse(id, entry));
-                request.flags = raw::Flags::TAGGED;
-                // SAFETY: a discard lends no memory.
-                if while_busy(domain, BRIEFLY, || unsafe { self.outlet.raw.claim(&request, None) }).is_err() {
-                    domain.table.enter().remove(id);
-                }
-            }
+        let Some(id) = self.reserved else { return };
+        let entry = Entry { scope: self.outlet.scope, route: Route::Abandoned, ..Entry::default() };
+        let mut request = raw::Operation::new(Addr::ANY, domain.lock().table().reuse(id, entry));
+        request.flags = raw::Flags::TAGGED;
+        // SAFETY: a discard lends no memory.
+        if while_busy(domain, BRIEFLY, || unsafe { self.outlet.raw.claim(&request, None) }).is_err() {
+            domain.lock().table().remove(id);
         }
     }
 }

@@ -4,10 +4,10 @@
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use super::super::payload::{Held, Segments};
+use super::super::payload::Segments;
 use super::super::queue::fixed;
-use super::super::table::{Entry, Filter, Inheritance, Route, Ticket};
-use super::kinds::sealed::{Call, Reserved};
+use super::super::table::{Entry, Route, Ticket};
+use super::kinds::sealed::Call;
 use super::{Kind, Operation};
 use crate::{Deadline, Domain, Failed, PostError, Threading};
 
@@ -64,49 +64,27 @@ impl<K: Kind, T: Threading> Operation<'_, K, T> {
         let (outlet, domain) = (self.outlet, self.outlet.domain());
         let mut segments = Segments::new();
         self.held.list(domain.scope, K::RECEIVES, &mut segments)?;
-        let inherits = K::INHERITS && self.trigger.is_none() && matches!(self.held, Held::Buffer(_));
-        let filter = inherits.then(|| Filter::of(&self.request));
-        let reserved = self.kind.reserved();
-
-        let mut table = domain.table.enter();
-        let orphan = match (reserved, filter) {
-            (Some(Reserved::Orphan(orphan)), Some(_)) => Some(orphan),
-            (Some(Reserved::Orphan(_)), None) => return Err(PostError::Unsupported),
-            (None, Some(filter)) if table.has_orphans() => table.find_orphan(outlet.scope, filter).map(|found| found.0),
-            _ => None,
-        };
+        let (reserved, mut locked) = (self.kind.reserved(), domain.lock());
+        let table = locked.table();
         if reserved.is_none() && table.len() >= domain.limits().operations as usize {
             return Err(PostError::Busy);
         }
-        let entry = Entry { held: std::mem::take(&mut self.held), context, scope: outlet.scope, route, filter };
+        let entry = Entry { held: std::mem::take(&mut self.held), context, scope: outlet.scope, route };
         let id = match reserved {
-            Some(Reserved::InEngine(id)) => table.reuse(id, entry),
-            _ => table.insert(entry),
+            Some(id) => table.reuse(id, entry),
+            None => table.insert(entry),
         };
-        let inheritance = orphan.map(|orphan| table.inherit(id, orphan));
-        let has_orphans = K::INHERITS && table.has_orphans();
-        drop(table);
-
-        match inheritance {
-            Some(Inheritance::Now(record)) => outlet.queue.raw.route(&record),
-            Some(Inheritance::Later) => {}
-            None => {
-                self.request.context = id;
-                let call =
-                    Call { outlet, endpoint: self.endpoint, request: &self.request, trigger: self.trigger.as_ref() };
-                // SAFETY: the slot owns the memory, and gives it up only once the engine has.
-                if let Err(error) = unsafe { self.kind.start(call, &segments) } {
-                    let mut table = domain.table.enter();
-                    self.held = if reserved.is_some() { table.take_held(id) } else { table.withdraw(id) };
-                    return Err(error);
-                }
-            }
+        self.request.context = id;
+        let (endpoint, request, trigger) = (self.endpoint, &self.request, self.trigger.as_ref());
+        // SAFETY: the slot owns the memory, and gives it up only once the engine has.
+        let started =
+            unsafe { self.kind.start(Call { inside: locked.raw(), outlet, endpoint, request, trigger }, &segments) };
+        match started {
+            Ok(()) => self.kind.started(),
+            Err(_) if reserved.is_some() => self.held = locked.table().take_held(id),
+            Err(_) => self.held = locked.table().remove(id),
         }
-        self.kind.started();
-        if has_orphans {
-            outlet.settle_orphans();
-        }
-        Ok(id)
+        started.map(|()| id)
     }
 }
 

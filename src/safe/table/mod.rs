@@ -3,11 +3,9 @@
 //! The engine knows an operation by its slot's id. A buffer leaves its slot only when the engine has
 //! refused the operation, has reported its end, or has closed what it was posted on.
 //!
-//! The router runs under the domain's lock and takes the table's, so nothing may call into the
-//! domain while it holds the table.
+//! The table has no lock of its own: it is [reached](locked) only inside its domain.
 
-mod orphans;
-mod router;
+mod locked;
 mod slots;
 
 use std::collections::VecDeque;
@@ -17,10 +15,9 @@ use std::task::Waker;
 
 use super::payload::Held;
 use super::{Buffer, Completion};
-use crate::{CompletionFlags, raw};
+use crate::{CompletionFlags, Fault, raw};
 
-pub(super) use orphans::{Filter, Inheritance};
-pub(super) use router::{Overflow, REFILL};
+pub(super) use locked::SharedTable;
 use slots::Slots;
 
 /// The most buffers, and the most bytes, that wait to be reclaimed. The oldest are freed first.
@@ -71,8 +68,22 @@ pub(super) struct Entry {
     pub(super) context: u64,
     pub(super) scope: Scope,
     pub(super) route: Route,
-    /// Set for a receive that can take over, or pass on, a message.
-    pub(super) filter: Option<Filter>,
+}
+
+/// How far an operation had got when its caller went. The `rank` is its place in posting order.
+pub(super) enum Abandoned<'a> {
+    Pending {
+        rank: u64,
+        owns_buffer: bool,
+    },
+    /// A receive whose buffer has a message. The slot stays until the engine reports it again.
+    Received {
+        rank: u64,
+        record: raw::Completion,
+        held: &'a mut Held,
+    },
+    /// It is to be [retired](Table::retire).
+    Ended,
 }
 
 #[derive(Default)]
@@ -86,15 +97,12 @@ struct Slot {
     /// How it ended, if that went to no queue.
     outcome: Option<raw::Completion>,
     waker: Option<Waker>,
-    kin: orphans::Kin,
 }
 
 #[derive(Default)]
 pub(super) struct Table {
     slots: Slots<Slot>,
     serial: u64,
-    /// Abandoned receives that have a message, or are getting one, in posting order.
-    orphans: Vec<u64>,
     spares: Spares,
 }
 
@@ -127,21 +135,15 @@ impl Table {
         self.slots.get(id).map(|slot| std::mem::take(&mut slot.entry.held)).unwrap_or_default()
     }
 
-    /// Frees the slot of an operation that the engine refused.
-    pub(super) fn withdraw(&mut self, id: u64) -> Held {
-        self.give_up_recall(id);
-        self.remove(id)
-    }
-
     /// Frees a slot that the engine does not know, or no longer knows.
     #[inline]
     pub(super) fn remove(&mut self, id: u64) -> Held {
         let Some(slot) = self.slots.remove(id) else { return Held::default() };
-        (slot.outcome, slot.kin, slot.entry.filter) = (None, orphans::Kin::None, None);
+        slot.outcome = None;
         std::mem::take(&mut slot.entry.held)
     }
 
-    fn retire(&mut self, id: u64) {
+    pub(super) fn retire(&mut self, id: u64) {
         let buffer = self.remove(id).into_buffer();
         self.spares.keep(buffer);
     }
@@ -160,6 +162,44 @@ impl Table {
 
     pub(super) fn is_pending(&mut self, ticket: Ticket) -> bool {
         self.slots.get(ticket.id).is_some_and(|slot| slot.entry.scope == ticket.scope && !slot.has_ended)
+    }
+
+    /// Takes note of a completion from the engine, and says whether it is for no queue.
+    #[inline]
+    fn route(&mut self, record: &raw::Completion) -> bool {
+        let Some(slot) = self.slots.get(record.context) else { return false };
+        slot.note(record);
+        match slot.entry.route {
+            Route::Quiet if record.fault.is_none() => self.retire(record.context),
+            Route::Queue | Route::Quiet => {
+                slot.queued += 1;
+                return false;
+            }
+            Route::Caller => {
+                slot.outcome = Some(*record);
+                slot.waker.iter().for_each(Waker::wake_by_ref);
+            }
+            Route::Abandoned => self.retire(record.context),
+        }
+        true
+    }
+
+    /// Lets go of an operation whose caller has gone. Its waker comes back, because dropping one can run anything.
+    pub(super) fn abandon(&mut self, id: u64) -> (Abandoned<'_>, Option<Waker>) {
+        let Some(slot) = self.slots.get(id) else { return (Abandoned::Ended, None) };
+        slot.entry.route = Route::Abandoned;
+        let has_message = |record: &raw::Completion| {
+            record.flags.contains(CompletionFlags::RECEIVE) && matches!(record.fault, None | Some(Fault::Truncated))
+        };
+        let (rank, held) = (slot.serial, &mut slot.entry.held);
+        let state = match slot.outcome.take() {
+            _ if !slot.has_ended => Abandoned::Pending { rank, owns_buffer: matches!(held, Held::Buffer(_)) },
+            Some(record) if has_message(&record) && matches!(held, Held::Buffer(_)) => {
+                Abandoned::Received { rank, record, held }
+            }
+            _ => Abandoned::Ended,
+        };
+        (state, slot.waker.take())
     }
 
     /// Joins an entry that was read from a queue to its buffer and the user's context.
@@ -206,7 +246,6 @@ impl Table {
                 self.retire(id);
             }
         }
-        self.orphans.retain(|&id| self.slots.get(id).is_some());
         wakers
     }
 }

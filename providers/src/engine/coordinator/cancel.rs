@@ -1,0 +1,87 @@
+//! Taking back operations: on request, or when their time is up.
+
+use ringfab_core::Fault;
+
+use super::Engine;
+use crate::engine::op::{Mode, OneSided, Op, OpId, Path, Role, Stage};
+use crate::{EndpointId, Flags, Platform, Receiver};
+
+/// A receive with no message, deferred work, a request that has not left, or a send that the peer has not matched.
+fn can_be_canceled(op: &Op) -> bool {
+    matches!(op.stage, Stage::Posted | Stage::Deferred | Stage::Queued) || is_unmatched_send(op)
+}
+
+pub(super) fn is_unmatched_send(op: &Op) -> bool {
+    let is_send = matches!(&op.role, Role::Request(it) if it.one_sided().is_none() && it.body.path == Path::Frames);
+    is_send && op.stage == Stage::Awaiting
+}
+
+impl<P: Platform> Engine<P> {
+    /// Ends one operation with this context as [`Fault::Canceled`], and says whether there was one
+    /// that could be: a receive with no message yet, deferred work, a request that has not left, or
+    /// a rendezvous send that has not been matched. The cost follows the size of the pool.
+    pub fn cancel(&mut self, receiver: Receiver, context: u64) -> bool {
+        let Some((endpoint, queue)) = self.receiver(receiver) else { return false };
+        let found = self.ops.ids().find(|id| {
+            let op = &mut self.ops[*id];
+            let Some(posting) = op.posting().copied().filter(|posting| posting.context == context) else {
+                return false;
+            };
+            match op.stage {
+                Stage::Posted => op.receive().filter.wanted.queue == queue,
+                _ => endpoint.is_some() && posting.endpoint == endpoint && can_be_canceled(op),
+            }
+        });
+        found.map(|id| self.cancel_op(id)).is_some()
+    }
+
+    /// Cancels those of a lane's `receives`, or else of its other operations, that can be, and says
+    /// whether none is left that holds a buffer. Receives of a shared queue stay.
+    pub fn cancel_all(&mut self, lane: EndpointId, receives: bool) -> bool {
+        let mut is_clear = true;
+        for id in self.ops.ids() {
+            let (is_meant, posting) = match &self.ops[id].role {
+                Role::Receive(it) => (receives && !it.is_shared && it.mode != Mode::Abandoned, it.posting),
+                Role::Request(it) => {
+                    // An inject has been promised to leave.
+                    let holds_buffer =
+                        it.one_sided().is_some_and(OneSided::returns_data) || !it.posting.flags.contains(Flags::INJECT);
+                    (!receives && holds_buffer, it.posting)
+                }
+                _ => continue,
+            };
+            match &self.ops[id] {
+                _ if !is_meant || posting.endpoint != Some(lane) => {}
+                op if can_be_canceled(op) => self.cancel_op(id),
+                _ => is_clear = false,
+            }
+        }
+        is_clear
+    }
+
+    fn cancel_op(&mut self, id: OpId) {
+        match self.ops[id].stage {
+            Stage::Posted => self.matcher.retire(&mut self.ops, id, Some(Fault::Canceled)),
+            Stage::Deferred if P::DEFERRED => self.drop_deferred(id, true),
+            _ => self.withdraw(id, Fault::Canceled),
+        }
+        self.settle();
+    }
+
+    /// The request ends now, whatever the peer is doing; the peer learns of it in stream order.
+    pub(super) fn withdraw(&mut self, id: OpId, fault: Fault) {
+        let Some(peer) = self.ops[id].peer else { return };
+        let (ops, record) = (&mut self.ops, self.directory.peer_mut(peer));
+        self.timers.stop(ops, id);
+        if ops[id].stage == Stage::Queued {
+            record.backlog.remove(ops, id);
+            ops.end(id, Some(fault));
+        } else if let Some(open) = record.open_mut() {
+            let wire_id = ops.wire_id(id);
+            let carrier = ops.post(Role::Withdrawal(wire_id)).inspect(|_| open.session.pending.end(ops, id, None));
+            ops[id].fault = Some(fault);
+            open.session.pending.enter(ops, carrier.unwrap_or(id), Stage::Replying);
+        }
+        self.kick(peer, Flags::INJECT);
+    }
+}

@@ -1,0 +1,298 @@
+//! Making links: dialling, taking callers, and seeing handshakes through.
+
+use core::net::{Ipv4Addr, SocketAddr};
+
+use ringfab_core::link::{Link, MAX_UPGRADE, Network};
+use ringfab_core::{Addr, Fault};
+
+use super::Engine;
+use crate::config::HandshakeId;
+use crate::engine::LinkOf;
+use crate::engine::connect::policy::{self, Verdict};
+use crate::engine::connect::{Handshake, Step, Turn};
+use crate::engine::directory::{Life, PortId, canonical};
+use crate::engine::op::PeerId;
+use crate::engine::peer::{Credit, LinkId, State, Terms};
+use crate::engine::schedule::Owner;
+use crate::table::{Cursor, Id};
+use crate::wire::greeting;
+use crate::{EndpointId, EndpointKind, Event, EventKind, Flags, Platform};
+
+/// Callers taken from one port in one round, so that each gets a turn before it can be evicted.
+const ACCEPTS_PER_TURN: u32 = 16;
+
+/// The name that a caller gives, with the address that it calls from if it names none.
+pub(super) fn caller_name(handshake: &Handshake, link: &impl Link) -> Result<SocketAddr, Fault> {
+    let mut name = handshake.greeting()?.0.name.parse()?;
+    if let Some(ip) = link.remote_ip().filter(|_| name.ip().is_unspecified()) {
+        name.set_ip(ip.to_canonical());
+    }
+    Ok(name)
+}
+
+impl<P: Platform> Engine<P> {
+    /// Starts a link to a peer that has none. If that fails, so do the peer's operations.
+    pub(super) fn dial(&mut self, id: PeerId) {
+        if let Err(fault) = self.try_dial(id) {
+            self.lose_peer(id, fault);
+        }
+    }
+
+    fn try_dial(&mut self, id: PeerId) -> Result<(), Fault> {
+        self.calls.count_dial();
+        let (peer, name, endpoint) =
+            (self.directory.peer(id), self.directory.identity(id).name, self.directory.endpoint_of(id));
+        let mut hello = policy::introduce::<P>(endpoint, name, self.calls.dials(), &self.limits);
+        if endpoint.kind == EndpointKind::Reliable && canonical(name) == canonical(endpoint.name) {
+            let link = self.network.loopback()?;
+            let link = self.add_link(link, Owner::Nobody)?;
+            self.open_peer(id, link, policy::terms_of(&hello, &self.limits));
+            return Ok(());
+        }
+        let (port, _) = &mut self.ports[endpoint.port.ok_or(Fault::Unsupported)?];
+        let mut link = self.network.dial(port, name, peer.attempts().into())?;
+        let mut offer = [0; MAX_UPGRADE];
+        let offer_len = link.offer_upgrade(&mut offer);
+        self.network.random(&mut hello.nonce);
+        let (mut handshake, (cell, len)) = (Handshake::incoming(endpoint.job_key), peer.notices.private_data());
+        handshake.say_hello::<P>(
+            hello,
+            &offer[..offer_len],
+            self.budget.cells().piece(Cursor::at_start(cell), len.into()),
+        );
+        let call = self.add_call(link, endpoint.root, Some(id), handshake)?;
+        let call = &mut self.calls[call];
+        self.directory.peer_mut(id).set_up(State::Dialling(call.link));
+        // The next round does the rest.
+        call.handshake.write(&mut self.links[call.link]);
+        Ok(())
+    }
+
+    /// Dials again, at once or after a pause.
+    pub(super) fn redial(&mut self, id: PeerId) {
+        self.directory.peer_mut(id).count_attempt();
+        let Some(pause) = policy::pause_before(self.directory.peer(id).attempts(), || self.random() as u32) else {
+            return self.dial(id);
+        };
+        let until = self.network.now().saturating_add(pause);
+        self.pause(id, until);
+    }
+
+    pub(super) fn pause(&mut self, id: PeerId, until: u64) {
+        self.directory.peer_mut(id).set_up(State::Pausing(until));
+        self.timers.redial_at(until);
+        self.schedule.disarm();
+    }
+
+    fn add_link(&mut self, mut link: LinkOf<P>, owner: Owner) -> Result<LinkId, Fault> {
+        let id = self.reserve_link()?;
+        self.network.watch_link(&mut link, id.index() as u32)?;
+        self.schedule
+            .add(id, owner, link.is_costly())
+            .then(|| self.links.insert(link))
+            .flatten()
+            .ok_or(Fault::NoResources)
+    }
+
+    fn reserve_link(&mut self) -> Result<LinkId, Fault> {
+        self.links.reserve().or_else(|| self.evict_caller().then(|| self.links.reserve())?).ok_or(Fault::NoResources)
+    }
+
+    pub(super) fn add_call(
+        &mut self,
+        link: LinkOf<P>,
+        root: EndpointId,
+        peer: Option<PeerId>,
+        handshake: Handshake,
+    ) -> Result<HandshakeId, Fault> {
+        let id = self.reserve_link().ok().and_then(|_| self.calls.reserve()).ok_or(Fault::NoResources)?;
+        let link = self.add_link(link, Owner::Handshake(id))?;
+        self.calls.insert(link, root, peer, handshake);
+        Ok(id)
+    }
+
+    pub(super) fn accept_links(&mut self, port: PortId, root: EndpointId) -> bool {
+        let (most, mut has_accepted) = (self.limits.handshakes.max(1), false);
+        for _ in 0..ACCEPTS_PER_TURN.min(most.div_ceil(2)) {
+            let Some(link) = self.network.accept(&mut self.ports[port].0) else { break };
+            has_accepted = true;
+            let handshake = Handshake::incoming(self.directory.endpoints()[root].job_key);
+            let has_room = self.calls.incoming() < most || self.evict_caller();
+            match if has_room { self.add_call(link, root, None, handshake) } else { Err(Fault::NoResources) } {
+                Ok(call) => _ = self.service(self.calls[call].link),
+                Err(fault) => log::warn!("turned a caller away: {fault}"),
+            }
+        }
+        has_accepted
+    }
+
+    /// Drops the oldest incoming handshake that is not finished. An honest caller dials again.
+    fn evict_caller(&mut self) -> bool {
+        let Some(link) = self.calls.oldest_unfinished() else { return false };
+        self.drop_link(link, Fault::Closed);
+        log::info!("too many handshakes at once: dropping the oldest");
+        true
+    }
+
+    /// Moves a handshake on, and says whether it moved.
+    #[inline(never)]
+    pub(super) fn service_handshake(&mut self, id: HandshakeId) -> Result<bool, Fault> {
+        let mut has_moved = false;
+        loop {
+            let call = self.calls.get_mut(id).ok_or(Fault::Closed)?;
+            let turn = call.handshake.advance::<P>(&mut self.links[call.link], &mut self.network, &mut has_moved)?;
+            self.schedule.after_writing(call.link, call.handshake.wants_room(), false);
+            match turn {
+                Turn::Wait => return Ok(has_moved),
+                Turn::Judge => self.admit(id)?,
+                Turn::Refuse(fault) => self.refuse(id, fault),
+                Turn::Answered { refusal, is_proved } => {
+                    if let Some(peer) = call.peer.filter(|_| P::CONNECTIONS) {
+                        let data = if is_proved { call.handshake.greeting()?.2 } else { &[] };
+                        self.directory.peer_mut(peer).notices.keep_answer(self.budget.cells_mut(), data);
+                    }
+                    return refusal.map_or_else(|| self.complete_handshake(id), Err);
+                }
+                Turn::Welcomed => return self.complete_handshake(id),
+            }
+        }
+    }
+
+    /// Decides on a caller that has proved itself.
+    fn admit(&mut self, id: HandshakeId) -> Result<(), Fault> {
+        let call = &mut self.calls[id];
+        let (name, hello) = (caller_name(&call.handshake, &self.links[call.link])?, call.handshake.greeting()?.0);
+        // The hello of a caller that has hung up since must not displace a link that works.
+        self.links[call.link].fetch()?;
+        let (root, endpoint) = (call.endpoint, &self.directory.endpoints()[call.endpoint]);
+        let outcome = match (endpoint.kind, hello.mode) {
+            _ if endpoint.life != Life::Open => Err(Fault::Closed),
+            (EndpointKind::Reliable, greeting::MODE_RELIABLE) => {
+                match self.find_place(root, name, &policy::terms_of(&hello, &self.limits), hello.called.parse()?) {
+                    Ok((_, Verdict::Stale)) => return Err(Fault::Closed),
+                    Ok((peer, Verdict::Crossed)) => {
+                        self.calls[id].handshake.keep_waiting(Step::Crossed(peer));
+                        Ok(())
+                    }
+                    found => found.and_then(|(peer, _)| self.welcome(id, peer, &[])),
+                }
+            }
+            (EndpointKind::Listener, greeting::MODE_CONNECTED) if P::CONNECTIONS => {
+                self.tell_request(id);
+                Ok(())
+            }
+            _ => Err(Fault::Unsupported),
+        };
+        outcome.unwrap_or_else(|fault| self.refuse(id, fault));
+        Ok(())
+    }
+
+    /// The peer for a caller, after making way for its link if it is to be welcomed.
+    fn find_place(
+        &mut self,
+        root: EndpointId,
+        name: SocketAddr,
+        hello: &Terms,
+        called: SocketAddr,
+    ) -> Result<(PeerId, Verdict), Fault> {
+        let mut has_read_old_link = false;
+        while let Some(id) = self.directory.find_peer(root, name) {
+            match policy::judge(&self.directory.endpoints()[root], self.directory.peer(id).state(), hello, called) {
+                Verdict::Extra => return Ok((self.directory.add_peer(root, name, true)?, Verdict::Welcome)),
+                Verdict::Replaces(link) if has_read_old_link => self.drop_link(link, Fault::Reset),
+                Verdict::Replaces(link) => {
+                    has_read_old_link = true;
+                    (0..64).all(|_| self.service(link));
+                }
+                Verdict::Preempts(link) => {
+                    self.take_link(link);
+                    return Ok((id, Verdict::Welcome));
+                }
+                verdict => return Ok((id, verdict)),
+            }
+        }
+        Ok((self.directory.add_peer(root, name, false)?, Verdict::Welcome))
+    }
+
+    /// Gives a caller's link to a peer, and answers its hello.
+    pub(super) fn welcome(&mut self, id: HandshakeId, peer: PeerId, data: &[u8]) -> Result<(), Fault> {
+        let call = &mut self.calls[id];
+        call.peer = Some(peer);
+        let ((hello, offer, _), mut answer) = (call.handshake.greeting()?, [0; MAX_UPGRADE]);
+        self.directory.peer_mut(peer).set_up(State::Accepting(call.link, policy::terms_of(&hello, &self.limits)));
+        let len = self.links[call.link].answer_upgrade(offer, &mut answer)?;
+        self.answer(id, None, [&answer[..len], data]);
+        Ok(())
+    }
+
+    /// Tells a caller why it does not get in. The link is dropped once that has been written.
+    pub(super) fn refuse(&mut self, id: HandshakeId, fault: Fault) {
+        let (call, link) = (&self.calls[id], &self.links[self.calls[id].link]);
+        let stand_in = SocketAddr::new(link.remote_ip().unwrap_or(Ipv4Addr::UNSPECIFIED.into()), 0);
+        let (name, endpoint) =
+            (caller_name(&call.handshake, link).unwrap_or(stand_in), &self.directory.endpoints()[call.endpoint]);
+        if matches!(fault, Fault::WrongJobKey | Fault::Version) {
+            let event =
+                Event { context: endpoint.context, kind: EventKind::Refused(fault), name, peer: Addr::ANY, data: &[] };
+            self.reporter.tell(endpoint.bindings.events, &event);
+        }
+        self.answer(id, Some(fault), [&[], &[]]);
+        log::warn!("refused a link from {name}: {fault}");
+    }
+
+    /// The parts are the answer to the upgrade, and the private data.
+    pub(super) fn answer(&mut self, id: HandshakeId, refusal: Option<Fault>, parts: [&[u8]; 2]) {
+        let endpoint = &self.directory.endpoints()[self.calls[id].endpoint];
+        let welcome = policy::introduce::<P>(endpoint, endpoint.name, self.calls.dials(), &self.limits);
+        self.calls[id].handshake.answer::<P>(welcome, refusal, parts);
+    }
+
+    /// The welcome has been written or read.
+    fn complete_handshake(&mut self, id: HandshakeId) -> Result<bool, Fault> {
+        let call = &self.calls[id];
+        let ((welcome, upgrade, _), link, peer) =
+            (call.handshake.greeting()?, call.link, call.peer.ok_or(Fault::Protocol)?);
+        self.links[link].finish_upgrade(upgrade)?;
+        self.calls.remove(id);
+        let terms = match self.directory.peer(peer).state() {
+            State::Accepting(_, terms) => *terms,
+            _ => policy::terms_of(&welcome, &self.limits),
+        };
+        self.open_peer(peer, link, terms);
+        Ok(true)
+    }
+
+    fn open_peer(&mut self, id: PeerId, link: LinkId, terms: Terms) {
+        let (life, peer, carrier) =
+            (self.directory.endpoint_of(id).life, self.directory.peer_mut(id), &self.links[link]);
+        let held = peer.held();
+        let cells = held.cells + self.budget.lend_to_link(&self.limits, held.cells);
+        peer.open(
+            link,
+            carrier.transport(),
+            terms,
+            Credit { records: self.limits.announcements.max(1).max(held.records), cells },
+        );
+        if let Some(open) = peer.open_mut().filter(|_| life == Life::Draining) {
+            open.session.writer.begin_shutdown();
+        }
+        // The link may have moved to a path with another cost.
+        self.schedule.remove(link);
+        self.schedule.add(link, Owner::Peer(id), carrier.is_costly());
+        self.release_crossed(id);
+        self.notice(id, None);
+        self.tell_about(id);
+        // Our credits leave now: the peer cannot send without them, and our caller may not return.
+        self.kick(id, Flags::INJECT);
+    }
+
+    /// Our dial to a peer has ended, so its own call can be decided. Returns the link of that.
+    pub(super) fn release_crossed(&mut self, id: PeerId) -> Option<LinkId> {
+        let mut link = None;
+        while let Some(call) = self.calls.find(Step::Crossed(id)).map(|call| &mut self.calls[call]) {
+            call.handshake.keep_waiting(Step::Proved);
+            self.schedule.touch(*link.insert(call.link));
+        }
+        link
+    }
+}

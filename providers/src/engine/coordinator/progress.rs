@@ -1,0 +1,248 @@
+//! One round of work, and getting ready to sleep.
+
+use ringfab_core::Fault;
+use ringfab_core::link::{Link, Network, Token};
+
+use super::Engine;
+use crate::engine::directory::PortId;
+use crate::engine::op::PeerId;
+use crate::engine::peer::{LinkId, State};
+use crate::engine::rx::{self, Delivered, Inbox};
+use crate::engine::schedule::Owner;
+use crate::table::Id;
+use crate::wire::frame;
+use crate::{EndpointKind, Platform};
+
+/// The frames or pieces that one call reads before other links get their turn.
+const STEPS_PER_TURN: u32 = 512;
+
+impl<P: Platform> Engine<P> {
+    /// Does what can be done without waiting, and says whether there was anything.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub fn progress(&mut self) -> bool {
+        self.schedule.start_round();
+        self.retry_completions();
+        let mut is_busy = if P::Network::REPORTS_READY { false } else { self.collect() };
+        // Backwards, because a link that leaves the hot ones swaps places with the last of them.
+        let mut position = self.schedule.hot();
+        while position > 0 {
+            is_busy |= self.poll_link(self.schedule.link_at(position - 1));
+            position = (position - 1).min(self.schedule.hot());
+        }
+        if let Some(link) = self.schedule.next_warm() {
+            is_busy |= self.poll_link(link);
+        }
+        if P::Network::REPORTS_READY && self.schedule.should_collect(is_busy, &mut self.network) {
+            is_busy |= self.collect();
+        }
+        if !self.timers.is_empty() {
+            is_busy |= self.run_timers();
+        }
+        self.run_deferred() | is_busy
+    }
+
+    /// Makes progress, then arms every link. After `true` the owner may sleep on the network, once
+    /// it has looked at its queues again. `false` means that there is more to do first.
+    pub fn arm(&mut self) -> bool {
+        if P::Network::REPORTS_READY {
+            self.collect();
+        }
+        self.progress();
+        for position in 0..self.schedule.polled() {
+            let id = self.schedule.link_at(position);
+            if !self.schedule.arm(id, &mut self.links[id], P::Network::REPORTS_READY) {
+                return false;
+            }
+        }
+        self.timers.set_alarm(&self.ops, |time| self.network.wake_at(time));
+        self.schedule.note_armed();
+        true
+    }
+
+    /// Whether the last [`Engine::arm`] still holds. Once it does not, sleepers must be woken.
+    #[inline]
+    pub fn is_armed(&self) -> bool {
+        self.schedule.is_armed()
+    }
+
+    /// Ends the sends whose time is up, and dials the peers whose pause is over. Says whether there were any.
+    #[inline(never)]
+    fn run_timers(&mut self) -> bool {
+        let (now, mut is_busy) = (self.network.now(), false);
+        if self.timers.has_rung(now) {
+            self.schedule.disarm();
+        }
+        while let Some(id) = self.timers.first_expired(&self.ops, now) {
+            is_busy = true;
+            self.withdraw(id, Fault::TimedOut);
+        }
+        if !self.timers.take_redial(now) {
+            return is_busy;
+        }
+        for id in self.directory.peer_ids() {
+            match *self.directory.peer(id).state() {
+                State::Pausing(until) if until <= now => self.dial(id),
+                State::Pausing(until) => self.pause(id, until),
+                _ => {}
+            }
+        }
+        true
+    }
+
+    /// Serves what the network reports, and every warm link.
+    #[inline(never)]
+    fn collect(&mut self) -> bool {
+        self.network.collect();
+        if !P::Network::REPORTS_READY {
+            // With no tokens, any round may follow a wake-up that has used up a link's arming.
+            self.schedule.disarm();
+            return self.ports.ids().fold(false, |is_busy, port| self.service_port(port) | is_busy);
+        }
+        let mut is_busy = false;
+        while let Some(token) = self.network.next_ready() {
+            is_busy |= match token {
+                Token::Port(number) => self.service_port(PortId::at(number as usize)),
+                Token::Link(number) => {
+                    let id = LinkId::at(number as usize);
+                    self.links.get_mut(id).map(Link::notify).is_some_and(|()| {
+                        self.schedule.activate(id);
+                        self.service(id)
+                    })
+                }
+            };
+        }
+        for _ in 0..self.schedule.after_collect(is_busy) {
+            is_busy |= self.schedule.next_warm().is_some_and(|link| self.service(link));
+        }
+        is_busy
+    }
+
+    fn service_port(&mut self, port: PortId) -> bool {
+        let Some(&(_, Some(root))) = self.ports.get(port) else { return false };
+        match self.directory.endpoints()[root].kind {
+            EndpointKind::Datagram => P::DATAGRAMS && self.receive_datagrams(port, root),
+            _ => self.accept_links(port, root),
+        }
+    }
+
+    /// Serves a link, at little cost if it is quiet or has only short messages for posted receives.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn poll_link(&mut self, id: LinkId) -> bool {
+        if P::Network::REPORTS_READY
+            && let Some(peer) = self.schedule.plain_peer(id)
+        {
+            let link = &mut self.links[id];
+            if link.is_quiet() {
+                self.schedule.note_idle(id, link);
+                return false;
+            }
+            let delivered = self.deliver_run(id, peer, STEPS_PER_TURN);
+            if delivered.count > 0 {
+                if delivered.is_settled {
+                    self.schedule.after_input(id, &mut self.links[id]);
+                } else {
+                    self.schedule.touch(id);
+                    self.service(id);
+                }
+                return true;
+            }
+            return self.serve_link(id, !delivered.is_drained);
+        }
+        self.service(id)
+    }
+
+    #[inline]
+    pub(super) fn service(&mut self, id: LinkId) -> bool {
+        self.serve_link(id, false)
+    }
+
+    /// If the next frame `was_declined` by the fast path, it is not offered there again.
+    #[inline(never)]
+    fn serve_link(&mut self, id: LinkId, was_declined: bool) -> bool {
+        let outcome = match self.schedule.owner(id) {
+            Owner::Peer(peer) => self.service_peer(id, peer, was_declined),
+            Owner::Handshake(call) => self.service_handshake(call),
+            Owner::Nobody => return false,
+        };
+        match outcome {
+            Ok(true) => self.schedule.activate(id),
+            Ok(false) if P::Network::REPORTS_READY => self.schedule.note_idle(id, &mut self.links[id]),
+            Ok(false) => {}
+            Err(fault) => self.drop_link(id, fault),
+        }
+        outcome != Ok(false)
+    }
+
+    #[inline]
+    fn service_peer(&mut self, id: LinkId, peer: PeerId, was_declined: bool) -> Result<bool, Fault> {
+        self.schedule.flush_if_dirty(id, &mut self.links[id]);
+        let mut is_busy = self.read_input(id, peer, was_declined)?;
+        if P::DIRECT && self.directory.peer(peer).session().is_some_and(|session| session.pending.has_transfers()) {
+            is_busy |= self.reader(id, peer).is_some_and(|mut reader| reader.collect_transfers());
+        }
+        let must_pump = self.schedule.is_due_to_write(id)
+            || (is_busy && self.directory.peer_mut(peer).open_mut().is_some_and(|peer| peer.may_have_output()));
+        if must_pump {
+            is_busy |= self.pump(peer);
+        }
+        if is_busy || must_pump {
+            self.schedule.flush(id, &mut self.links[id]);
+            self.settle();
+        }
+        Ok(is_busy)
+    }
+
+    /// Handles what has come from a peer, and says whether anything had.
+    #[inline(always)]
+    fn read_input(&mut self, id: LinkId, peer: PeerId, mut was_declined: bool) -> Result<bool, Fault> {
+        let Some(session) = self.directory.peer(peer).session() else { return Ok(false) };
+        let (mut steps, mut is_between_frames) = (0, session.reader.is_between_frames());
+        if session.reader.body().is_none() {
+            self.links[id].fetch()?;
+        }
+        while steps < STEPS_PER_TURN {
+            if is_between_frames {
+                match self.links[id].input().first() {
+                    None => break,
+                    Some([frame::MESSAGE]) if !core::mem::take(&mut was_declined) => {
+                        let delivered = self.deliver_run(id, peer, STEPS_PER_TURN - steps);
+                        steps += delivered.count;
+                        if delivered.is_drained {
+                            break;
+                        }
+                    }
+                    Some(_) => was_declined = false,
+                }
+            }
+            let Some(has_ended) = self.read_frame(id, peer)? else { break };
+            (steps, is_between_frames) = (steps + 1, has_ended);
+        }
+        Ok(steps > 0)
+    }
+
+    #[inline(never)]
+    fn read_frame(&mut self, id: LinkId, peer: PeerId) -> Result<Option<bool>, Fault> {
+        let outcome = self.reader(id, peer).map_or(Ok(None), |mut reader| reader.read_frame());
+        self.settle();
+        outcome
+    }
+
+    #[inline(always)]
+    fn reader(&mut self, link: LinkId, id: PeerId) -> Option<rx::Receiver<'_, P>> {
+        let Self { links, directory, ops, budget, matcher, regions, timers, traffic, .. } = self;
+        let (peer, identity, endpoints) = directory.peer_in_context(id);
+        let (peer, inbox) = (peer.open_mut()?, Inbox { ops, budget, matcher });
+        let traffic = &mut traffic[peer.session.transport as usize];
+        Some(rx::Receiver { link: &mut links[link], id, peer, identity, endpoints, inbox, regions, timers, traffic })
+    }
+
+    #[inline(never)]
+    fn deliver_run(&mut self, link: LinkId, id: PeerId, most: u32) -> Delivered {
+        let Self { links, directory, ops, matcher, reporter, traffic, .. } = self;
+        let (peer, identity, endpoints) = directory.peer_in_context(id);
+        let Some(peer) = peer.open_mut() else { return Delivered::NONE };
+        let traffic = &mut traffic[peer.session.transport as usize];
+        let from = (&mut links[link], peer, identity.address);
+        rx::deliver_run(from, &endpoints[identity.endpoint], (ops, matcher, reporter), traffic, most)
+    }
+}

@@ -1,0 +1,180 @@
+//! Posting receives, peeks and claims, and taking a message back from a receive.
+
+use ringfab_core::{Addr, Completion, CompletionFlags, Fault};
+
+use super::{Engine, decline};
+use crate::buffer::Buffer;
+use crate::config::MatchQueueId;
+use crate::engine::directory::Endpoint;
+use crate::engine::op::{Body, Envelope, Message, Mode, OpId, PeerId, Receive, Role, Stage};
+use crate::{EndpointId, Flags, Operation, Peek, Platform, PostError, Receiver};
+
+impl<P: Platform> Engine<P> {
+    /// Posts a plain receive for which no message can be waiting. `false` if nothing has changed.
+    #[inline(always)]
+    pub(super) fn receive_at_once(&mut self, id: EndpointId, operation: &Operation, into: Buffer) -> bool {
+        let Some(endpoint) = self.directory.endpoints().get(id) else { return decline() };
+        if operation.flags.intersects(Flags::MULTI_RECEIVE | Flags::FAIL)
+            || !self.directory.is_lasting_source(endpoint, operation.peer)
+            || !self.ops.has_room()
+        {
+            return decline();
+        }
+        let receive =
+            Receive { is_shared: endpoint.shares_queue, ..Receive::new(Some(id), endpoint.queue, operation, into) };
+        self.matcher.post_at_once(&mut self.ops, receive) || decline()
+    }
+
+    /// The endpoint, if it is one, and the match queue.
+    pub(super) fn receiver(&self, receiver: Receiver) -> Option<(Option<EndpointId>, MatchQueueId)> {
+        match receiver {
+            Receiver::Endpoint(id) => Some((Some(id), self.directory.endpoints().get(id)?.queue)),
+            Receiver::Shared(shared) => self.matcher.min_multi_receive(shared.0).map(|_| (None, shared.0)),
+        }
+    }
+
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn new_receive(&self, receiver: Receiver, operation: &Operation, into: Buffer) -> Result<Receive, PostError> {
+        let (id, queue) = self.receiver(receiver).ok_or(PostError::Closed)?;
+        let mut receive = Receive::new(id, queue, operation, into);
+        let endpoint = id.map(|id| &self.directory.endpoints()[id]);
+        if let Some(endpoint) = endpoint {
+            receive.filter.wanted.sender = self.directory.source(endpoint, operation.peer)?;
+        }
+        receive.is_shared = endpoint.is_none_or(|endpoint| endpoint.shares_queue);
+        Ok(receive)
+    }
+
+    pub(super) fn prepare_receive(
+        &mut self,
+        receiver: Receiver,
+        operation: &Operation,
+        into: Buffer,
+    ) -> Result<OpId, PostError> {
+        let mut receive = self.new_receive(receiver, operation, into)?;
+        if operation.flags.contains(Flags::MULTI_RECEIVE) {
+            into.contiguous().ok_or(PostError::TooManySegments)?;
+            receive.mode = Mode::Multi { used: 0, arriving: 0 };
+        }
+        self.ops.post(Role::Receive(receive))
+    }
+
+    /// The endpoint of a receive that is not on a shared queue, and the sender that it wants.
+    fn source_of(&self, id: OpId) -> Option<(&Endpoint, Addr)> {
+        let receive = Some(self.ops[id].receive()).filter(|receive| !receive.is_shared)?;
+        Some((&self.directory.endpoints()[receive.posting.endpoint?], receive.filter.wanted.sender))
+    }
+
+    #[inline(always)]
+    fn only_sender(&self, id: OpId) -> Option<PeerId> {
+        let (endpoint, sender) = self.source_of(id).filter(|(_, sender)| *sender != Addr::ANY)?;
+        self.directory.only_sender(endpoint, sender)
+    }
+
+    /// Matches a prepared receive with what has arrived, or posts it, unless nothing can ever come.
+    pub(super) fn launch_receive(&mut self, id: OpId) {
+        if self.ops[id].receive().posting.flags.contains(Flags::FAIL) {
+            return self.fail(id, Fault::Injected);
+        }
+        let only_from = self.only_sender(id);
+        self.matcher.post(&mut self.ops, id, only_from);
+        let is_hopeless = |(endpoint, sender): (&Endpoint, _)| {
+            !endpoint.keeps_receives && self.directory.is_spent_source(endpoint, sender)
+        };
+        if self.ops[id].stage == Stage::Posted && self.source_of(id).is_some_and(is_hopeless) {
+            self.matcher.retire(&mut self.ops, id, Some(Fault::Closed));
+        }
+        self.clear_senders_now();
+    }
+
+    /// After a post the sender hears at once, because our caller may not come back for a while.
+    fn clear_senders_now(&mut self) {
+        while let Some(peer) = self.clear_next_sender() {
+            self.kick(peer, Flags::empty());
+        }
+        self.settle();
+    }
+
+    /// Looks for an unexpected message that suits `operation`. The answer is a completion: the
+    /// message's length, tag, data and sender, or [`Fault::NoMessage`].
+    ///
+    /// # Errors
+    /// As for a receive.
+    pub fn peek(&mut self, receiver: Receiver, operation: &Operation, peek: Peek) -> Result<(), PostError> {
+        self.progress();
+        let receive = Receive { mode: Mode::Look, ..self.new_receive(receiver, operation, Buffer::EMPTY)? };
+        let id = self.ops.post(Role::Receive(receive))?;
+        let only_from = self.only_sender(id);
+        match self.matcher.find_unexpected(&self.ops, id, only_from) {
+            None => self.ops.end(id, Some(Fault::NoMessage)),
+            Some(message) if peek == Peek::Discard => self.matcher.take(&mut self.ops, id, message),
+            Some(message) => {
+                if peek == Peek::Claim {
+                    self.matcher.claim(&mut self.ops, message, operation.context);
+                }
+                let report = self.report_of_message(id, message, 0);
+                self.report(id, &report);
+            }
+        }
+        self.clear_senders_now();
+        Ok(())
+    }
+
+    pub(super) fn claim_into(
+        &mut self,
+        receiver: Receiver,
+        operation: &Operation,
+        into: Option<Buffer>,
+    ) -> Result<(), PostError> {
+        let operation = Operation { peer: Addr::ANY, ..*operation };
+        let mode = if into.is_some() { Mode::Claim } else { Mode::Look };
+        let receive = Receive { mode, ..self.new_receive(receiver, &operation, into.unwrap_or(Buffer::EMPTY))? };
+        let message = self.matcher.find_claimed(&self.ops, receive.filter.wanted.queue, operation.context);
+        let message = message.ok_or(PostError::NotClaimed)?;
+        let id = self.ops.post(Role::Receive(receive))?;
+        self.matcher.take(&mut self.ops, id, message);
+        self.clear_senders_now();
+        Ok(())
+    }
+
+    /// Gives up a receive for one message, and says whether there was one with this context. It ends
+    /// as [`Fault::Canceled`], but if it has a message, only once that has gone to another receive.
+    /// Such messages come before all others, by rising `rank`.
+    pub fn abandon(&mut self, receiver: Receiver, context: u64, rank: u64) -> bool {
+        let Some((_, queue)) = self.receiver(receiver) else { return false };
+        let matched = self.ops.ids().find_map(|id| match &self.ops[id].role {
+            Role::Receive(it) if it.posting.context == context && it.filter.wanted.queue == queue => {
+                Some((id, it.message.filter(|_| it.mode != Mode::Abandoned)?))
+            }
+            _ => None,
+        });
+        let Some((id, message)) = matched else { return self.cancel(receiver, context) };
+        self.matcher.take_back(&mut self.ops, id, message, rank);
+        true
+    }
+
+    /// Its two records are past the limit of operations: the caller bounds how many it gives back.
+    pub(super) fn readmit(
+        &mut self,
+        receiver: Receiver,
+        entry: &Completion,
+        bytes: Buffer,
+        rank: u64,
+    ) -> Result<(), PostError> {
+        let is_tagged = entry.flags.contains(CompletionFlags::TAGGED);
+        let holder = self.new_receive(receiver, &Operation::new(Addr::ANY, entry.context), bytes)?;
+        let envelope = Envelope { queue: holder.filter.wanted.queue, is_tagged, tag: entry.tag, sender: entry.source };
+        let data = entry.flags.contains(CompletionFlags::HAS_DATA).then_some(entry.data);
+        let body = Body::new(bytes, entry.len as u64 + entry.overflow, None);
+        let message = Message { is_counted: true, ..Message::new(envelope, holder.posting.endpoint, data, body) };
+        let holder = self.ops.reserve().then(|| self.ops.take(Role::Receive(holder), None)).ok_or(PostError::Busy)?;
+        if !self.ops.reserve() {
+            self.ops.free(holder);
+            return Err(PostError::Busy);
+        }
+        let message = self.ops.take(Role::Message(message), None);
+        self.matcher.take_back(&mut self.ops, holder, message, rank);
+        self.settle();
+        Ok(())
+    }
+}

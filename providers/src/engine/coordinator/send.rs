@@ -1,0 +1,134 @@
+//! Starting requests, and having a peer's link written to.
+
+use ringfab_core::Fault;
+use ringfab_core::link::{Link, Network};
+use zerocopy::IntoBytes;
+
+use super::{Engine, decline};
+use crate::engine::op::{Action, OpId, PeerId, Role};
+use crate::engine::peer::State;
+use crate::engine::report::entry;
+use crate::engine::tx::Transmitter;
+use crate::limits::cells_for;
+use crate::wire::frame::{self, Header};
+use crate::{CounterSink, EndpointId, EndpointKind, Flags, Operation, Platform, PostError, QueueBinding, QueueId};
+
+impl<P: Platform> Engine<P> {
+    /// Hands a plain, short message straight to an open link, with no record. `false` if that
+    /// cannot be done, and nothing has changed.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub(super) fn send_at_once(&mut self, endpoint: EndpointId, operation: &Operation, bytes: &[u8]) -> bool {
+        const NOT_PLAIN: Flags = Flags::WANTS_ACK.union(Flags::MATCH_COMPLETE).union(Flags::FENCE).union(Flags::FAIL);
+        let &Operation { peer: address, lane, flags, context, .. } = operation;
+        if flags.intersects(NOT_PLAIN) || operation.timeout != 0 {
+            return decline();
+        }
+        let Some(route) = self.routes.get(&self.directory, &self.limits, (endpoint, address, lane)) else {
+            return decline();
+        };
+        let queue = route.queue.filter(|binding| entry::is_wanted(*binding, flags));
+        // An entry that finds its queue full needs a record to wait in.
+        if queue.is_some() && !self.ops.has_room() {
+            return decline();
+        }
+        let Some(peer) = self.directory.peer_mut(route.peer).open_mut() else { return decline() };
+        let cells = cells_for(bytes.len());
+        let longest = if flags.contains(Flags::INJECT) { route.longest_inject } else { route.longest };
+        if bytes.len() > longest as usize || !peer.session.flow.can_spend(cells) || !peer.is_clear() {
+            return decline();
+        }
+        let tag = if flags.contains(Flags::TAGGED) { operation.tag } else { 0 };
+        let mut header = Header::request(frame::MESSAGE, flags, lane, tag, operation.data);
+        header.len.set(bytes.len() as u32);
+        let link = &mut self.links[route.link];
+        if !link.write_whole(header.to_words().as_bytes(), bytes) {
+            return decline();
+        }
+        peer.session.flow.spend(cells);
+        self.traffic[route.transport as usize].count_sent(bytes.len() as u64);
+        self.schedule.after_post(route.link, flags, link);
+        let counter = route.counter;
+        if let Some(QueueBinding { queue, .. }) = queue
+            && !self.reporter.offer(queue, &entry::sent(context, flags, tag))
+        {
+            self.hold_sent(context, flags, tag, queue);
+        }
+        if let Some(counter) = counter {
+            self.reporter.counter(counter).add(1);
+        }
+        true
+    }
+
+    /// Keeps the entry of a send that had no record, until its queue has room.
+    #[cold]
+    fn hold_sent(&mut self, context: u64, flags: Flags, tag: u64, queue: QueueId) {
+        let id = self.ops.take(Role::Free, None);
+        self.reporter.hold(&mut self.ops, id, entry::sent(context, flags, tag), queue);
+    }
+
+    /// Starts a prepared operation. After an error it is still loose, and the caller's to end.
+    pub(super) fn launch(&mut self, id: OpId) -> Result<(), PostError> {
+        let Role::Request(request) = &self.ops[id].role else {
+            self.launch_receive(id);
+            return Ok(());
+        };
+        let (to, flags, action) = (request.to, request.posting.flags, request.action);
+        if flags.contains(Flags::FAIL) {
+            self.fail(id, Fault::Injected);
+            return Ok(());
+        }
+        let endpoint = &self.directory.endpoints()[request.posting.endpoint.ok_or(PostError::Closed)?];
+        let known = self.directory.destination(endpoint, to)?;
+        if P::DATAGRAMS && endpoint.kind == EndpointKind::Datagram {
+            return self.send_datagram(id);
+        }
+        let (root, vector) = (endpoint.root, endpoint.vector);
+        let Some(peer) =
+            known.or_else(|| self.directory.add_peer(root, self.directory.name_at(vector, to)?, false).ok())
+        else {
+            self.fail(id, Fault::NoResources);
+            return Ok(());
+        };
+        self.ops[id].peer = Some(peer);
+        if let Action::Send { timeout: timeout @ 1.., .. } = action {
+            self.timers.start(&mut self.ops, id, self.network.now().saturating_add(timeout));
+            self.schedule.disarm();
+        }
+        let record = self.directory.peer_mut(peer);
+        record.backlog.add(&mut self.ops, id, false);
+        if matches!(record.state(), State::Idle) {
+            self.dial(peer)
+        } else {
+            self.kick(peer, flags)
+        }
+        Ok(())
+    }
+
+    /// Writes what a post has queued for a peer, if its link is open.
+    pub(super) fn kick(&mut self, peer: PeerId, flags: Flags) {
+        if let Some(link) = self.directory.peer(peer).session().map(|session| session.link) {
+            self.pump(peer);
+            self.schedule.after_post(link, flags, &mut self.links[link]);
+        }
+        self.settle();
+    }
+
+    /// Says whether it wrote any bytes.
+    #[inline(never)]
+    pub(super) fn pump(&mut self, peer: PeerId) -> bool {
+        let Some(peer) = self.directory.peer_mut(peer).open_mut() else { return false };
+        let (id, traffic) = (peer.session.link, &mut self.traffic[peer.session.transport as usize]);
+        let (link, ops, budget) = (&mut self.links[id], &mut self.ops, &mut self.budget);
+        let written = Transmitter::<P> { link, peer, ops, budget, traffic }.pump();
+        self.schedule.after_writing(id, written.wants_room, written.has_more);
+        written.any
+    }
+
+    /// Sends on every byte that a burst has held back.
+    pub(super) fn flush_links(&mut self) {
+        for position in 0..self.schedule.hot() {
+            let id = self.schedule.link_at(position);
+            self.schedule.flush_if_dirty(id, &mut self.links[id]);
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! The end of links, peers and endpoints, and of the operations that were using them.
+
+use ringfab_core::Fault;
+use ringfab_core::link::Link;
+
+use super::Engine;
+use super::cancel::is_unmatched_send;
+use crate::engine::LinkOf;
+use crate::engine::budget::Account;
+use crate::engine::connect::policy;
+use crate::engine::directory::Life;
+use crate::engine::op::{Arrival, FROM_PEER, List, OpId, PeerId, Role, Stage};
+use crate::engine::peer::{Credit, LinkId, Shutdown, State};
+use crate::engine::schedule::Owner;
+use crate::{EndpointId, EndpointKind, Flags, Platform, SetupError};
+
+impl<P: Platform> Engine<P> {
+    /// Starts an orderly close: the endpoint takes no more requests, sends those that it has, and
+    /// says goodbye to each peer. Returns `true` once closing would lose none of those bytes; until
+    /// then make progress and ask again, for as long as that is worth it.
+    pub fn drain(&mut self, endpoint: EndpointId) -> bool {
+        let Ok(root) = self.directory.set_life(endpoint, Life::Draining) else { return true };
+        let mut is_drained = true;
+        for id in self.directory.peer_ids() {
+            if self.directory.identity(id).endpoint != root {
+                continue;
+            }
+            self.directory.peer_mut(id).open_mut().into_iter().for_each(|open| open.session.writer.begin_shutdown());
+            self.kick(id, Flags::INJECT);
+            let peer = self.directory.peer(id);
+            is_drained &= peer.session().map_or(peer.backlog.len() == 0, |session| {
+                let has_left = session.writer.shutdown() == Shutdown::Started && !session.writer.is_busy();
+                has_left && self.links[session.link].is_drained()
+            });
+        }
+        is_drained
+    }
+
+    /// Drops the endpoint's links, and ends each of its pending operations as [`Fault::Canceled`], or
+    /// as [`Fault::Closed`] if it may have taken effect.
+    /// Messages that have arrived can still be received; nothing more can be sent. The end of a
+    /// connection is one event on each side.
+    ///
+    /// # Errors
+    /// If the endpoint is closed.
+    pub fn abort(&mut self, endpoint: EndpointId) -> Result<(), SetupError> {
+        let root = self.directory.set_life(endpoint, Life::Draining)?;
+        self.end_operations(root);
+        if let Some(id) = self.directory.endpoints()[root].connection {
+            self.directory.peer_mut(id).notices.record_abort();
+            self.tell_about(id);
+        }
+        Ok(())
+    }
+
+    /// Closes an endpoint with all its lanes. Its pending operations are dropped without entries,
+    /// and their buffers are the caller's again. Receives on a shared queue stay.
+    ///
+    /// # Errors
+    /// If the endpoint is closed.
+    pub fn close_endpoint(&mut self, endpoint: EndpointId) -> Result<(), SetupError> {
+        let root = self.directory.set_life(endpoint, Life::Closing)?;
+        self.end_operations(root);
+        self.drop_messages(|engine, id| engine.is_at(id, root));
+        for id in self.ops.ids() {
+            if let Some(peer) = self.ops.payer(id).filter(|peer| self.directory.identity(*peer).endpoint == root) {
+                // A finished operation that waits for room in its queue outlives its peer.
+                self.ops.adopt(id);
+                self.return_credit(peer, Credit { records: 1, cells: 0 });
+            } else if self.is_at(id, root) {
+                self.ops[id].posting().into_iter().for_each(|posting| posting.endpoint = None);
+            }
+        }
+        for id in self.directory.peer_ids() {
+            if self.directory.identity(id).endpoint == root {
+                self.budget.give_back(Account::Prepaid, self.directory.peer_mut(id).notices.take_private_data());
+                self.directory.remove_peer(id);
+            }
+        }
+        self.remove_endpoint(root);
+        Ok(())
+    }
+
+    /// Whether an operation was posted on, or came to, a lane of `root`.
+    fn is_at(&mut self, id: OpId, root: EndpointId) -> bool {
+        self.ops[id].endpoint().is_some_and(|lane| self.directory.endpoints()[lane].root == root)
+    }
+
+    /// Drops the unexpected and claimed messages that are `doomed`.
+    pub(super) fn drop_messages(&mut self, is_doomed: impl Fn(&mut Self, OpId) -> bool) {
+        for id in self.ops.ids() {
+            if matches!(self.ops[id].stage, Stage::Unexpected | Stage::Claimed) && is_doomed(self, id) {
+                self.matcher.unlist(&mut self.ops, id);
+                self.fail(id, Fault::Canceled);
+            }
+        }
+    }
+
+    fn end_operations(&mut self, root: EndpointId) {
+        for id in self.links.ids() {
+            let endpoint = match self.schedule.owner(id) {
+                Owner::Peer(peer) => self.directory.identity(peer).endpoint,
+                Owner::Handshake(call) => self.calls[call].endpoint,
+                Owner::Nobody => continue,
+            };
+            if endpoint == root {
+                self.drop_link(id, Fault::Canceled);
+            }
+        }
+        for id in self.directory.peer_ids() {
+            if self.directory.identity(id).endpoint == root && !self.directory.peer(id).is_idle() {
+                self.lose_peer(id, Fault::Canceled);
+            }
+        }
+        for id in self.ops.ids() {
+            let is_ours = self.is_at(id, root);
+            match self.ops[id].stage {
+                _ if !is_ours => {}
+                Stage::Posted if !self.ops[id].receive().is_shared => {
+                    self.matcher.retire(&mut self.ops, id, Some(Fault::Canceled))
+                }
+                Stage::Deferred if P::DEFERRED => {
+                    self.drop_deferred(id, self.directory.endpoints()[root].life != Life::Closing)
+                }
+                _ => {}
+            }
+        }
+        self.settle();
+    }
+
+    /// Takes a link out of every table, and leaves its peer as it is.
+    pub(super) fn take_link(&mut self, id: LinkId) -> Option<LinkOf<P>> {
+        if let Owner::Handshake(call) = self.schedule.remove(id) {
+            self.calls.remove(call);
+        }
+        self.routes.forget();
+        self.links.remove(id)
+    }
+
+    /// Closes a link. Its peer's operations fail, unless none has left and a new dial may work.
+    #[cold]
+    pub(super) fn drop_link(&mut self, link: LinkId, fault: Fault) {
+        let peer = match self.schedule.owner(link) {
+            Owner::Peer(peer) => Some(peer),
+            Owner::Handshake(call) => self.calls[call].peer,
+            Owner::Nobody => None,
+        };
+        // The link goes first, so that its device has let go of every buffer.
+        drop(self.take_link(link));
+        let Some(id) = peer else {
+            if fault == Fault::Protocol {
+                log::warn!("dropped a caller in its handshake: {fault}");
+            }
+            return;
+        };
+        let peer = self.directory.peer(id);
+        // A peer that hangs up on our goodbye has not failed: it is we who end what is pending.
+        let has_said_goodbye = peer.session().is_some_and(|session| session.writer.shutdown() == Shutdown::Started);
+        let fault = if fault == Fault::Reset && has_said_goodbye { Fault::Canceled } else { fault };
+        if policy::should_redial(peer, self.directory.endpoint_of(id).kind, fault) {
+            return self.redial(id);
+        }
+        if matches!(peer.state(), State::Dialling(_))
+            && fault != Fault::Canceled
+            && let Some(caller) = self.release_crossed(id)
+        {
+            // The peer's own dial has reached us, so the queued operations take that link.
+            self.directory.peer_mut(id).set_up(State::Pausing(u64::MAX));
+            self.service(caller);
+            if !matches!(self.directory.peer(id).state(), State::Pausing(u64::MAX)) {
+                return;
+            }
+        }
+        self.lose_peer(id, fault);
+    }
+
+    /// A peer's link is gone, or could not be made.
+    pub(super) fn lose_peer(&mut self, id: PeerId, fault: Fault) {
+        let (name, was_open) = (self.directory.identity(id).name, self.directory.peer(id).session().is_some());
+        let mut next = self.matcher.first_from(id);
+        while let Some(message) = next {
+            next = List::<FROM_PEER>::after(&self.ops, message);
+            if self.ops[message].message().arrival == Arrival::Rendezvous {
+                self.matcher.complete(&mut self.ops, message, Some(fault));
+            }
+        }
+        while let Some(op) = self.directory.peer(id).next_under_way() {
+            self.cut_off(id, op, fault);
+        }
+        self.budget.reclaim(self.directory.peer_mut(id).close());
+        if was_open || self.directory.endpoint_of(id).kind == EndpointKind::Connected {
+            self.fail_receives_from(id, fault);
+            self.notice(id, Some(fault));
+        }
+        self.release_crossed(id);
+        self.settle();
+        self.tell_about(id);
+        if !matches!(fault, Fault::Closed | Fault::Canceled) {
+            log::warn!("{} {name}: {fault}", if was_open { "lost the link to" } else { "cannot reach" });
+        }
+    }
+
+    /// Ends an operation whose link is gone. A request that may have taken effect is never called cancelled.
+    fn cut_off(&mut self, peer: PeerId, id: OpId, fault: Fault) {
+        let op = &self.ops[id];
+        let may_have_arrived = matches!(&op.role, Role::Request(it) if it.is_in_flight) && !is_unmatched_send(op);
+        let is_message = matches!(op.role, Role::Message(_));
+        self.directory.peer_mut(peer).let_go(&mut self.ops, id);
+        if is_message {
+            self.matcher.complete(&mut self.ops, id, Some(fault));
+        } else {
+            self.ops.end(id, Some(if fault == Fault::Canceled && may_have_arrived { Fault::Closed } else { fault }));
+        }
+    }
+
+    /// Fails the receives that only this peer could have matched.
+    fn fail_receives_from(&mut self, id: PeerId, fault: Fault) {
+        let (directory, address) = (&self.directory, self.directory.identity(id).address);
+        let endpoint = directory.endpoint_of(id);
+        let has_other_link = directory.peers_at(endpoint, address).any(|peer| directory.peer(peer).session().is_some());
+        let is_kept = endpoint.shares_queue || has_other_link || (fault == Fault::Closed && endpoint.keeps_receives);
+        let mut next = Some(endpoint.root).filter(|_| !is_kept);
+        while let Some(lane) = next.map(|lane| &directory.endpoints()[lane]) {
+            self.matcher.fail_receives(&mut self.ops, lane.queue, Some(address), fault);
+            next = lane.next_lane;
+        }
+    }
+}

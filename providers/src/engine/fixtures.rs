@@ -1,0 +1,158 @@
+//! What the unit tests of the engine's types share.
+
+extern crate std;
+
+use core::net::SocketAddr;
+pub(super) use std::vec::Vec;
+
+use ringfab_core::link::{Inbound, Link, Network, Port, Transport};
+use ringfab_core::{Addr, Completion, Fault};
+
+use super::op::{Action, Body, OneSided, OpId, Pool, Posting, Request, Role};
+use crate::buffer::Buffer;
+use crate::{CompletionSink, CounterSink, Fixed, Flags, Platform};
+
+pub(super) type Small = Fixed<4, 32, 8, 4, 4>;
+
+pub(super) fn pool() -> Pool<Small> {
+    Pool::new(32)
+}
+
+/// A send, or a one-sided request of this kind.
+pub(super) fn request(ops: &mut Pool<Small>, kind: Option<OneSided>, flags: Flags) -> OpId {
+    let one_sided = |kind| Action::OneSided { kind, ranges: 0, extension: None, operands: None };
+    let (posting, body) = (Posting::new(0, None, flags), Body::new(Buffer::EMPTY, 0, None));
+    let action = kind.map_or(Action::Send { tag: 0, timeout: 0 }, one_sided);
+    let request =
+        Request { posting, to: Addr::ANY, lane: 0, data: 0, action, body, is_in_flight: false, is_timed: false };
+    ops.post(Role::Request(request)).unwrap()
+}
+
+pub(super) fn send(ops: &mut Pool<Small>) -> OpId {
+    request(ops, None, Flags::empty())
+}
+
+pub(super) fn name(port: u16) -> SocketAddr {
+    ([10, 0, 0, 1], port).into()
+}
+
+/// A link, port and network in one, whose bytes the test moves.
+#[derive(Default)]
+pub(super) struct Bench {
+    pub(super) input: Vec<u8>,
+    pub(super) output: Vec<u8>,
+    pub(super) flushes: u32,
+}
+
+impl Link for Bench {
+    fn transport(&self) -> Transport {
+        Transport::Local
+    }
+
+    fn is_costly(&self) -> bool {
+        false
+    }
+
+    fn write_whole(&mut self, _: &[u8], _: &[u8]) -> bool {
+        false
+    }
+
+    fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
+        self.output.extend(head.iter().chain(body));
+        head.len() + body.len()
+    }
+
+    fn flush(&mut self) -> bool {
+        self.flushes += 1;
+        true
+    }
+
+    fn fetch(&mut self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn input(&mut self) -> Inbound<'_> {
+        Inbound::new(&self.input)
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.input.drain(..count);
+    }
+
+    fn read(&mut self, into: &mut [u8]) -> Result<usize, Fault> {
+        Ok(self.input().copy_to(into)).inspect(|count| self.consume(*count))
+    }
+
+    fn arm(&mut self, _: bool) -> bool {
+        self.input.is_empty()
+    }
+}
+
+impl Port for Bench {
+    fn name(&self) -> SocketAddr {
+        name(1)
+    }
+}
+
+impl Network for Bench {
+    type Link = Self;
+    type Port = Self;
+    const REPORTS_READY: bool = true;
+
+    fn dial(&mut self, _: &mut Self, _: SocketAddr, _: u32) -> Result<Self, Fault> {
+        Err(Fault::Refused)
+    }
+
+    fn loopback(&mut self) -> Result<Self, Fault> {
+        Err(Fault::Refused)
+    }
+
+    fn accept(&mut self, _: &mut Self) -> Option<Self> {
+        None
+    }
+
+    fn now(&mut self) -> u64 {
+        0
+    }
+
+    fn random(&mut self, bytes: &mut [u8]) {
+        bytes.fill(7);
+    }
+}
+
+impl Platform for Bench {
+    type Network = Self;
+    type Storage = Small;
+    type Queue = Option<u64>;
+    type Counter = [u64; 2];
+    type Events = ();
+}
+
+/// Has room for the context of one entry.
+impl CompletionSink for Option<u64> {
+    fn push(&mut self, completion: &Completion) -> bool {
+        self.is_none() && self.replace(completion.context).is_none()
+    }
+}
+
+impl CounterSink for [u64; 2] {
+    fn value(&self) -> u64 {
+        self[0]
+    }
+
+    fn errors(&self) -> u64 {
+        self[1]
+    }
+
+    fn add(&mut self, amount: u64) {
+        self[0] += amount;
+    }
+
+    fn add_errors(&mut self, amount: u64) {
+        self[1] += amount;
+    }
+
+    fn set(&mut self, value: u64) {
+        self[0] = value;
+    }
+}

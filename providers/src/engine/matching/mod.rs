@@ -1,0 +1,424 @@
+//! The [`Matcher`]: which message goes to which receive. It moves no bytes.
+
+mod buckets;
+mod posted;
+#[cfg(test)]
+mod tests;
+mod unexpected;
+
+use ringfab_core::{Addr, Fault};
+
+use self::buckets::Buckets;
+use self::posted::Posted;
+use self::unexpected::{ARRIVED, Unexpected};
+use super::op::{
+    Arrival, Envelope, FROM_PEER, FreeList, List, MAIN, Mode, ORDER, Op, OpId, PeerId, Pool, Receive, Role, Stage,
+};
+use crate::config::MatchQueueId;
+use crate::table::{EndpointSlab, Id, PerPeer, Slab, grow_to, index_of};
+use crate::{SetupError, Storage, Store};
+
+/// The tagged or the untagged half of a queue.
+#[derive(Clone, Copy)]
+struct Half {
+    posted: Posted,
+    unexpected: Unexpected,
+}
+
+struct Queue {
+    halves: [Half; 2],
+    claimed: List<ORDER>,
+    min_multi_receive: usize,
+    users: u32,
+}
+
+/// - No posted receive could take an unexpected message.
+/// - A message goes to the earliest receive that takes it, and a receive gets the oldest such message.
+/// - A message that is matched and whole is ended in the pool, to be delivered. One that needs a
+///   clear to send waits in [`Matcher::next_to_clear`].
+pub(super) struct Matcher<S: Storage> {
+    queues: EndpointSlab<S, MatchQueueId, Queue>,
+    posted: Buckets<S>,
+    unexpected: Buckets<S>,
+    /// The unexpected and the claimed messages of each peer.
+    by_peer: PerPeer<S, List<FROM_PEER>>,
+    to_clear: List<MAIN>,
+    serial: u64,
+}
+
+/// The posted receives of one queue, for a run of short messages.
+pub(super) struct Receives<'a, S: Storage> {
+    halves: &'a mut [Half; 2],
+    buckets: &'a mut Buckets<S>,
+}
+
+impl<S: Storage> Receives<'_, S> {
+    /// The receive for a message that has no record.
+    #[inline(always)]
+    pub(super) fn find<'o>(&mut self, ops: &'o mut [Op], message: Envelope) -> Option<(OpId, &'o mut Receive)> {
+        let Envelope { queue, is_tagged, tag, sender } = message;
+        match self.halves[usize::from(is_tagged)].posted.first() {
+            Some(id) if ops[id].receive().filter.takes_in_half(&message) => Some((id, ops[id].receive_mut())),
+            _ => {
+                core::hint::cold_path();
+                // Taken apart, so that the path above keeps it in registers.
+                let id = Self::search(self.halves, self.buckets, ops, (queue, is_tagged), (tag, sender))?;
+                Some((id, ops[id].receive_mut()))
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn search(
+        halves: &mut [Half; 2],
+        buckets: &mut Buckets<S>,
+        ops: &mut [Op],
+        (queue, is_tagged): (MatchQueueId, bool),
+        (tag, sender): (u64, Addr),
+    ) -> Option<OpId> {
+        halves[usize::from(is_tagged)].find_posted(ops, buckets, &Envelope { queue, is_tagged, tag, sender }, None)
+    }
+
+    /// Frees the receive that [`Receives::find`] gave.
+    #[inline(always)]
+    pub(super) fn free(&mut self, ops: &mut [Op], free: &mut FreeList, is_tagged: bool, id: OpId) {
+        let posted = &mut self.halves[usize::from(is_tagged)].posted;
+        if posted.remove_if_first(ops, id) {
+            free.give_back(ops, id);
+        } else {
+            core::hint::cold_path();
+            Self::free_passed_over(posted, self.buckets, ops, free, id);
+        }
+    }
+
+    #[inline(never)]
+    fn free_passed_over(posted: &mut Posted, buckets: &mut Buckets<S>, ops: &mut [Op], free: &mut FreeList, id: OpId) {
+        posted.remove(ops, buckets, id);
+        free.give_back(ops, id);
+    }
+}
+
+impl Half {
+    #[inline(always)]
+    fn add_receive(&mut self, ops: &mut [Op], id: OpId, ignore: u64, serial: &mut u64) {
+        *serial += 1;
+        ops[id].order = *serial;
+        self.posted.add(ops, id);
+        self.unexpected.expect_ignored(ignore);
+    }
+
+    #[inline]
+    fn find_posted(
+        &mut self,
+        ops: &mut [Op],
+        buckets: &mut Buckets<impl Storage>,
+        envelope: &Envelope,
+        message: Option<OpId>,
+    ) -> Option<OpId> {
+        let is_free = |ops: &[Op], filter: &_| message.is_none_or(|id| self.unexpected.is_in_turn(ops, id, filter));
+        if self.posted.is_empty() { None } else { self.posted.find(ops, buckets, envelope, is_free) }
+    }
+}
+
+#[inline(always)]
+fn half<'a, S: Storage>(queues: &'a mut EndpointSlab<S, MatchQueueId, Queue>, of: &Envelope) -> &'a mut Half {
+    &mut queues[of.queue].halves[usize::from(of.is_tagged)]
+}
+
+impl<S: Storage> Matcher<S> {
+    pub(super) const fn new() -> Self {
+        Self {
+            queues: Slab::new(),
+            posted: Buckets::new(),
+            unexpected: Buckets::new(),
+            by_peer: Store::EMPTY,
+            to_clear: List::EMPTY,
+            serial: 0,
+        }
+    }
+
+    pub(super) fn open_queue(&mut self) -> Result<MatchQueueId, SetupError> {
+        let halves = [Half { posted: Posted::EMPTY, unexpected: Unexpected::EMPTY }; 2];
+        let queue = Queue { halves, claimed: List::EMPTY, min_multi_receive: 64, users: 0 };
+        let has_buckets = self.posted.reserve() && self.unexpected.reserve();
+        has_buckets.then(|| self.queues.insert(queue)).flatten().ok_or(SetupError::NoResources)
+    }
+
+    /// The queue must hold no operation.
+    pub(super) fn close_queue(&mut self, queue: MatchQueueId) {
+        self.queues.remove(queue);
+    }
+
+    /// How many endpoints take from a queue, if it is open.
+    pub(super) fn users(&mut self, queue: MatchQueueId) -> Option<&mut u32> {
+        Some(&mut self.queues.get_mut(queue)?.users)
+    }
+
+    pub(super) fn min_multi_receive(&self, queue: MatchQueueId) -> Option<usize> {
+        Some(self.queues.get(queue)?.min_multi_receive)
+    }
+
+    pub(super) fn set_min_multi_receive(&mut self, queue: MatchQueueId, bytes: usize) {
+        self.queues[queue].min_multi_receive = bytes;
+    }
+
+    /// Posts a receive, for which the pool has room, unless a message may be waiting for it.
+    #[inline(always)]
+    pub(super) fn post_at_once(&mut self, ops: &mut Pool<S>, receive: Receive) -> bool {
+        let (half, ignore) = (half::<S>(&mut self.queues, &receive.filter.wanted), receive.filter.ignore);
+        if half.unexpected.first().is_some() {
+            return false;
+        }
+        let (ops, free) = ops.split();
+        let id = free.take(ops, Role::Receive(receive), None);
+        half.add_receive(ops, id, ignore, &mut self.serial);
+        true
+    }
+
+    /// Posts a receive, and gives it what has arrived. Only messages of `only_from` can suit it, if that is given.
+    pub(super) fn post(&mut self, ops: &mut Pool<S>, id: OpId, only_from: Option<PeerId>) {
+        if !ops[id].receive().is_multi()
+            && let Some(message) = self.find_unexpected(ops, id, only_from)
+        {
+            self.serial += 1;
+            ops[id].order = self.serial;
+            return self.take(ops, id, message);
+        }
+        let filter = ops[id].receive().filter;
+        half::<S>(&mut self.queues, &filter.wanted).add_receive(ops, id, filter.ignore, &mut self.serial);
+        if ops[id].receive().is_multi() {
+            self.fill(ops, id, only_from);
+        }
+    }
+
+    fn fill(&mut self, ops: &mut Pool<S>, id: OpId, only_from: Option<PeerId>) {
+        while ops[id].stage == Stage::Posted
+            && let Some(message) = self.find_unexpected(ops, id, only_from)
+            && !self.makes_way(ops, id, message)
+        {
+            self.take(ops, id, message);
+        }
+    }
+
+    /// The oldest message that a receive would get.
+    pub(super) fn find_unexpected(&mut self, ops: &[Op], receive: OpId, only_from: Option<PeerId>) -> Option<OpId> {
+        let filter = &ops[receive].receive().filter;
+        let from_peer = only_from.map(|peer| self.by_peer.get(peer.index()).copied().unwrap_or(List::EMPTY));
+        half::<S>(&mut self.queues, &filter.wanted).unexpected.find(ops, &self.unexpected, filter, from_peer)
+    }
+
+    /// The receives of a queue, unless a message there needs more care than [`Receives`] takes.
+    #[inline(always)]
+    pub(super) fn receives(&mut self, queue: MatchQueueId) -> Option<Receives<'_, S>> {
+        let halves = &mut self.queues[queue].halves;
+        if halves[0].unexpected.has_withheld() | halves[1].unexpected.has_withheld() {
+            core::hint::cold_path();
+            return None;
+        }
+        Some(Receives { halves, buckets: &mut self.posted })
+    }
+
+    /// Matches a new message with a posted receive. After `false`, [keep](Self::keep) or end it.
+    pub(super) fn arrive(&mut self, ops: &mut Pool<S>, id: OpId) -> bool {
+        self.serial += 1;
+        ops[id].order = ARRIVED | self.serial;
+        self.offer(ops, id)
+    }
+
+    fn offer(&mut self, ops: &mut Pool<S>, id: OpId) -> bool {
+        let envelope = ops[id].message().envelope;
+        while let Some(receive) =
+            half::<S>(&mut self.queues, &envelope).find_posted(ops, &mut self.posted, &envelope, Some(id))
+        {
+            if !self.makes_way(ops, receive, id) {
+                self.take(ops, receive, id);
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Makes sure that the messages of a peer can be kept.
+    pub(super) fn reserve_peer(&mut self, peer: PeerId) -> bool {
+        grow_to(&mut self.by_peer, peer.index(), || List::EMPTY).is_some()
+    }
+
+    /// Keeps a message for a later receive.
+    pub(super) fn keep(&mut self, ops: &mut [Op], id: OpId) {
+        half::<S>(&mut self.queues, &ops[id].message().envelope).unexpected.add(ops, &mut self.unexpected, id);
+        if let Some(list) = self.by_peer.get_mut(index_of(ops[id].peer)) {
+            list.insert_in_order(ops, id);
+        }
+    }
+
+    /// Hides an unexpected message from receives, until a claim with this context takes it.
+    pub(super) fn claim(&mut self, ops: &mut [Op], id: OpId, context: u64) {
+        let envelope = ops[id].message().envelope;
+        half::<S>(&mut self.queues, &envelope).unexpected.remove(ops, &mut self.unexpected, id);
+        (ops[id].message_mut().claimant, ops[id].stage) = (context, Stage::Claimed);
+        self.queues[envelope.queue].claimed.push_back(ops, id);
+    }
+
+    pub(super) fn find_claimed(&self, ops: &[Op], queue: MatchQueueId, context: u64) -> Option<OpId> {
+        self.queues[queue].claimed.iter(ops).find(|id| ops[*id].message().claimant == context)
+    }
+
+    /// Takes a message out of our lists, if it is unexpected or claimed.
+    pub(super) fn unlist(&mut self, ops: &mut [Op], id: OpId) {
+        let envelope = ops[id].message().envelope;
+        match ops[id].stage {
+            Stage::Claimed => self.queues[envelope.queue].claimed.remove(ops, id),
+            Stage::Unexpected => {
+                half::<S>(&mut self.queues, &envelope).unexpected.remove(ops, &mut self.unexpected, id)
+            }
+            _ => return,
+        }
+        ops[id].stage = Stage::Loose;
+        if let Some(list) = self.by_peer.get_mut(index_of(ops[id].peer)) {
+            list.remove(ops, id);
+        }
+    }
+
+    /// Gives a message to a receive, which need not be posted.
+    pub(super) fn take(&mut self, ops: &mut Pool<S>, receive: OpId, id: OpId) {
+        self.unlist(ops, id);
+        let (len, endpoint) = (ops[id].message().body.len, ops[id].message().endpoint);
+        let taker = ops[receive].receive_mut();
+        let (mut offset, mut is_spent) = (0, true);
+        if let Mode::Multi { used, arriving } = &mut taker.mode {
+            let left = (taker.buffer.len() - *used).saturating_sub(usize::try_from(len).unwrap_or(usize::MAX));
+            offset = core::mem::replace(used, taker.buffer.len() - left);
+            *arriving += 1;
+            taker.posting.endpoint = endpoint.or(taker.posting.endpoint);
+            is_spent = left < self.queues[taker.filter.wanted.queue].min_multi_receive.max(1);
+        } else {
+            taker.message = Some(id);
+        }
+        if is_spent && ops[receive].stage == Stage::Posted {
+            self.unpost(ops, receive);
+        }
+        ops[id].message_mut().offset = offset;
+        let room = ops[receive].receive().room(ops[id].message());
+        let message = ops[id].message_mut();
+        message.receive = Some(receive);
+        if message.holder.is_none() {
+            message.body.buffer = room;
+        }
+        match message.arrival {
+            Arrival::Eager => {}
+            Arrival::Rendezvous => self.to_clear.push_back(ops, id),
+            Arrival::Whole => ops.end(id, None),
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_any_to_clear(&self) -> bool {
+        !self.to_clear.is_empty()
+    }
+
+    /// A matched message whose sender is to be cleared to send.
+    pub(super) fn next_to_clear(&mut self, ops: &mut [Op]) -> Option<OpId> {
+        self.to_clear.pop_front(ops)
+    }
+
+    fn unpost(&mut self, ops: &mut [Op], id: OpId) {
+        half::<S>(&mut self.queues, &ops[id].receive().filter.wanted).posted.remove(ops, &mut self.posted, id);
+    }
+
+    /// Retires a multi-receive buffer that is in use and too full for `message`.
+    fn makes_way(&mut self, ops: &mut Pool<S>, id: OpId, message: OpId) -> bool {
+        let (receive, len) = (ops[id].receive(), ops[message].message().body.len);
+        let is_too_full = matches!(receive.mode, Mode::Multi { used: used @ 1.., .. }
+            if len > (receive.buffer.len() - used) as u64);
+        if is_too_full {
+            self.retire(ops, id, None);
+        }
+        is_too_full
+    }
+
+    /// Ends a posted receive. A multi-receive buffer ends after its last message.
+    pub(super) fn retire(&mut self, ops: &mut Pool<S>, id: OpId, fault: Option<Fault>) {
+        self.unpost(ops, id);
+        ops[id].fault = fault;
+        if !matches!(ops[id].receive().mode, Mode::Multi { arriving: 1.., .. }) {
+            ops.end(id, None);
+        }
+    }
+
+    /// No more of a message will come, with a `fault` because its payload is lost. Its link has let go of it.
+    pub(super) fn complete(&mut self, ops: &mut Pool<S>, id: OpId, fault: Option<Fault>) {
+        ops[id].fault = fault;
+        let message = ops[id].message_mut();
+        message.arrival = Arrival::Whole;
+        let (envelope, is_matched, is_withheld) =
+            (message.envelope, message.receive.is_some(), message.holder.is_some());
+        if is_withheld {
+            half::<S>(&mut self.queues, &envelope).unexpected.release(ops, id);
+        }
+        // Whoever has claimed a lost message is told when they come for it.
+        if is_matched || (fault.is_some() && ops[id].stage != Stage::Claimed) {
+            self.unlist(ops, id);
+            ops.end(id, None);
+        } else if is_withheld {
+            self.keep(ops, id);
+        }
+        let mut next = half::<S>(&mut self.queues, &envelope).unexpected.first().filter(|_| is_withheld);
+        while let Some(waiting) = next {
+            next = List::<ORDER>::after(ops, waiting);
+            self.offer(ops, waiting);
+        }
+    }
+
+    /// The sender has taken a message back. A receive that had matched it waits again, if it can.
+    pub(super) fn withdraw(&mut self, ops: &mut Pool<S>, id: OpId) {
+        let may_wait = |receive: &OpId| matches!(ops[*receive].receive().mode, Mode::Plain | Mode::Triggered);
+        if let Some(receive) = ops[id].message().receive.filter(may_wait) {
+            (ops[id].message_mut().receive, ops[receive].receive_mut().message) = (None, None);
+            let wanted = ops[receive].receive().filter.wanted;
+            half::<S>(&mut self.queues, &wanted).posted.restore(ops, &mut self.posted, receive);
+            self.fill(ops, receive, None);
+        }
+        self.complete(ops, id, Some(Fault::Canceled));
+    }
+
+    /// Takes a message from its receive, which keeps the payload until another has it. Such messages
+    /// come before all others, by rising `rank`.
+    pub(super) fn take_back(&mut self, ops: &mut Pool<S>, receive: OpId, id: OpId, rank: u64) {
+        ops[receive].receive_mut().mode = Mode::Abandoned;
+        ops[id].order = rank.min(ARRIVED - 1);
+        let message = ops[id].message_mut();
+        (message.receive, message.holder) = (None, Some(receive));
+        if message.arrival != Arrival::Whole {
+            half::<S>(&mut self.queues, &message.envelope).unexpected.withhold(ops, id);
+        } else if !self.offer(ops, id) {
+            self.keep(ops, id);
+        }
+    }
+
+    /// The first of a peer's unexpected and claimed messages. [`List::after`] gives the others.
+    pub(super) fn first_from(&self, peer: PeerId) -> Option<OpId> {
+        self.by_peer.get(peer.index())?.first()
+    }
+
+    /// A peer's messages carry another address from now on.
+    pub(super) fn readdress(&self, ops: &mut [Op], peer: PeerId, address: Addr) {
+        let mut next = self.first_from(peer);
+        while let Some(id) = next {
+            (ops[id].message_mut().envelope.sender, next) = (address, List::<FROM_PEER>::after(ops, id));
+        }
+    }
+
+    /// Ends the posted receives of a queue that want `sender`, or with `None` all of them.
+    pub(super) fn fail_receives(&mut self, ops: &mut Pool<S>, queue: MatchQueueId, sender: Option<Addr>, fault: Fault) {
+        let is_directed = sender.is_some_and(|sender| sender != Addr::ANY);
+        if is_directed && !self.queues[queue].halves.iter().any(|half| half.posted.may_have_directed(ops)) {
+            return;
+        }
+        for id in ops.ids() {
+            let is_meant = |wanted: Envelope| wanted.queue == queue && sender.is_none_or(|it| it == wanted.sender);
+            if ops[id].stage == Stage::Posted && is_meant(ops[id].receive().filter.wanted) {
+                self.retire(ops, id, Some(fault));
+            }
+        }
+    }
+}

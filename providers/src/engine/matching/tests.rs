@@ -1,0 +1,88 @@
+use super::*;
+use crate::buffer::Buffer;
+use crate::engine::fixtures::{Small, Vec, pool};
+use crate::engine::op::{Body, Message};
+use crate::{Flags, Operation};
+
+struct Rig(Matcher<Small>, Pool<Small>, MatchQueueId);
+
+impl Rig {
+    fn new() -> Self {
+        let mut matcher = Matcher::new();
+        let queue = matcher.open_queue().unwrap();
+        Self(matcher, pool(), queue)
+    }
+
+    fn post(&mut self, tag: u64, ignore: u64, from: Option<u64>) -> OpId {
+        let mut operation = Operation::new(from.map_or(Addr::ANY, Addr::from_raw), 0);
+        (operation.flags, operation.tag, operation.ignore) = (Flags::TAGGED, tag, ignore);
+        let id = self.1.post(Role::Receive(Receive::new(None, self.2, &operation, Buffer::EMPTY))).unwrap();
+        self.0.post(&mut self.1, id, from.map(|from| PeerId::at(from as usize)));
+        id
+    }
+
+    fn arrive(&mut self, tag: u64, from: u64, arrival: Arrival) -> OpId {
+        let envelope = Envelope { queue: self.2, is_tagged: true, tag, sender: Addr::from_raw(from) };
+        let message = Message { arrival, ..Message::new(envelope, None, None, Body::new(Buffer::EMPTY, 0, None)) };
+        let peer = PeerId::at(from as usize);
+        assert!(self.1.reserve() && self.0.reserve_peer(peer));
+        let id = self.1.take(Role::Message(message), Some(peer));
+        if !self.0.arrive(&mut self.1, id) {
+            self.0.keep(&mut self.1, id);
+        }
+        id
+    }
+
+    /// The messages that have ended, each with its receive.
+    fn ended(&mut self) -> Vec<(OpId, Option<OpId>)> {
+        core::iter::from_fn(|| self.1.next_ended().map(|id| (id, self.1[id].message().receive))).collect()
+    }
+}
+
+#[test]
+fn a_message_goes_to_the_earliest_receive_of_any_class() {
+    let mut rig = Rig::new();
+    let receives =
+        [(9, 0, None), (1, 0, Some(1)), (0, 1, None), (1, 0, None), (0, 3, None), (0, 7, None), (0, !0, None)]
+            .map(|(tag, ignore, from)| rig.post(tag, ignore, from));
+    for (tag, from, wanted) in [(64, 0, 6), (1, 0, 2), (1, 1, 1), (1, 1, 3), (4, 0, 5), (1, 0, 4), (9, 0, 0)] {
+        let message = rig.arrive(tag, from, Arrival::Whole);
+        assert_eq!(rig.ended(), [(message, Some(receives[wanted]))]);
+    }
+}
+
+#[test]
+fn a_receive_gets_the_oldest_message_that_is_not_claimed() {
+    let mut rig = Rig::new();
+    let messages = [(1, 0), (1, 1), (2, 1), (1, 1)].map(|(tag, from)| rig.arrive(tag, from, Arrival::Whole));
+    rig.0.claim(&mut rig.1, messages[1], 7);
+    for (tag, ignore, from, wanted) in [(1, 0, Some(1), 3), (0, !0, None, 0), (0, !0, None, 2)] {
+        let receive = rig.post(tag, ignore, from);
+        assert_eq!(rig.ended(), [(messages[wanted], Some(receive))]);
+    }
+    assert_eq!(rig.0.find_claimed(&rig.1, rig.2, 7), Some(messages[1]));
+}
+
+#[test]
+fn a_receive_whose_message_is_withdrawn_keeps_its_place() {
+    let mut rig = Rig::new();
+    let (first, _second) = (rig.post(1, 0, None), rig.post(1, 0, None));
+    let withdrawn = rig.arrive(1, 0, Arrival::Rendezvous);
+    assert_eq!(rig.0.next_to_clear(&mut rig.1), Some(withdrawn));
+    rig.0.withdraw(&mut rig.1, withdrawn);
+    let next = rig.arrive(1, 0, Arrival::Whole);
+    assert_eq!(rig.ended(), [(withdrawn, None), (next, Some(first))]);
+}
+
+#[test]
+fn a_message_that_is_taken_back_holds_up_only_what_must_follow_it() {
+    let mut rig = Rig::new();
+    let (abandoned, arriving) = (rig.post(1, 0, None), rig.arrive(1, 0, Arrival::Eager));
+    rig.0.take_back(&mut rig.1, abandoned, arriving, 1);
+    let [follower, other_tag] = [1, 2].map(|tag| rig.arrive(tag, 0, Arrival::Whole));
+    let [a, b, c, d] = [1, 2, 1, 1].map(|tag| rig.post(tag, 0, None));
+    let other_sender = rig.arrive(1, 1, Arrival::Whole);
+    assert_eq!(rig.ended(), [(other_tag, Some(b)), (other_sender, Some(a))]);
+    rig.0.complete(&mut rig.1, arriving, None);
+    assert_eq!(rig.ended(), [(arriving, Some(c)), (follower, Some(d))]);
+}

@@ -1,0 +1,111 @@
+//! Messages that no receive has taken, and finding the one that a receive gets.
+
+use ringfab_core::Addr;
+
+use super::buckets::{Buckets, hash_of};
+use crate::Storage;
+use crate::engine::op::{FROM_PEER, Filter, List, MAIN, ORDER, Op, OpId, Stage};
+
+/// Messages are hashed without at most this many bits of their tags.
+const MAX_UNHASHED_BITS: u32 = 4;
+/// The `order` of a message that arrives is above this, and that of one which comes back is below.
+pub(super) const ARRIVED: u64 = 1 << 63;
+
+/// The tagged or the untagged messages of one queue.
+#[derive(Clone, Copy)]
+pub(super) struct Unexpected {
+    messages: List<ORDER>,
+    /// Those that are still arriving in the buffer of an abandoned receive. No receive can take one
+    /// yet, and a receive that would take it takes nothing later from its sender.
+    withheld: List<ORDER>,
+    /// Tag bits that the hash of a message takes in.
+    hashed: u64,
+}
+
+impl Unexpected {
+    pub(super) const EMPTY: Self = Self { messages: List::EMPTY, withheld: List::EMPTY, hashed: !0 };
+
+    #[inline(always)]
+    pub(super) fn first(&self) -> Option<OpId> {
+        self.messages.first()
+    }
+
+    #[inline(always)]
+    pub(super) fn has_withheld(&self) -> bool {
+        !self.withheld.is_empty()
+    }
+
+    /// Lets later receives that ignore these few bits find their messages by hash.
+    #[inline(always)]
+    pub(super) fn expect_ignored(&mut self, bits: u64) {
+        if bits & self.hashed != 0 {
+            core::hint::cold_path();
+            if self.messages.is_empty() && (!self.hashed | bits).count_ones() <= MAX_UNHASHED_BITS {
+                self.hashed &= !bits;
+            }
+        }
+    }
+
+    pub(super) fn add(&mut self, ops: &mut [Op], buckets: &mut Buckets<impl Storage>, id: OpId) {
+        ops[id].stage = Stage::Unexpected;
+        self.messages.insert_in_order(ops, id);
+        buckets.insert(ops, id, hash_of(&ops[id].message().envelope, !self.hashed, Addr::ANY));
+    }
+
+    pub(super) fn remove(&mut self, ops: &mut [Op], buckets: &mut Buckets<impl Storage>, id: OpId) {
+        ops[id].stage = Stage::Loose;
+        self.messages.remove(ops, id);
+        buckets.remove(ops, id);
+    }
+
+    pub(super) fn withhold(&mut self, ops: &mut [Op], id: OpId) {
+        self.withheld.push_back(ops, id);
+    }
+
+    pub(super) fn release(&mut self, ops: &mut [Op], id: OpId) {
+        self.withheld.remove(ops, id);
+    }
+
+    /// Whether no withheld message comes before this one for such a receive.
+    pub(super) fn is_in_turn(&self, ops: &[Op], id: OpId, receive: &Filter) -> bool {
+        !self.withheld.iter(ops).any(|withheld| {
+            let (earlier, op) = (&ops[withheld], &ops[id]);
+            let is_same_sender = match op.peer {
+                Some(_) => op.peer == earlier.peer,
+                None => op.message().envelope.sender == earlier.message().envelope.sender,
+            };
+            is_same_sender && earlier.order < op.order && receive.takes(&earlier.message().envelope)
+        })
+    }
+
+    /// The oldest message that a receive takes. It walks those with the right tag beside those
+    /// `from_peer`, if only they can suit, so the shorter list sets the cost.
+    pub(super) fn find(
+        &self,
+        ops: &[Op],
+        buckets: &Buckets<impl Storage>,
+        receive: &Filter,
+        from_peer: Option<List<FROM_PEER>>,
+    ) -> Option<OpId> {
+        // A message that came back has no peer.
+        let is_by_peer = ops[self.first()?].order > ARRIVED;
+        let mut by_peer = from_peer.filter(|_| is_by_peer).map(|list| list.iter(ops));
+        let is_hashed = receive.ignore & self.hashed == 0;
+        let bucket = || buckets.bucket(hash_of(&receive.wanted, !self.hashed, Addr::ANY)).first();
+        let mut by_tag = if is_hashed { bucket() } else { self.first() }?;
+        let suits = |id: OpId| {
+            ops[id].stage == Stage::Unexpected
+                && receive.takes(&ops[id].message().envelope)
+                && self.is_in_turn(ops, id, receive)
+        };
+        while !suits(by_tag) {
+            if let Some(by_peer) = &mut by_peer
+                && let Some(id) = Some(by_peer.next()?).filter(|id| suits(*id))
+            {
+                return Some(id);
+            }
+            by_tag = if is_hashed { List::<MAIN>::after(ops, by_tag) } else { List::<ORDER>::after(ops, by_tag) }?;
+        }
+        Some(by_tag)
+    }
+}

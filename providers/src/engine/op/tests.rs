@@ -1,0 +1,53 @@
+use ringfab_core::Fault;
+
+use super::*;
+use crate::PostError;
+use crate::engine::fixtures::{Small, Vec, pool, send};
+
+#[test]
+fn the_limit_binds_the_caller_and_not_peers() {
+    let mut ops = Pool::<Small>::new(1);
+    let own = send(&mut ops);
+    assert_eq!(ops.post(Role::Free), Err(PostError::Busy));
+    assert!(ops.reserve());
+    let theirs = ops.take(Role::Withdrawal(0), Some(PeerId::FIRST));
+    assert_eq!((ops.own(), ops.payer(own), ops.payer(theirs)), (1, None, Some(PeerId::FIRST)));
+    ops.adopt(theirs);
+    assert_eq!((ops.own(), ops.free(theirs), ops.free(own), ops.own()), (2, None, None, 0));
+}
+
+#[test]
+fn a_wire_id_goes_stale_with_its_record() {
+    let mut ops = pool();
+    let id = send(&mut ops);
+    let wire_id = ops.wire_id(id);
+    assert_eq!((ops.named(wire_id), ops.named(wire_id + 1)), (Some(id), None));
+    ops.free(id);
+    assert_eq!((send(&mut ops), ops.named(wire_id)), (id, None));
+}
+
+#[test]
+fn operations_come_out_in_the_order_of_their_ends_with_their_first_fault() {
+    let mut ops = pool();
+    let [a, b] = [(); 2].map(|()| send(&mut ops));
+    ops[b].fault = Some(Fault::BadKey);
+    ops.end(b, Some(Fault::Reset));
+    ops.end(a, None);
+    assert_eq!([(); 3].map(|()| ops.next_ended()), [Some(b), Some(a), None]);
+    assert_eq!(ops[b].fault, Some(Fault::BadKey));
+}
+
+#[test]
+fn a_sorted_list_keeps_ties_in_order() {
+    let (mut ops, mut list) = (pool(), List::<ORDER>::EMPTY);
+    let ids = [5, 9, 5, 1, 9].map(|order| {
+        let id = send(&mut ops);
+        ops[id].order = order;
+        list.insert_in_order(&mut ops, id);
+        id
+    });
+    assert_eq!(list.iter(&ops).collect::<Vec<_>>(), [3, 0, 2, 1, 4].map(|at| ids[at]));
+    [3, 2, 4].into_iter().for_each(|at| list.remove(&mut ops, ids[at]));
+    list.push_back(&mut ops, ids[3]);
+    assert_eq!(list.iter(&ops).collect::<Vec<_>>(), [0, 1, 3].map(|at| ids[at]));
+}

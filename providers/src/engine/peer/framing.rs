@@ -1,0 +1,158 @@
+//! The frame that is being read from a link, and the one that is being written to it.
+
+use ringfab_core::Fault;
+use ringfab_core::link::Link;
+
+use crate::engine::op::OpId;
+use crate::wire::frame::{HEADER, Head, Header};
+
+/// The body of a frame: the operation that it belongs to, and how many bytes are to come.
+#[derive(Clone, Copy)]
+pub(crate) struct Carried {
+    pub(crate) op: OpId,
+    pub(crate) left: u64,
+}
+
+/// It is in a head or in a body, never both.
+pub(crate) struct Reader {
+    body: Option<Carried>,
+    wants_ack: bool,
+    head: Head,
+}
+
+impl Reader {
+    pub(super) const IDLE: Self = Self { body: None, wants_ack: false, head: Head::EMPTY };
+
+    #[inline]
+    pub(crate) fn is_between_frames(&self) -> bool {
+        self.body.is_none() && self.head.len == 0
+    }
+
+    #[inline]
+    pub(crate) fn body(&self) -> Option<Carried> {
+        self.body
+    }
+
+    /// How long the head is, as far as the bytes so far tell.
+    fn head_len(&self) -> Result<usize, Fault> {
+        if usize::from(self.head.len) < HEADER { Ok(HEADER) } else { self.head.header().head_len() }
+    }
+
+    /// Reads some of a head, and says whether there was any. A whole one is put in `whole`.
+    #[inline]
+    pub(crate) fn read_head(&mut self, link: &mut impl Link, whole: &mut Option<Head>) -> Result<bool, Fault> {
+        let (have, need) = (usize::from(self.head.len), self.head_len()?);
+        let count = link.input().copy_to(&mut self.head.bytes[have..need]);
+        if count == 0 {
+            return Ok(false);
+        }
+        link.consume(count);
+        self.head.len += count as u8;
+        if have + count == self.head_len()? {
+            *whole = Some(self.head);
+            self.head.len = 0;
+        }
+        Ok(true)
+    }
+
+    pub(crate) fn expect_body(&mut self, op: OpId, len: u64, wants_ack: bool) {
+        (self.body, self.wants_ack) = (Some(Carried { op, left: len }), wants_ack);
+    }
+
+    pub(super) fn forget(&mut self, op: OpId) {
+        self.body.take_if(|body| body.op == op);
+    }
+
+    /// Notes that `count` bytes of the body are in. After the last, says whether it is to be acknowledged.
+    pub(crate) fn advance(&mut self, count: usize) -> Option<bool> {
+        self.body.as_mut()?.left -= count as u64;
+        self.body.take_if(|body| body.left == 0).map(|_| self.wants_ack)
+    }
+}
+
+/// How far an orderly close has got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shutdown {
+    NotDue,
+    Due,
+    /// The goodbye is the last frame.
+    Started,
+}
+
+/// One frame is written whole before the next is started.
+pub(crate) struct Writer {
+    /// Its operation is in no list meanwhile.
+    body: Option<Carried>,
+    head_sent: u8,
+    /// Data goes before requests this time.
+    prefers_data: bool,
+    shutdown: Shutdown,
+    head: Head,
+}
+
+impl Writer {
+    pub(super) const IDLE: Self =
+        Self { body: None, head_sent: 0, prefers_data: false, shutdown: Shutdown::NotDue, head: Head::EMPTY };
+
+    #[inline]
+    pub(crate) fn is_busy(&self) -> bool {
+        self.head.len != 0
+    }
+
+    #[inline]
+    pub(crate) fn body(&self) -> Option<Carried> {
+        self.body
+    }
+
+    #[inline]
+    pub(crate) fn shutdown(&self) -> Shutdown {
+        self.shutdown
+    }
+
+    pub(crate) fn begin_shutdown(&mut self) {
+        if self.shutdown == Shutdown::NotDue {
+            self.shutdown = Shutdown::Due;
+        }
+    }
+
+    pub(crate) fn start_goodbye(&mut self) {
+        self.start(&Header::new(crate::wire::frame::GOODBYE, 0, 0));
+        self.shutdown = Shutdown::Started;
+    }
+
+    /// Whether it is the turn of data, and not of a request. They alternate.
+    pub(crate) fn next_turn(&mut self) -> bool {
+        self.prefers_data ^= true;
+        self.prefers_data
+    }
+
+    pub(crate) fn start(&mut self, header: &Header) -> &mut Head {
+        self.head.start(header);
+        &mut self.head
+    }
+
+    pub(crate) fn carry(&mut self, op: OpId, len: u64) {
+        self.body = Some(Carried { op, left: len });
+    }
+
+    pub(super) fn forget(&mut self, op: OpId) {
+        self.body.take_if(|body| body.op == op);
+    }
+
+    /// Offers the link the rest of the head, then `body`. Says how many bytes it took, and how many of `body`.
+    #[inline]
+    pub(crate) fn write(&mut self, link: &mut impl Link, body: &[u8]) -> (usize, usize) {
+        let head = &self.head.bytes[usize::from(self.head_sent)..usize::from(self.head.len)];
+        let count = link.write(head, body);
+        let of_body = count.saturating_sub(head.len());
+        self.head_sent += (count - of_body) as u8;
+        let left = self.body.as_mut().map_or(0, |body| {
+            body.left -= of_body as u64;
+            body.left
+        });
+        if self.head_sent == self.head.len && left == 0 {
+            (self.head.len, self.head_sent, self.body) = (0, 0, None);
+        }
+        (count, of_body)
+    }
+}

@@ -1,0 +1,194 @@
+//! The state of our dealings with one other endpoint. Who that is, the [directory](super::directory) knows.
+
+mod flow;
+mod framing;
+mod notices;
+mod pending;
+#[cfg(test)]
+mod tests;
+
+pub(super) use flow::{Credit, Flow};
+pub(super) use framing::{Carried, Reader, Shutdown, Writer};
+pub(super) use notices::Notices;
+pub(super) use pending::{Backlog, Pending};
+use ringfab_core::link::Transport;
+
+use super::op::{Op, OpId, Stage};
+use crate::table::ids;
+
+ids! {
+    pub(super) LinkId,
+}
+
+/// What a peer said of itself in its handshake.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    pub(super) incarnation: u64,
+    /// A hello with no more dials than this was abandoned before the present link was made.
+    pub(super) dials: u64,
+    /// The longest message that both sides want sent eagerly.
+    pub(super) eager_bytes: u32,
+    pub(super) features: u16,
+    pub(super) lanes: u8,
+}
+
+#[repr(u8)]
+#[expect(clippy::large_enum_variant, reason = "there is no heap")]
+pub(super) enum State {
+    /// No link. The record stays while something refers to it.
+    Idle,
+    /// Between two dials, until this time.
+    Pausing(u64),
+    Dialling(LinkId),
+    /// Its call was admitted, and our welcome is on its way out.
+    Accepting(LinkId, Terms),
+    Open(Session),
+}
+
+/// All that lasts exactly as long as an open link.
+pub(super) struct Session {
+    pub(super) link: LinkId,
+    pub(super) transport: Transport,
+    pub(super) terms: Terms,
+    pub(super) flow: Flow,
+    pub(super) pending: Pending,
+    pub(super) reader: Reader,
+    pub(super) writer: Writer,
+}
+
+/// It has at most one link at a time, and the [`State`] says which.
+pub(super) struct Peer {
+    state: State,
+    /// The links since the last open one that hung up in the handshake.
+    attempts: u8,
+    /// What its messages and requests occupy here. That can outlast their link.
+    held: Credit,
+    pub(super) backlog: Backlog,
+    pub(super) notices: Notices,
+}
+
+/// A peer that has an open link, with its parts borrowed one by one.
+pub(super) struct Open<'a> {
+    pub(super) session: &'a mut Session,
+    pub(super) backlog: &'a mut Backlog,
+    pub(super) held: &'a mut Credit,
+}
+
+impl Open<'_> {
+    /// Whether a new message may go straight to the link.
+    #[inline(always)]
+    pub(super) fn is_clear(&self) -> bool {
+        let Session { writer, pending, .. } = &*self.session;
+        // One branch for all.
+        let is_held = writer.is_busy() | pending.holds_all_back() | (writer.shutdown() != Shutdown::NotDue);
+        !is_held && self.backlog.len() == 0
+    }
+
+    /// Whether input may have given us something to write.
+    #[inline]
+    pub(super) fn may_have_output(&self) -> bool {
+        self.backlog.len() != 0
+            || !self.session.pending.list(Stage::Replying).is_empty()
+            || !self.session.pending.list(Stage::Streaming).is_empty()
+            || self.session.flow.is_due(*self.held)
+    }
+}
+
+impl Peer {
+    pub(super) const fn new() -> Self {
+        Self { state: State::Idle, attempts: 0, held: Credit::NONE, backlog: Backlog::EMPTY, notices: Notices::new() }
+    }
+
+    #[inline]
+    pub(super) fn state(&self) -> &State {
+        &self.state
+    }
+
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        matches!(self.state, State::Idle)
+    }
+
+    #[inline]
+    pub(super) fn session(&self) -> Option<&Session> {
+        if let State::Open(session) = &self.state { Some(session) } else { None }
+    }
+
+    #[inline(always)]
+    pub(super) fn open_mut(&mut self) -> Option<Open<'_>> {
+        let State::Open(session) = &mut self.state else { return None };
+        Some(Open { session, backlog: &mut self.backlog, held: &mut self.held })
+    }
+
+    /// Whether anything but its endpoint refers to it.
+    pub(super) fn is_in_use(&self) -> bool {
+        !self.is_idle() || self.held.records > 0 || self.backlog.len() > 0 || !self.notices.is_empty()
+    }
+
+    pub(super) fn attempts(&self) -> u8 {
+        self.attempts
+    }
+
+    pub(super) fn count_attempt(&mut self) {
+        self.attempts += 1;
+    }
+
+    /// Moves between the states before [`State::Open`].
+    pub(super) fn set_up(&mut self, state: State) {
+        debug_assert!(self.session().is_none() && !matches!(state, State::Open(_)));
+        self.state = state;
+    }
+
+    /// Starts a session in which the peer may occupy `limit`, with what it holds already.
+    pub(super) fn open(&mut self, link: LinkId, transport: Transport, terms: Terms, limit: Credit) {
+        let (flow, pending, reader, writer) = (Flow::new(limit), Pending::NONE, Reader::IDLE, Writer::IDLE);
+        self.state = State::Open(Session { link, transport, terms, flow, pending, reader, writer });
+        self.attempts = 0;
+        self.notices.note_open();
+    }
+
+    /// The next operation to end when the link is gone. Those that have got furthest come first.
+    pub(super) fn next_under_way(&self) -> Option<OpId> {
+        let on_link = self.session().and_then(|Session { pending, reader, writer, .. }| {
+            let first = |stage| pending.list(stage).first();
+            let in_frame = || reader.body().or(writer.body()).map(|body| body.op);
+            let sent = first(Stage::Unacknowledged).or_else(|| first(Stage::Awaiting)).or_else(in_frame);
+            sent.or_else(|| first(Stage::Replying)).or_else(|| first(Stage::Streaming))
+        });
+        on_link.or(self.backlog.first())
+    }
+
+    /// Takes an operation out of whatever holds it here, when the link is gone.
+    pub(super) fn let_go(&mut self, ops: &mut [Op], id: OpId) {
+        if ops[id].stage == Stage::Queued {
+            self.backlog.remove(ops, id);
+        } else if let State::Open(session) = &mut self.state {
+            session.pending.land(ops, id);
+            session.reader.forget(id);
+            session.writer.forget(id);
+        }
+    }
+
+    /// Makes it idle, and says how many cells of its credit that frees. A session must have no operations left.
+    pub(super) fn close(&mut self) -> u32 {
+        let unused = self.session().map_or(0, |session| session.flow.limit().cells - self.held.cells);
+        (self.state, self.attempts) = (State::Idle, 0);
+        unused
+    }
+
+    pub(super) fn held(&self) -> Credit {
+        self.held
+    }
+
+    /// For datagrams, which come with no session.
+    pub(super) fn held_mut(&mut self) -> &mut Credit {
+        &mut self.held
+    }
+
+    /// Takes what is no longer held off its account. `Err` has the cells that no session will lend again.
+    pub(super) fn release(&mut self, credit: Credit) -> Result<Option<LinkId>, u32> {
+        self.held = Credit { records: self.held.records - credit.records, cells: self.held.cells - credit.cells };
+        let session = self.session().ok_or(credit.cells)?;
+        Ok(session.flow.is_due(self.held).then_some(session.link))
+    }
+}

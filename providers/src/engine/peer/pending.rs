@@ -1,0 +1,141 @@
+//! The operations that wait for one peer.
+
+use ringfab_core::Fault;
+
+use crate::engine::op::{List, MAIN, OneSided, Op, OpId, Path, Pool, Request, Role, Stage};
+use crate::{Flags, Storage};
+
+/// Requests that have not left. They outlast a dial that has to be repeated.
+pub(crate) struct Backlog {
+    requests: List<MAIN>,
+    len: u32,
+}
+
+impl Backlog {
+    pub(super) const EMPTY: Self = Self { requests: List::EMPTY, len: 0 };
+
+    #[inline]
+    pub(crate) fn len(&self) -> u32 {
+        self.len
+    }
+
+    #[inline]
+    pub(crate) fn first(&self) -> Option<OpId> {
+        self.requests.first()
+    }
+
+    pub(crate) fn add(&mut self, ops: &mut [Op], id: OpId, is_first: bool) {
+        (ops[id].stage, self.len) = (Stage::Queued, self.len + 1);
+        if is_first { self.requests.push_front(ops, id) } else { self.requests.push_back(ops, id) }
+    }
+
+    pub(crate) fn remove(&mut self, ops: &mut [Op], id: OpId) {
+        (ops[id].stage, self.len) = (Stage::Loose, self.len - 1);
+        self.requests.remove(ops, id);
+    }
+}
+
+/// The operations that are under way on an open link, by their stage.
+///
+/// The counts are those of requests that have [left](Self::launch) and not [landed](Self::land).
+pub(crate) struct Pending {
+    lists: [List<MAIN>; 4],
+    in_flight: u32,
+    reads_in_flight: u32,
+    /// The target's device has yet to fetch this write, so nothing may pass it.
+    direct_write: Option<OpId>,
+    /// What our device is moving.
+    transfers: u32,
+}
+
+#[inline]
+fn list_of(stage: Stage) -> usize {
+    (stage as usize).wrapping_sub(Stage::Replying as usize)
+}
+
+impl Pending {
+    pub(super) const NONE: Self =
+        Self { lists: [List::EMPTY; 4], in_flight: 0, reads_in_flight: 0, direct_write: None, transfers: 0 };
+
+    #[inline]
+    pub(crate) fn list(&self, stage: Stage) -> List<MAIN> {
+        self.lists[list_of(stage)]
+    }
+
+    /// Takes an operation out of its list, if it is in one of ours.
+    pub(crate) fn leave(&mut self, ops: &mut [Op], id: OpId) {
+        if let Some(list) = self.lists.get_mut(list_of(ops[id].stage)) {
+            ops[id].stage = Stage::Loose;
+            list.remove(ops, id);
+        }
+    }
+
+    /// Moves an operation to the end of the list for `stage`.
+    pub(crate) fn enter(&mut self, ops: &mut [Op], id: OpId, stage: Stage) {
+        self.leave(ops, id);
+        ops[id].stage = stage;
+        self.lists[list_of(stage)].push_back(ops, id);
+    }
+
+    /// Has a loose operation go on with its data before any other.
+    pub(crate) fn resume_streaming(&mut self, ops: &mut [Op], id: OpId) {
+        ops[id].stage = Stage::Streaming;
+        self.lists[list_of(Stage::Streaming)].push_front(ops, id);
+    }
+
+    /// A write waits for earlier reads, whose data leaves the target long after their requests.
+    pub(crate) fn may_launch(&self, request: &Request) -> bool {
+        let changes_memory = request.one_sided().is_some_and(|kind| kind != OneSided::Read);
+        let is_fenced = request.posting.flags.contains(Flags::FENCE) && self.in_flight > 0;
+        !(self.holds_all_back() || is_fenced || (changes_memory && self.reads_in_flight > 0))
+    }
+
+    #[inline(always)]
+    pub(crate) fn holds_all_back(&self) -> bool {
+        self.direct_write.is_some()
+    }
+
+    pub(crate) fn launch(&mut self, request: &mut Request) {
+        request.is_in_flight = true;
+        self.in_flight += 1;
+        self.reads_in_flight += u32::from(request.one_sided() == Some(OneSided::Read));
+    }
+
+    pub(crate) fn launch_direct_write(&mut self, id: OpId) {
+        self.direct_write = Some(id);
+    }
+
+    /// Takes an operation out of its list, and out of the counts that hold later ones back.
+    pub(crate) fn land(&mut self, ops: &mut [Op], id: OpId) {
+        self.leave(ops, id);
+        if let Role::Request(request) = &mut ops[id].role
+            && core::mem::take(&mut request.is_in_flight)
+        {
+            self.in_flight -= 1;
+            self.reads_in_flight -= u32::from(request.one_sided() == Some(OneSided::Read));
+            self.direct_write.take_if(|write| *write == id);
+        }
+    }
+
+    pub(crate) fn end(&mut self, ops: &mut Pool<impl Storage>, id: OpId, fault: Option<Fault>) {
+        self.land(ops, id);
+        ops.end(id, fault);
+    }
+
+    #[inline]
+    pub(crate) fn has_transfers(&self) -> bool {
+        self.transfers > 0
+    }
+
+    pub(crate) fn start_transfer(&mut self, ops: &mut [Op], id: OpId) {
+        ops[id].body().path = Path::Moving;
+        self.transfers += 1;
+        self.enter(ops, id, Stage::Awaiting);
+    }
+
+    pub(crate) fn finish_transfer(&mut self, ops: &mut [Op], id: OpId) {
+        ops[id].body().path = Path::Frames;
+        self.transfers -= 1;
+        self.enter(ops, id, Stage::Replying);
+    }
+}

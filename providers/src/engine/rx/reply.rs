@@ -1,0 +1,104 @@
+//! The frames with which a peer answers our operations.
+
+use ringfab_core::Fault;
+
+use super::Receiver;
+use crate::Platform;
+use crate::engine::op::{Arrival, FROM_PEER, List, OneSided, OpId, Path, Role, Stage};
+use crate::wire::frame::{self, Head, Header};
+use crate::wire::{STATUS_RESEND, fault_of};
+
+impl<P: Platform> Receiver<'_, P> {
+    /// The request or message that the peer may name so.
+    fn named(&mut self, wire_id: u64) -> Option<OpId> {
+        let ops = &mut *self.inbox.ops;
+        let id = ops.named(wire_id)?;
+        let id = match &ops[id].role {
+            Role::Receive(receive) => receive.message?,
+            Role::Request(_) | Role::Message(_) => id,
+            _ => return None,
+        };
+        let is_waiting = matches!(ops[id].stage, Stage::Awaiting | Stage::Unacknowledged);
+        (is_waiting && ops[id].peer == Some(self.id) && ops[id].body().path != Path::Moving).then_some(id)
+    }
+
+    /// One for a send that we no longer have crossed our withdrawal, and is ignored.
+    pub(super) fn handle_clear_to_send(&mut self, head: &Head) -> Result<(), Fault> {
+        let (header, wanted) = (head.header(), head.word(0));
+        let Some(id) = self.named(header.first.get()) else { return Ok(()) };
+        let (ops, pending) = (&mut *self.inbox.ops, &mut self.peer.session.pending);
+        let is_awaited = ops[id].stage == Stage::Awaiting;
+        let body = match &mut ops[id].role {
+            Role::Request(it) if is_awaited && it.one_sided().is_none() && wanted <= it.body.len => &mut it.body,
+            _ => return Err(Fault::Protocol),
+        };
+        (body.len, body.remote_id) = (wanted, header.second.get());
+        if P::DIRECT && header.has(frame::DIRECT) {
+            body.path = Path::Offered(head.exposure(1));
+        }
+        self.timers.stop(ops, id);
+        if wanted == 0 {
+            pending.end(ops, id, None)
+        } else {
+            pending.enter(ops, id, Stage::Streaming)
+        }
+        Ok(())
+    }
+
+    pub(super) fn handle_data(&mut self, header: &Header) -> Result<(), Fault> {
+        let (id, len) = (self.named(header.first.get()).ok_or(Fault::Protocol)?, header.len.get().into());
+        let op = &mut self.inbox.ops[id];
+        let takes_data = !matches!(&op.role, Role::Request(it) if !it.one_sided().is_some_and(OneSided::returns_data));
+        if !takes_data || len > op.body().stored_len() - op.body().done() {
+            return Err(Fault::Protocol);
+        }
+        self.expect_body(id, len, header.has(frame::WANTS_ACK));
+        Ok(())
+    }
+
+    pub(super) fn handle_done(&mut self, header: &Header) -> Result<(), Fault> {
+        let (id, fault) = (self.named(header.first.get()).ok_or(Fault::Protocol)?, fault_of(header.count));
+        let op = &mut self.inbox.ops[id];
+        let is_direct = P::DIRECT && matches!(op.body().path, Path::Registered(_));
+        let Role::Request(request) = &op.role else {
+            return (is_direct && fault.is_none()).then(|| self.complete_message(id)).ok_or(Fault::Protocol);
+        };
+        let kind = request.one_sided().filter(|_| P::RMA || P::ATOMICS).ok_or(Fault::Protocol)?;
+        if !(is_direct || fault.is_some() || (kind.returns_data() && request.body.done() == request.body.len)) {
+            return Err(Fault::Protocol);
+        }
+        self.let_go(id);
+        if header.count == STATUS_RESEND && kind == OneSided::Write && is_direct {
+            self.inbox.ops[id].body().path = Path::Declined;
+            self.peer.backlog.add(self.inbox.ops, id, true);
+        } else {
+            self.inbox.ops.end(id, fault);
+        }
+        Ok(())
+    }
+
+    pub(super) fn handle_credit(&mut self, header: &Header) -> Result<(), Fault> {
+        let session = &mut *self.peer.session;
+        session.flow.receive_grant(header.first.get(), header.second.get())?;
+        for _ in 0..header.len.get() {
+            let id = session.pending.list(Stage::Unacknowledged).first().ok_or(Fault::Protocol)?;
+            session.pending.end(self.inbox.ops, id, None);
+        }
+        Ok(())
+    }
+
+    /// One for a message that we no longer have crossed our clear to send no bytes, and is ignored.
+    pub(super) fn handle_withdrawal(&mut self, wire_id: u64) {
+        let (ops, pending) = (&**self.inbox.ops, &self.peer.session.pending);
+        let unexpected =
+            core::iter::successors(self.inbox.matcher.first_from(self.id), |id| List::<FROM_PEER>::after(ops, *id));
+        let matched = pending.list(Stage::Replying).iter(ops).chain(pending.list(Stage::Awaiting).iter(ops));
+        let found = unexpected.chain(matched).find(|id| {
+            matches!(&ops[*id].role, Role::Message(it) if it.arrival == Arrival::Rendezvous && it.body.remote_id == wire_id)
+        });
+        if let Some(id) = found {
+            self.let_go(id);
+            self.inbox.matcher.withdraw(self.inbox.ops, id);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The times at which the engine has something to do by itself.
+
+use super::op::{List, ORDER, Op, OpId};
+
+/// [`Timers::next`] is never later than a send's deadline, or than the end of a pause between two dials.
+pub(super) struct Timers {
+    /// Sends with a time-out, the earliest first.
+    sends: List<ORDER>,
+    next_redial: Option<u64>,
+    /// The time at which the network was last asked to wake us.
+    alarm: Option<u64>,
+}
+
+impl Timers {
+    pub(super) const NONE: Self = Self { sends: List::EMPTY, next_redial: None, alarm: None };
+
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.sends.is_empty() && self.next_redial.is_none()
+    }
+
+    pub(super) fn start(&mut self, ops: &mut [Op], id: OpId, deadline: u64) {
+        (ops[id].request_mut().is_timed, ops[id].order) = (true, deadline);
+        self.sends.insert_in_order(ops, id);
+    }
+
+    #[inline]
+    pub(super) fn stop(&mut self, ops: &mut [Op], id: OpId) {
+        if core::mem::take(&mut ops[id].request_mut().is_timed) {
+            self.sends.remove(ops, id);
+        }
+    }
+
+    pub(super) fn first_expired(&self, ops: &[Op], now: u64) -> Option<OpId> {
+        self.sends.first().filter(|id| ops[*id].order <= now)
+    }
+
+    pub(super) fn redial_at(&mut self, time: u64) {
+        self.next_redial = Some(self.next_redial.map_or(time, |next| next.min(time)));
+    }
+
+    /// Whether a pause has ended. The caller then names the end of every other again.
+    pub(super) fn take_redial(&mut self, now: u64) -> bool {
+        self.next_redial.take_if(|next| *next <= now).is_some()
+    }
+
+    fn next(&self, ops: &[Op]) -> Option<u64> {
+        self.sends.first().map(|id| ops[id].order).into_iter().chain(self.next_redial).min()
+    }
+
+    /// Calls `wake_at` if the alarm has to move.
+    pub(super) fn set_alarm(&mut self, ops: &[Op], wake_at: impl FnOnce(Option<u64>)) {
+        let next = self.next(ops);
+        if core::mem::replace(&mut self.alarm, next) != next {
+            wake_at(next);
+        }
+    }
+
+    /// The alarm rings once, so whoever still sleeps after that must set the next.
+    pub(super) fn has_rung(&self, now: u64) -> bool {
+        self.alarm.is_some_and(|alarm| alarm <= now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::fixtures::{Vec, pool, send};
+
+    #[test]
+    fn the_alarm_follows_the_earliest_time() {
+        let (mut ops, mut timers, mut alarms) = (pool(), Timers::NONE, Vec::new());
+        let [late, early] = [30, 20].map(|deadline| {
+            let id = send(&mut ops);
+            timers.start(&mut ops, id, deadline);
+            timers.set_alarm(&ops, |time| alarms.push(time));
+            id
+        });
+        timers.redial_at(25);
+        timers.set_alarm(&ops, |time| alarms.push(time));
+        assert_eq!([19, 20].map(|now| timers.first_expired(&ops, now)), [None, Some(early)]);
+        timers.stop(&mut ops, early);
+        timers.set_alarm(&ops, |time| alarms.push(time));
+        assert_eq!([24, 25].map(|now| timers.take_redial(now)), [false, true]);
+        timers.stop(&mut ops, late);
+        assert_eq!((alarms, timers.is_empty()), ([30, 20, 25].map(Some).into(), true));
+    }
+}

@@ -1,0 +1,22 @@
+//! The way out: from a post to its record, and from the records to frames.
+
+mod prepare;
+mod route;
+mod transmitter;
+
+pub(super) use prepare::Prepare;
+pub(super) use route::Routes;
+pub(super) use transmitter::Transmitter;
+
+use super::budget::{Account, Budget};
+use super::op::{Action, Request};
+use crate::Storage;
+
+/// Gives back the cells that a request holds.
+#[inline]
+pub(super) fn release_copies(request: &mut Request, budget: &mut Budget<impl Storage>) {
+    budget.give_back(Account::Copies, request.body.take_copy());
+    if let Action::OneSided { extension, .. } = &mut request.action {
+        budget.give_back(Account::Copies, extension.take());
+    }
+}

@@ -1,0 +1,301 @@
+//! Choosing the next frame for a peer, and writing it as the link takes it.
+
+use ringfab_core::Fault;
+use ringfab_core::link::{Direction, Link, Start};
+
+use crate::engine::LinkOf;
+use crate::engine::budget::{Account, Budget};
+use crate::engine::op::{Action, OneSided, OpId, Path, Pool, Request, Role, Stage};
+use crate::engine::peer::{Open, Session, Shutdown};
+use crate::limits::cells_for;
+use crate::table::{Cursor, Id};
+use crate::wire::frame::{self, Header};
+use crate::wire::{STATUS_RESEND, greeting, status_of};
+use crate::{Flags, Platform, Traffic};
+
+/// Long data travels in frames of this size, so that other frames can pass between them.
+const CHUNK: u64 = 1 << 20;
+/// What one call writes before other links get their turn.
+const BYTES_PER_TURN: usize = 4 << 20;
+
+/// Writes to one open link. Operations that it is done with are ended in the pool.
+pub(crate) struct Transmitter<'a, P: Platform> {
+    pub(crate) link: &'a mut LinkOf<P>,
+    pub(crate) peer: Open<'a>,
+    pub(crate) ops: &'a mut Pool<P::Storage>,
+    pub(crate) budget: &'a mut Budget<P::Storage>,
+    pub(crate) traffic: &'a mut Traffic,
+}
+
+/// How a turn of writing ended.
+pub(crate) struct Written {
+    pub(crate) any: bool,
+    pub(crate) wants_room: bool,
+    /// It stopped only to give other links their turn.
+    pub(crate) has_more: bool,
+}
+
+enum Step {
+    /// A frame was started, or an operation moved on without one.
+    Moved,
+    Idle,
+    /// The device has no room.
+    Blocked,
+}
+
+impl<P: Platform> Transmitter<'_, P> {
+    /// Writes frames until there is none to write, or no room.
+    #[inline]
+    pub(crate) fn pump(&mut self) -> Written {
+        let mut written = 0;
+        let wants_room = loop {
+            if self.peer.session.writer.is_busy() {
+                let count = self.write_some();
+                written += count;
+                if count == 0 || written >= BYTES_PER_TURN {
+                    break true;
+                }
+            } else {
+                match self.start_frame() {
+                    Step::Moved => {}
+                    Step::Idle => break false,
+                    Step::Blocked => break true,
+                }
+            }
+        };
+        Written { any: written > 0, wants_room, has_more: written >= BYTES_PER_TURN }
+    }
+
+    fn write_some(&mut self) -> usize {
+        /// Stands in for the rest of a region that was closed in the middle of a frame.
+        static FILLER: [u8; 256] = [0; 256];
+        let writer = &mut self.peer.session.writer;
+        let Some(carried) = writer.body() else { return writer.write(self.link, &[]).0 };
+        let (op, most) = (&mut self.ops[carried.op], carried.left.min(BYTES_PER_TURN as u64) as usize);
+        let (is_severed, body) = (P::RMA && op.fault.is_some(), op.body());
+        let bytes = match body.unsent(self.budget.cells(), most) {
+            [] if is_severed => &FILLER[..most.min(FILLER.len())],
+            bytes => bytes,
+        };
+        let (count, of_body) = writer.write(self.link, bytes);
+        body.advance(self.budget.cells(), of_body);
+        if !writer.is_busy() {
+            self.end_frame(carried.op);
+        }
+        count
+    }
+
+    /// Replies go before credits, so that an acknowledgement never covers a request that failed.
+    fn start_frame(&mut self) -> Step {
+        let Session { writer, pending, flow, .. } = &mut *self.peer.session;
+        if writer.shutdown() == Shutdown::Started {
+            return Step::Idle;
+        }
+        if let Some(id) = pending.list(Stage::Replying).first() {
+            self.start_reply(id);
+            return Step::Moved;
+        }
+        if flow.is_due(*self.peer.held) {
+            let (credit, acks) = flow.grant(*self.peer.held);
+            let header = Header::new(frame::CREDIT, credit.records.into(), credit.cells.into());
+            writer.start(&Header { len: acks.into(), ..header });
+            return Step::Moved;
+        }
+        let request =
+            self.peer.backlog.first().filter(|id| flow.can_spend(0) && pending.may_launch(self.ops[*id].request()));
+        let prefers_data = writer.next_turn();
+        match (pending.list(Stage::Streaming).first(), request) {
+            (Some(id), _) if request.is_none() || prefers_data => return self.start_data(id),
+            (_, Some(id)) => self.start_request(id),
+            _ if writer.shutdown() == Shutdown::Due && self.is_settled() => self.peer.session.writer.start_goodbye(),
+            _ => return Step::Idle,
+        }
+        Step::Moved
+    }
+
+    /// Whether a goodbye would cut off no transfer, and no inject that its caller takes for sent.
+    fn is_settled(&self) -> bool {
+        let is_inject = |id: OpId| {
+            matches!(&self.ops[id].role, Role::Request(Request { posting, action: Action::Send { .. }, .. })
+                if posting.flags.contains(Flags::INJECT | Flags::SILENT))
+        };
+        let pending = &self.peer.session.pending;
+        self.peer.backlog.len() == 0
+            && !pending.has_transfers()
+            && !pending.list(Stage::Awaiting).iter(self.ops).any(is_inject)
+    }
+
+    fn start_request(&mut self, id: OpId) {
+        self.peer.backlog.remove(self.ops, id);
+        let (wire_id, Session { writer, pending, flow, terms, .. }) = (self.ops.wire_id(id), &mut *self.peer.session);
+        let request = self.ops[id].request_mut();
+        let feature = match request.one_sided() {
+            None => 0,
+            Some(kind) if kind.is_atomic() => greeting::FEATURE_ATOMICS,
+            Some(_) => greeting::FEATURE_RMA,
+        };
+        if request.lane >= terms.lanes || terms.features & feature != feature {
+            return self.ops.end(id, Some(Fault::Unsupported));
+        }
+        pending.launch(request);
+        let (flags, len) = (request.posting.flags, request.body.len);
+        self.traffic.count_sent(len);
+        let Action::Send { tag, timeout } = request.action else {
+            return if P::RMA || P::ATOMICS {
+                self.start_one_sided(id, wire_id)
+            };
+        };
+        let mut header = Header::request(frame::MESSAGE, flags, request.lane, tag, request.data);
+        let is_short = len <= terms.eager_bytes.into() && timeout == 0 && !flags.contains(Flags::MATCH_COMPLETE);
+        if is_short && flow.can_spend(cells_for(len as usize)) {
+            flow.spend(cells_for(len as usize));
+            header.len.set(len as u32);
+            header.flags |= u8::from(flags.intersects(Flags::WANTS_ACK)) * frame::WANTS_ACK;
+            writer.start(&header);
+            writer.carry(id, len);
+        } else {
+            flow.spend(0);
+            let head = writer.start(&Header { kind: frame::RTS, ..header });
+            head.append_word(wire_id);
+            head.append_word(len);
+            pending.enter(self.ops, id, Stage::Awaiting);
+        }
+    }
+
+    fn start_one_sided(&mut self, id: OpId, wire_id: u64) {
+        let Session { writer, pending, flow, .. } = &mut *self.peer.session;
+        let Request { posting, lane, data, action, body, .. } = self.ops[id].request_mut();
+        let Action::OneSided { kind, ranges, extension, .. } = *action else { return };
+        flow.spend(0);
+        let (frame_kind, direction) = match kind {
+            OneSided::Write => (frame::WRITE, Some(Direction::Read).filter(|_| body.path != Path::Declined)),
+            OneSided::Read => (frame::READ, Some(Direction::Write)),
+            OneSided::Atomic | OneSided::Fetch => (frame::ATOMIC, None),
+        };
+        let mut header = Header { count: ranges, ..Header::request(frame_kind, posting.flags, *lane, wire_id, *data) };
+        if kind.is_atomic() {
+            header.len.set(body.len as u32);
+            header.flags |= u8::from(kind == OneSided::Fetch) * frame::FETCH;
+        }
+        let head = writer.start(&header);
+        let extension_len = 24 * usize::from(ranges) + if kind.is_atomic() { 8 } else { 0 };
+        head.append(self.budget.cells().piece(Cursor::at_start(extension), extension_len));
+        let direction = direction.filter(|_| P::DIRECT && ranges == 1);
+        let exposure = direction.and_then(|way| body.buffer.register(self.link.direct()?, body.len as usize, way));
+        if let Some(exposure) = exposure {
+            head.append_exposure(exposure);
+            body.path = Path::Registered(exposure);
+            if kind == OneSided::Write {
+                pending.launch_direct_write(id);
+            }
+        }
+        if kind == OneSided::Read || exposure.is_some() {
+            pending.enter(self.ops, id, Stage::Awaiting);
+        } else {
+            writer.carry(id, body.len);
+        }
+    }
+
+    fn start_reply(&mut self, id: OpId) {
+        let (own_id, fault) = (self.ops.wire_id(id), self.ops[id].fault);
+        let header = match &self.ops[id].role {
+            Role::Message(_) => return self.start_clear_to_send(id),
+            Role::Withdrawal(wire_id) => Header::new(frame::WITHDRAW, *wire_id, 0),
+            // With no record to spare for the withdrawal, the cancelled send carries it itself.
+            Role::Request(_) if fault.is_some() => Header::new(frame::WITHDRAW, own_id, 0),
+            role => {
+                let is_write = matches!(role, Role::Service(service) if service.kind == OneSided::Write);
+                let body = self.ops[id].body();
+                let (is_resent, header) =
+                    (is_write && body.path == Path::Declined, Header::new(frame::DONE, body.remote_id, 0));
+                // It will come again, and is counted then.
+                self.ops[id].fault = fault.or(is_resent.then_some(Fault::Canceled));
+                Header { count: if is_resent { STATUS_RESEND } else { status_of(fault) }, ..header }
+            }
+        };
+        self.peer.session.writer.start(&header);
+        self.peer.session.pending.end(self.ops, id, None);
+    }
+
+    /// The data frames will name the receive whose buffer they fill, or the message if that buffer takes many.
+    fn start_clear_to_send(&mut self, id: OpId) {
+        let (Session { writer, pending, .. }, message) = (&mut *self.peer.session, self.ops[id].message());
+        let named = message.holder.or(message.receive).filter(|receive| !self.ops[*receive].receive().is_multi());
+        let head =
+            writer.start(&Header::new(frame::CTS, message.body.remote_id, self.ops.wire_id(named.unwrap_or(id))));
+        let body = self.ops[id].body();
+        let wanted = body.stored_len();
+        head.append_word(wanted);
+        let device = if P::DIRECT { self.link.direct() } else { None };
+        if let Some(exposure) = device.and_then(|it| body.buffer.register(it, wanted as usize, Direction::Write)) {
+            head.append_exposure(exposure);
+            body.path = Path::Registered(exposure);
+        }
+        if wanted == 0 { pending.end(self.ops, id, None) } else { pending.enter(self.ops, id, Stage::Awaiting) }
+    }
+
+    fn start_data(&mut self, id: OpId) -> Step {
+        let (has_failed, body) = (self.ops[id].fault.is_some(), self.ops[id].body());
+        if P::DIRECT && matches!(body.path, Path::Offered(_)) && !has_failed {
+            return self.start_transfer(id);
+        }
+        let (left, remote_id) = (body.len - body.done(), body.remote_id);
+        let Session { writer, pending, .. } = &mut *self.peer.session;
+        if left == 0 || has_failed {
+            pending.enter(self.ops, id, Stage::Replying);
+            return Step::Moved;
+        }
+        pending.leave(self.ops, id);
+        let wants_ack = self.ops[id].posting().is_some_and(|posting| posting.flags.intersects(Flags::WANTS_ACK));
+        let mut header = Header::new(frame::DATA, remote_id, 0);
+        header.len.set(left.min(CHUNK) as u32);
+        header.flags = u8::from(left <= CHUNK && wants_ack) * frame::WANTS_ACK;
+        writer.start(&header);
+        writer.carry(id, left.min(CHUNK));
+        Step::Moved
+    }
+
+    fn start_transfer(&mut self, id: OpId) -> Step {
+        let is_write = matches!(&self.ops[id].role, Role::Service(service) if service.kind == OneSided::Write);
+        let (body, direction) = (self.ops[id].body(), if is_write { Direction::Read } else { Direction::Write });
+        let Path::Offered(remote) = body.path else { return Step::Moved };
+        let transfer = |device| body.buffer.transfer(device, body.len as usize, direction, remote, id.index() as u32);
+        match self.link.direct().map_or(Start::Refused, transfer) {
+            Start::Busy => return Step::Blocked,
+            Start::Started => self.peer.session.pending.start_transfer(self.ops, id),
+            Start::Refused => {
+                body.path = Path::Declined;
+                if is_write {
+                    self.peer.session.pending.enter(self.ops, id, Stage::Replying);
+                }
+            }
+        }
+        Step::Moved
+    }
+
+    /// The last byte of a frame with a body has been taken.
+    fn end_frame(&mut self, id: OpId) {
+        let (pending, body) = (&mut self.peer.session.pending, self.ops[id].body());
+        if body.done() < body.len {
+            // Short data passes long; long keeps its order, which caches like.
+            let next = pending.list(Stage::Streaming).first();
+            if next.is_some_and(|next| self.ops[next].body().len <= CHUNK) {
+                return pending.enter(self.ops, id, Stage::Streaming);
+            }
+            return pending.resume_streaming(self.ops, id);
+        }
+        let Role::Request(request) = &mut self.ops[id].role else {
+            return pending.enter(self.ops, id, Stage::Replying);
+        };
+        self.budget.give_back(Account::Copies, request.body.take_copy());
+        match request.one_sided() {
+            None if !request.posting.flags.intersects(Flags::WANTS_ACK) => pending.end(self.ops, id, None),
+            Some(OneSided::Fetch) => {
+                request.body.len = request.body.buffer.len() as u64;
+                request.body.rewind();
+                pending.enter(self.ops, id, Stage::Awaiting);
+            }
+            _ => pending.enter(self.ops, id, Stage::Unacknowledged),
+        }
+    }
+}
