@@ -36,8 +36,6 @@ struct Watch {
     position: u32,
     /// Rounds since it last had work.
     idle: u32,
-    /// The last round in which a post flushed it.
-    flushed_in: u32,
     needs_syscall: bool,
     is_armed: bool,
     /// Its owner may have something to write.
@@ -60,7 +58,6 @@ pub(super) struct Schedule<S: Storage> {
     /// The links that need a system call, and those of them that are hot.
     with_syscalls: u32,
     hot_with_syscalls: u32,
-    round: u32,
     /// Rounds since the network was last asked, and the number at which it is asked again.
     since_collect: u32,
     collect_every: u32,
@@ -80,7 +77,6 @@ impl<S: Storage> Schedule<S> {
             warm_turn: 0,
             with_syscalls: 0,
             hot_with_syscalls: 0,
-            round: 0,
             since_collect: 0,
             collect_every: 0,
             is_armed: false,
@@ -95,13 +91,11 @@ impl<S: Storage> Schedule<S> {
 
     /// Starts watching a link, as hot. `false` if there is no memory.
     pub(super) fn add(&mut self, id: LinkId, owner: Owner, needs_syscall: bool) -> bool {
-        let (flushed_in, is_armed, is_touched, is_dirty, wants_room) =
-            (self.round.wrapping_sub(1), false, false, false, false);
+        let (is_armed, is_touched, is_dirty, wants_room) = (false, false, false, false);
         let watch = |owner, position| Watch {
             owner,
             position,
             idle: 0,
-            flushed_in,
             needs_syscall,
             is_armed,
             is_touched,
@@ -309,17 +303,11 @@ impl<S: Storage> Schedule<S> {
         }
     }
 
-    /// An inject, and the first post since the last round, leave at once. Later posts of a burst
-    /// share the flush of the next round, so a lone send never waits, at the cost of a system call on TCP.
+    /// A post leaves in its call, unless it says that more follow.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn after_post(&mut self, id: LinkId, flags: Flags, link: &mut impl Link) {
         let watch = &mut self.watches[id.index()];
-        let is_urgent =
-            !flags.contains(Flags::MORE) && (flags.contains(Flags::INJECT) || watch.flushed_in != self.round);
-        if is_urgent {
-            watch.flushed_in = self.round;
-        }
-        watch.is_dirty = !(is_urgent && link.flush());
+        watch.is_dirty = flags.contains(Flags::MORE) || !link.flush();
         if watch.is_dirty || watch.wants_room {
             (watch.is_armed, self.is_armed) = (false, false);
         }
@@ -331,7 +319,6 @@ impl<S: Storage> Schedule<S> {
 
     #[inline(always)]
     pub(super) fn start_round(&mut self) {
-        self.round = self.round.wrapping_add(1);
         self.since_collect += 1;
     }
 
@@ -387,5 +374,13 @@ mod tests {
         assert_eq!(link.flushes, 0);
         (0..2).for_each(|_| schedule.flush_if_dirty(LinkId::FIRST, &mut link));
         assert_eq!(link.flushes, 1);
+    }
+
+    #[test]
+    fn every_post_of_a_burst_is_flushed_in_its_call() {
+        let (mut schedule, mut link) = (Schedule::<Small>::new(), Bench::default());
+        schedule.add(LinkId::FIRST, Owner::Nobody, false);
+        (0..3).for_each(|_| schedule.after_post(LinkId::FIRST, Flags::empty(), &mut link));
+        assert_eq!(link.flushes, 3);
     }
 }
