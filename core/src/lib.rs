@@ -18,6 +18,8 @@ mod counter;
 mod error;
 mod fault;
 pub mod link;
+#[doc(hidden)]
+pub mod log;
 mod pool;
 mod queue;
 mod ring;
@@ -26,6 +28,8 @@ mod shared;
 mod signal;
 mod storage;
 mod sync;
+#[doc(hidden)]
+pub mod unwinding;
 mod watch;
 
 pub use completion::{Addr, Completion, CompletionFlags};

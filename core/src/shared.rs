@@ -5,6 +5,7 @@ use core::marker::PhantomData;
 use core::ptr;
 
 use crate::sync::{AcqRel, Acquire, AtomicPtr, AtomicUsize, Relaxed, Release, UnsafeCell, const_fn};
+use crate::unwinding::contain;
 
 const VACANT: usize = 0;
 /// One context is putting a value in or taking it out.
@@ -71,7 +72,8 @@ impl<T> SharedCell<T> {
         // SAFETY: BUSY keeps out readers and other writers.
         let old = self.value.with_mut(|cell| unsafe { ptr::replace(cell, value) });
         self.state.store(next, Release);
-        drop(old);
+        // The last reader may be a producer that is half-way through a change.
+        contain(|| drop(old));
         true
     }
 }

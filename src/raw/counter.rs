@@ -15,7 +15,6 @@ use super::future::until;
 use super::hooked::new_object;
 use super::set::{Feed, Joining, Memberships, sealed};
 use super::shared::{Shared, State};
-use super::unwinding::contain;
 use super::wait::{Sources, Waitable, fd, try_wait, wait};
 use super::{Deadline, Domain, Error, Flags, Member, ThreadSafe, Threading, WaitError};
 
@@ -301,14 +300,14 @@ impl CounterSink for Sink {
 
     #[inline]
     fn add(&mut self, amount: u64) {
-        contain(|| self.0.counter.add(amount));
+        self.0.counter.add(amount);
     }
 
     fn add_errors(&mut self, amount: u64) {
-        contain(|| self.0.counter.add_errors(amount));
+        self.0.counter.add_errors(amount);
     }
 
     fn set(&mut self, value: u64) {
-        contain(|| self.0.counter.set(value));
+        self.0.counter.set(value);
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use ringfab_core::link::Port as _;
+use ringfab_core::unwinding::finish_or_abort;
 use ringfab_drivers::{HostPort, PortKind};
 use ringfab_providers::hooks::ObjectKind;
 use ringfab_providers::{self as engine, EndpointId};
@@ -13,7 +14,6 @@ use super::bindings::Bound;
 use super::hooked::new_object;
 use super::lock::hold;
 use super::receiver::Owner;
-use super::unwinding::finish_or_abort;
 use super::{
     Addr, AddressVector, Bindings, ConnectionRequest, Domain, EndpointKind, Error, Flags, JobKey, Receiver, ThreadSafe,
     Threading, Transport, Transports, WindowSettings,

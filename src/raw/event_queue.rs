@@ -16,7 +16,6 @@ use super::hooked::new_object;
 use super::lock::hold;
 use super::set::{Feed, Feeds, Joining, Memberships, sealed};
 use super::shared::Shared;
-use super::unwinding::contain;
 use super::wait::{Sources, Waitable, fd, try_wait, wait};
 use super::{Deadline, Error, Event, Member, ThreadSafe, Threading, WaitError};
 
@@ -215,8 +214,6 @@ pub(super) struct Sink {
 
 impl EventSink for Sink {
     fn push(&mut self, event: &engine::Event<'_>) -> bool {
-        // A waker runs once the event is in.
-        let push = |event| contain(|| self.entries.push(event).is_ok()).unwrap_or(true);
-        Event::from_engine(event, &self.source).is_none_or(push)
+        Event::from_engine(event, &self.source).is_none_or(|event| self.entries.push(event).is_ok())
     }
 }

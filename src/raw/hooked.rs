@@ -6,13 +6,13 @@ use std::io::Write;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use ringfab_core::unwinding::contain;
 use ringfab_providers::hooks::{Activity, Faults, Hook, Object, ObjectKind, Post, Stats, Trace, Verdict};
 use ringfab_std::sys::monotonic;
 
 use super::Error;
 use super::lock::hold;
 use super::settings::HOOKS;
-use super::unwinding::contain;
 
 pub(super) trait Stacked: Hook + Any + Send {}
 
@@ -42,20 +42,29 @@ impl Hooks {
     }
 
     pub(super) fn admit(&self, post: &Post) -> Verdict {
-        contain(|| hold(&self.stack).admit(post)).unwrap_or(Verdict::Pass)
+        let objection = |hook: &mut Box<dyn Stacked>| contain(|| hook.admit(post)).filter(|it| *it != Verdict::Pass);
+        hold(&self.stack).iter_mut().find_map(objection).unwrap_or(Verdict::Pass)
     }
 
     pub(super) fn withhold(&self, queue: Object) -> bool {
-        contain(|| hold(&self.stack).withhold(queue)).unwrap_or(false)
+        hold(&self.stack).iter_mut().any(|hook| contain(|| hook.withhold(queue)) == Some(true))
     }
 
     #[inline(never)]
     pub(super) fn observe(&self, activity: &Activity<'_>) {
-        contain(|| hold(&self.stack).observe(monotonic().as_nanos() as u64, activity));
+        let mut stack = hold(&self.stack);
+        let now = monotonic().as_nanos() as u64;
+        stack.iter_mut().for_each(|hook| _ = contain(|| hook.observe(now, activity)));
     }
 
     pub(super) fn with<H: Any, R>(&self, visit: impl FnOnce(&mut H) -> R) -> Option<R> {
         hold(&self.stack).iter_mut().find_map(|hook| (&mut **hook as &mut dyn Any).downcast_mut()).map(visit)
+    }
+}
+
+impl Drop for Hooks {
+    fn drop(&mut self) {
+        hold(&self.stack).drain(..).for_each(|hook| _ = contain(|| drop(hook)));
     }
 }
 

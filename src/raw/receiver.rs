@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
+use ringfab_core::unwinding::finish_or_abort;
 use ringfab_providers::hooks::{Object, ObjectKind, Post};
 use ringfab_providers::{self as engine, SharedReceiveId};
 
 use super::hooked::new_object;
 use super::post::describe_work;
 use super::shared::State;
-use super::unwinding::finish_or_abort;
 use super::{Completion, Domain, Error, Operation, Peek, PostError, Segment, ThreadSafe, Threading, Work, endpoint};
 
 /// The receiving side of an [endpoint](super::Endpoint::receiver), or one that

@@ -3,10 +3,10 @@
 
 use std::sync::{Arc, Mutex};
 
+use ringfab_core::unwinding::finish_or_abort;
 use ringfab_providers::{RegionId, SetupError};
 
 use super::lock::hold;
-use super::unwinding::finish_or_abort;
 use super::{Access, Counter, Domain, Error, RegionConfig, ThreadSafe, Threading};
 
 /// Registered memory. Once its last handle is dropped, nothing reads or writes it for a peer.

@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
+use ringfab_core::unwinding::contain;
 use ringfab_providers::CompletionSink;
 use ringfab_providers::hooks::{Activity, Object};
 use ringfab_std::HeapQueue;
 
 use super::Completion;
 use super::hooked::Hooks;
-use super::unwinding::{contain, finish_or_abort};
 
 pub(super) type Entries = HeapQueue<Completion>;
 
@@ -72,8 +72,7 @@ impl Sink {
     /// `is_behind` is given for the first offer of a completion.
     #[inline(never)]
     fn store_slowly(&self, completion: &Completion, is_behind: Option<bool>) -> bool {
-        // A waker runs once the entry is in.
-        let mut push = |completion: &Completion| contain(|| self.store(completion)).unwrap_or(true);
+        let mut push = |completion: &Completion| self.store(completion);
         let slow_path = self.slow_path.as_deref();
         // SAFETY: only the engine has the sink.
         let is_kept = |it: &dyn Interceptor| contain(|| unsafe { it.keeps(completion) }).unwrap_or(true);
@@ -101,9 +100,6 @@ impl CompletionSink for Sink {
             std::hint::cold_path();
             return self.store_slowly(&{ *completion }, Some(is_behind));
         }
-        finish_or_abort(
-            #[inline(always)]
-            || self.store(completion),
-        )
+        self.store(completion)
     }
 }

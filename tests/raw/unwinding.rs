@@ -10,7 +10,7 @@ use std::task::{Context, Wake, Waker};
 use ringfab::hooks::{Activity, Hook, Object, Post, Verdict};
 use ringfab::{Access, Addr, Buffer, CompletionFlags, Domain, DomainBuilder, Endpoint, Progress, Transport};
 
-use crate::support::{PATIENCE, child, is_child, watched};
+use crate::support::{self, PATIENCE, Station, child, is_child, watched};
 
 fn builder() -> DomainBuilder {
     Domain::builder().interface("lo".parse().unwrap()).transports(Transport::Tcp)
@@ -80,6 +80,95 @@ fn a_waker_that_panics_disturbs_no_operation() {
 
         assert!(faulty.0.load(Relaxed) >= 3);
         assert_eq!(receive.poll(task).map(|done| done.unwrap().bytes().to_vec()), b"zero".to_vec().into());
+        assert_eq!(domain.usage().operations, 0);
+    });
+}
+
+#[test]
+fn a_waker_that_panics_on_a_raw_queue_takes_no_other_wake_up() {
+    watched(|| {
+        let station = Station::open(support::builder(Transport::Tcp).progress(ringfab::raw::Progress::Automatic));
+        let set = ringfab::raw::WaitSet::new();
+        set.add(&station.queue).unwrap();
+        let wakers = [(); 2].map(|()| Arc::new(Faulty(0.into())));
+        let mut waits = [(); 2].map(|()| Box::pin(set.wait_async()));
+        for (wait, waker) in waits.iter_mut().zip(&wakers) {
+            assert!(wait.as_mut().poll(&mut Context::from_waker(&waker.clone().into())).is_pending());
+        }
+        station.expect(7);
+        station.nudge(station.address_of(&station));
+        assert_eq!(station.next().context, 7);
+        assert_eq!(wakers.map(|waker| waker.0.load(Relaxed)), [1, 1]);
+    });
+}
+
+/// Its destructor panics, with another of its kind for a payload.
+struct Bomb;
+
+impl Hook for Bomb {
+    fn observe(&mut self, _: u64, _: &Activity<'_>) {
+        std::panic::panic_any(Self);
+    }
+}
+
+impl Drop for Bomb {
+    fn drop(&mut self) {
+        std::panic::panic_any(Self);
+    }
+}
+
+#[test]
+fn a_destructor_that_panics_disturbs_no_operation_and_no_other_hook() {
+    watched(|| {
+        struct Witness(usize);
+        impl Hook for Witness {
+            fn observe(&mut self, _: u64, activity: &Activity<'_>) {
+                self.0 += usize::from(matches!(activity, Activity::Completed { .. }));
+            }
+        }
+        let domain = builder().hook(Bomb).hook(Witness(0)).hook(Bomb).open().unwrap();
+        let endpoint = domain.endpoint().open().unwrap();
+        exchange(&endpoint, endpoint.insert(endpoint.name()).unwrap());
+        assert_eq!(domain.with_hook(|witness: &mut Witness| witness.0), Some(3));
+    });
+}
+
+impl log::Log for Faulty {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, _: &log::Record<'_>) {
+        self.0.fetch_add(1, Relaxed);
+        panic!("on purpose")
+    }
+
+    fn flush(&self) {}
+}
+
+#[test]
+fn a_logger_that_panics_disturbs_no_operation() {
+    static LOGGER: Faulty = Faulty(AtomicUsize::new(0));
+
+    if !is_child() {
+        let output = child("unwinding::a_logger_that_panics_disturbs_no_operation").output().unwrap();
+        let errors = String::from_utf8_lossy(&output.stderr);
+        return assert!(output.status.success() && errors.contains("on purpose"), "{errors}");
+    }
+    log::set_logger(&LOGGER).unwrap();
+    log::set_max_level(log::LevelFilter::Trace);
+    watched(|| {
+        let domain = builder().open().unwrap();
+        let endpoint = domain.endpoint().open().unwrap();
+        let departing = builder().progress(Progress::Thread).open().unwrap().endpoint().open().unwrap();
+        let peer = endpoint.insert(departing.name()).unwrap();
+        endpoint.send(peer, "first").wait(PATIENCE).unwrap();
+        endpoint.send(peer, Buffer::zeroed(1 << 20)).try_post(1).unwrap();
+        drop(departing);
+        assert!(endpoint.transmit_queue().read(PATIENCE).unwrap().fault().is_some());
+        assert!(endpoint.send(peer, "last").wait(PATIENCE).is_err());
+        assert!(LOGGER.0.load(Relaxed) > 0);
+        exchange(&endpoint, endpoint.insert(endpoint.name()).unwrap());
         assert_eq!(domain.usage().operations, 0);
     });
 }

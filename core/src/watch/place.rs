@@ -5,6 +5,7 @@ use core::task::Waker;
 use crate::set::MarkTarget;
 use crate::shared::{SharedCell, StaticRef};
 use crate::sync::{Acquire, AtomicBool, AtomicU32, Relaxed, Release, array_of, const_fn};
+use crate::unwinding::contain;
 
 /// Fewer under loom, where each one multiplies the work.
 pub(super) const PLACES: usize = if cfg!(loom) { 2 } else { 4 };
@@ -53,7 +54,7 @@ impl Place {
     #[inline(never)]
     pub(super) fn fire(&self) {
         if self.mode.compare_exchange(ARMED, IDLE, Acquire, Relaxed).is_ok() {
-            self.waker.read(Waker::wake_by_ref);
+            contain(|| self.waker.read(Waker::wake_by_ref));
         }
     }
 

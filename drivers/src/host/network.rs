@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringfab_core::Fault;
 use ringfab_core::link::{Network, Port, Token, Transport};
+use ringfab_core::{Fault, log};
 use ringfab_std::sys::{Event, coarse_monotonic, monotonic};
 
 use super::link::Kind;

@@ -4,8 +4,8 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 
-use ringfab_core::Fault;
 use ringfab_core::link::{Inbound, Port, Transport};
+use ringfab_core::{Fault, log};
 
 use super::{NetworkSettings, Transports, address};
 use crate::os::socket::{Listener, local_address};

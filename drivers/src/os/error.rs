@@ -2,7 +2,7 @@
 
 use std::{fmt, io};
 
-use ringfab_core::Fault;
+use ringfab_core::{Fault, log};
 use rustix::io::Errno;
 
 /// Why a setting was refused, or a network or port could not be opened. Its text names the cause.

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ringfab_core::link::Token;
+use ringfab_core::log;
 use ringfab_std::sys::{Epoll, Event, EventFd, Interest, TimerFd, monotonic};
 
 use super::lock;

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use ringfab_core::Fault;
 use ringfab_core::link::{Inbound, Link, Transport};
+use ringfab_core::{Fault, log};
 use ringfab_std::sys::Interest;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags};

@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
+use ringfab_core::log;
+
 use super::device::library::Library;
 use super::device::uverbs::Uverbs;
 use super::device::{Device, Limits};

@@ -4,6 +4,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use ringfab_core::log;
+
 use super::device::{Access, Device, Registration};
 use crate::os::lock;
 

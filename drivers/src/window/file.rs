@@ -5,13 +5,13 @@ use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ringfab_core::Fault;
 use ringfab_core::link::{Inbound, Link, Transport};
+use ringfab_core::unwinding::contain;
 use ringfab_std::sys::{Interest, monotonic};
 use rustix::io::Errno;
 
@@ -85,7 +85,14 @@ impl Bus for FileBus {
 
     fn ring_doorbell(&self) {
         // A panic, which has been printed, must not unwind through the engine in the middle of a frame.
-        self.settings.doorbell.iter().for_each(|ring| _ = catch_unwind(AssertUnwindSafe(&**ring)));
+        self.settings.doorbell.iter().for_each(|ring| _ = contain(&**ring));
+    }
+}
+
+impl Drop for FileBus {
+    fn drop(&mut self) {
+        // The engine drops its ports and links half-way through a close.
+        contain(|| self.settings.doorbell = None);
     }
 }
 

@@ -4,7 +4,7 @@
 //! device's as its partner, and the device accepts by naming the host's in turn. A side changes its session or its
 //! partner *before* it resets its offsets, so whatever is read and then found still paired belongs to this link.
 
-use ringfab_core::Fault;
+use ringfab_core::{Fault, log};
 
 use super::layout::{self, BLOCK, MARK, Side, VERSION, Word};
 use super::{Bus, Window};

@@ -13,6 +13,7 @@ use std::sync::Arc;
 pub(super) use rings::{Rings, rings};
 pub(super) use transition::{Route, Transition};
 
+use ringfab_core::log;
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::process::{Resource, getrlimit};
 

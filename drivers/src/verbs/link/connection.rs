@@ -7,8 +7,8 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use ringfab_core::Fault;
 use ringfab_core::link::{Direct, Direction, Exposure, Inbound, Link, Start, Transfer, Transport};
+use ringfab_core::{Fault, log};
 
 use super::Failure;
 use super::stream::{BUFFER, Stream};

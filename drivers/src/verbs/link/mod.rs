@@ -11,8 +11,8 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use ringfab_core::Fault;
 use ringfab_core::link::{Direct, Inbound, Link, MAX_UPGRADE, Transport};
+use ringfab_core::{Fault, log};
 use ringfab_std::sys::Interest;
 use zerocopy::IntoBytes;
 

@@ -1,6 +1,7 @@
 //! Datagram endpoints: one frame in each datagram, with no link, credit or retry.
 
 use ringfab_core::link::{Port, Transport};
+use ringfab_core::log;
 use zerocopy::IntoBytes;
 
 use super::Engine;

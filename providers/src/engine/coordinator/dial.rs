@@ -3,7 +3,7 @@
 use core::net::{Ipv4Addr, SocketAddr};
 
 use ringfab_core::link::{Link, MAX_UPGRADE, Network};
-use ringfab_core::{Addr, Fault};
+use ringfab_core::{Addr, Fault, log};
 
 use super::Engine;
 use crate::config::HandshakeId;

@@ -1,7 +1,7 @@
 //! The end of links, peers and endpoints, and of the operations that were using them.
 
-use ringfab_core::Fault;
 use ringfab_core::link::Link;
+use ringfab_core::{Fault, log};
 
 use super::Engine;
 use super::cancel::is_unmatched_send;

@@ -16,6 +16,8 @@ use std::sync::Arc;
 use zerocopy::FromZeros;
 
 use self::symbols::{Ibverbs, Mlx5dv};
+use ringfab_core::log;
+
 use super::uverbs::abi::IBV_QPT_RC;
 use super::{
     Access, COMPLETION_DEPTH, Control, Device, Keys, Limits, Queues, RECEIVE_DEPTH, SEND_DEPTH, Transition,

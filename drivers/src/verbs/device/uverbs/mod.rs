@@ -11,6 +11,8 @@ use std::sync::Arc;
 
 use zerocopy::FromZeros;
 
+use ringfab_core::log;
+
 use super::{
     Access, COMPLETION_DEPTH, Control, Device, Keys, Limits, Queues, RECEIVE_DEPTH, SEND_DEPTH, Transition,
     device_failure, rings, set_nonblocking, with_most_inline,
