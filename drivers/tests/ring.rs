@@ -9,6 +9,7 @@ use fastrand::Rng;
 use ringfab_drivers::ring::{Mapped, Memory, RingPair};
 
 type Half = Mapped<4, 256>;
+const STATUS: usize = 132;
 const SLOTS: usize = 256;
 const BULK: usize = SLOTS + 4 * 64;
 
@@ -36,7 +37,7 @@ fn with_pair(test: impl FnOnce(&mut RingPair<Half>, &mut RingPair<Half>, &Bytes)
     test(&mut RingPair::new(east.half(), west.half()), &mut RingPair::new(west.half(), east.half()), &east);
 }
 
-/// A write that is a burst of its own.
+/// A write and its flush.
 fn send(side: &mut RingPair<Half>, head: &[u8], body: &[u8]) -> bool {
     let is_taken = side.write_whole(head, body);
     _ = side.must_wake_peer();
@@ -44,12 +45,67 @@ fn send(side: &mut RingPair<Half>, head: &[u8], body: &[u8]) -> bool {
 }
 
 #[test]
-fn a_burst_shares_one_run_once_it_ends() {
+fn each_write_of_a_burst_can_be_read_at_once() {
     with_pair(|writer, reader, _| {
-        assert!((1..=4).all(|byte| writer.write_whole(&[byte; 24], &[byte; 8])));
-        assert_eq!(reader.read(&mut [0; 200]), 32);
-        _ = writer.must_wake_peer();
-        assert_eq!(reader.input().first(), Some(std::array::from_fn::<u8, 96, _>(|at| 2 + at as u8 / 32)));
+        for byte in 1..=9 {
+            assert!(writer.write_whole(&[byte; 24], &[byte; 8]));
+            assert_eq!(reader.input().first(), Some([byte; 32]));
+            reader.consume(32);
+        }
+    });
+}
+
+/// Passes so many short runs, with no sleep.
+fn stream(writer: &mut RingPair<Half>, reader: &mut RingPair<Half>, runs: usize) {
+    for _ in 0..runs {
+        assert!(send(writer, b"run", &[]) && reader.read(&mut [0; 3]) == 3);
+        _ = reader.must_wake_peer();
+    }
+}
+
+#[test]
+fn only_a_long_spell_awake_costs_a_barrier() {
+    with_pair(|writer, reader, east| {
+        writer.take_barriers();
+        reader.take_barriers();
+        for _ in 0..3 {
+            stream(writer, reader, 15);
+            assert_eq!(east.at(STATUS, 4), [1, 0, 0, 0]);
+            assert!(!reader.begin_arming() && reader.arm(false));
+        }
+        stream(writer, reader, 16);
+        assert_eq!(east.at(STATUS, 4), [3, 0, 0, 0]);
+        assert!(!reader.arm(false), "it would sleep with no barrier");
+        assert!(send(writer, b"in", &[]) && !reader.begin_arming() && reader.read(&mut [0; 2]) == 2);
+        assert!(reader.begin_arming() && !reader.begin_arming() && reader.arm(false));
+        assert_eq!(east.at(STATUS, 4), [1, 0, 0, 0]);
+        assert!(writer.write_whole(b"wake", &[]) && writer.must_wake_peer());
+    });
+}
+
+#[test]
+fn no_fence_is_waived_unless_both_sides_take_barriers() {
+    for is_reader in [false, true] {
+        with_pair(|writer, reader, east| {
+            if is_reader {
+                reader.take_barriers()
+            } else {
+                writer.take_barriers()
+            }
+            stream(writer, reader, 100);
+            assert_eq!(east.at(STATUS, 4), [u8::from(is_reader), 0, 0, 0]);
+            assert!(!reader.begin_arming() && reader.arm(false));
+        });
+    }
+}
+
+#[test]
+fn a_close_is_one_bit_of_the_status() {
+    with_pair(|writer, reader, east| {
+        assert!(!writer.has_peer_closed());
+        reader.close();
+        assert!(writer.has_peer_closed() && !reader.has_peer_closed());
+        assert_eq!(east.at(STATUS, 4), [4, 0, 0, 0]);
     });
 }
 

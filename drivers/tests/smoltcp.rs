@@ -155,6 +155,7 @@ fn last_bytes_come_before_the_hang_up_and_sockets_are_used_again() {
         assert_eq!(receiver.input().first(), Some(*b"last words"));
         receiver.consume(10);
         assert_eq!(pair.until(|| receiver.fetch().err()), Fault::Reset);
+        assert!(!receiver.write_whole(b"late", &[]) && receiver.write(b"late", &[]) == 0);
     }
 }
 

@@ -11,3 +11,4 @@ mod sleep;
 mod support;
 mod trigger;
 mod wide;
+mod window;

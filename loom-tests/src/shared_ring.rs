@@ -1,4 +1,4 @@
-//! The shared-memory ring pair: its data, its room, and arming against ringing.
+//! The shared-memory ring pair: its data, its room, and arming against ringing, with fences and with barriers.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
@@ -23,15 +23,23 @@ struct Content {
     bytes: Vec<Cell<u8>>,
     /// One for each cache line of `bytes`, so that loom sees a race on them.
     lines: Vec<UnsafeCell<()>>,
+    /// Stands for the writer's processor. Its flushes and its peer's barriers both change this, so each flush lies
+    /// wholly before a barrier or wholly after it, and nothing else is ordered.
+    processor: AtomicU32,
 }
 
 impl Half {
     fn new() -> Self {
         Self(Rc::new(Content {
-            words: [0, 4, 128, 316, 380].map(|at| (at, AtomicU32::new(0))).into(),
+            words: [0, 4, 128, 132, 316, 380].map(|at| (at, AtomicU32::new(0))).into(),
             bytes: vec![Cell::new(0); Self::LEN],
             lines: (0..Self::LEN / 64).map(|_| UnsafeCell::new(())).collect(),
+            processor: AtomicU32::new(0),
         }))
+    }
+
+    fn interrupt_writer(&self) {
+        self.0.processor.fetch_add(1, Ordering::AcqRel);
     }
 }
 
@@ -66,21 +74,54 @@ impl Memory for Half {
     fn fence(&self) {
         fence(Ordering::SeqCst);
     }
+
+    fn fence_against_barrier(&self) {
+        self.interrupt_writer();
+    }
 }
 
 /// A side that waits only by sleeping, so a lost wake-up is a deadlock.
 struct Side {
     ring: RingPair<Half>,
+    incoming: Half,
     ours: Rc<Sleeper>,
     theirs: Rc<Sleeper>,
 }
 
 fn pair() -> (Side, Side) {
     let (east, west, left, right) = (Half::new(), Half::new(), Rc::default(), Rc::default());
-    (
-        Side { ring: RingPair::new(east.clone(), west.clone()), ours: Rc::clone(&left), theirs: Rc::clone(&right) },
-        Side { ring: RingPair::new(west, east), ours: right, theirs: left },
-    )
+    let side = |outgoing: &Half, incoming: &Half, ours, theirs| Side {
+        ring: RingPair::new(outgoing.clone(), incoming.clone()),
+        incoming: incoming.clone(),
+        ours: Rc::clone(ours),
+        theirs: Rc::clone(theirs),
+    };
+    (side(&east, &west, &left, &right), side(&west, &east, &right, &left))
+}
+
+/// Sides that take barriers, after so many messages each way. With eight, both have waived the other's fence.
+fn pair_after(messages: usize) -> (Side, Side) {
+    let (mut left, mut right) = pair();
+    left.ring.take_barriers();
+    right.ring.take_barriers();
+    for _ in 0..messages {
+        left.send(b"?");
+        right.expect(b"?");
+        right.send(b"!");
+        left.expect(b"!");
+    }
+    assert_eq!(left.incoming.load(132, Ordering::Relaxed), if messages < 8 { 1 } else { 3 });
+    (left, right)
+}
+
+/// Runs `model` with fences alone, with a waiver about to be made, and with one in force.
+fn check_each_mode(model: impl Fn(Side, Side) + Copy + Send + Sync + 'static) {
+    for start in [pair, || pair_after(7), || pair_after(8)] {
+        check(2, move || {
+            let (left, right) = start();
+            model(left, right);
+        });
+    }
 }
 
 impl Side {
@@ -90,9 +131,16 @@ impl Side {
         }
     }
 
+    fn arm(&mut self, wants_room: bool) -> bool {
+        if self.ring.begin_arming() {
+            self.incoming.interrupt_writer();
+        }
+        self.ring.arm(wants_room)
+    }
+
     fn sleep(&mut self, wants_room: bool) {
         assert!(!self.ring.is_broken());
-        if self.ring.arm(wants_room) {
+        if self.arm(wants_room) {
             self.ours.sleep(None);
             self.ours.clear();
         }
@@ -124,8 +172,7 @@ impl Side {
 }
 
 fn stream(messages: &'static [&[u8]]) {
-    check(2, move || {
-        let (mut writer, mut reader) = pair();
+    check_each_mode(move |mut writer, mut reader| {
         let thread = spawn(move || messages.iter().for_each(|message| writer.send(message)));
         messages.iter().for_each(|message| reader.expect(message));
         thread.join().unwrap();
@@ -144,8 +191,7 @@ fn a_writer_waits_for_the_bulk_area() {
 
 #[test]
 fn each_arming_is_answered_in_a_conversation() {
-    check(2, || {
-        let (mut asker, mut answerer) = pair();
+    check_each_mode(|mut asker, mut answerer| {
         let thread = spawn(move || {
             for turn in 0..2 {
                 answerer.expect(&[turn]);
@@ -162,16 +208,31 @@ fn each_arming_is_answered_in_a_conversation() {
 
 #[test]
 fn an_arming_outlasts_empty_polls_and_writes() {
-    check(2, || {
-        let (mut sleeper, mut writer) = pair();
+    check_each_mode(|mut sleeper, mut writer| {
         let thread = spawn(move || writer.send(b"in"));
-        if sleeper.ring.arm(false) {
+        if sleeper.arm(false) {
             sleeper.send(b"out");
             if !sleeper.ring.has_input() {
                 sleeper.ours.sleep(None);
             }
         }
         assert_eq!(sleeper.ring.input().first(), Some(*b"in"));
+        thread.join().unwrap();
+    });
+}
+
+#[test]
+fn a_write_is_published_with_no_flush_and_before_the_close() {
+    check(2, || {
+        let (mut writer, mut reader) = pair();
+        let thread = spawn(move || {
+            assert!(writer.ring.write_whole(b"one", &[]) && writer.ring.write_whole(b"two", &[]));
+            writer.ring.close();
+        });
+        if reader.ring.has_peer_closed() {
+            let mut found = [0; 6];
+            assert_eq!((reader.ring.read(&mut found), &found), (6, b"onetwo"));
+        }
         thread.join().unwrap();
     });
 }

@@ -1,12 +1,13 @@
 //! Peers that are absent, go away and come back, and endpoints that close with work pending.
 
-use ringfab::{Buffer, EventKind, Fault};
+use ringfab::{Buffer, EventKind, Fault, Level};
 
 use crate::world::{Go, LONG, Parts, World, patience, pattern};
 
 crate::cases! {
     RELIABLE: the_chosen_link_carries_the_data, both_sides_may_speak_first, a_peer_goes_and_returns,
-        an_absent_peer_fails_the_send_and_may_come_later, job_keys_must_agree;
+        an_absent_peer_fails_the_send_and_may_come_later, job_keys_must_agree,
+        the_next_send_reaches_a_peer_that_restarted_unseen;
     LINKED: closing_gives_the_buffers_back, a_last_message_survives_the_close;
 }
 
@@ -60,6 +61,31 @@ fn a_peer_goes_and_returns(world: &World) {
     b.endpoint.send(b.endpoint.insert(a.endpoint.name()).unwrap(), "back again").tag(3).wait(patience()).unwrap();
     assert_eq!(world.success(&a, 3).source(), a.peer);
     assert_eq!(peer_event(world, &a), (None, a.peer));
+}
+
+fn the_next_send_reaches_a_peer_that_restarted_unseen(world: &World) {
+    let (a, mut b) = world.pair();
+    world.exchange(&a, &b);
+    let name = b.endpoint.name();
+    for round in 0..4 {
+        // Nothing drives `a` from here to its next send.
+        b.endpoint.inject(b.peer, b"last words").tag(1).post(patience()).unwrap();
+        a.endpoint.inject(a.peer, b"to the old").tag(2).post(patience()).unwrap();
+        b.endpoint = world.open(b.parts.endpoint());
+        b.endpoint = world.open(b.parts.endpoint().bind(name));
+        b.peer = b.endpoint.insert(a.endpoint.name()).unwrap();
+        match round {
+            0 => a.endpoint.inject(a.peer, b"to the new").post(patience()).unwrap(),
+            1 => _ = a.endpoint.send(a.peer, "to the new").quiet().go(0),
+            2 => _ = a.endpoint.send(a.peer, "to the new").quiet().more().go(0),
+            _ => _ = a.endpoint.send(a.peer, "to the new").quiet().level(Level::Delivery).go(0),
+        }
+        b.endpoint.receive(Buffer::zeroed(16)).go(1);
+        assert_eq!(world.success(&b, 1).bytes(), b"to the new");
+        a.endpoint.receive(Buffer::zeroed(16)).tag(1).go(2);
+        assert_eq!(world.success(&a, 2).bytes(), b"last words");
+        world.exchange(&b, &a);
+    }
 }
 
 fn an_absent_peer_fails_the_send_and_may_come_later(world: &World) {

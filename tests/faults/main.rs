@@ -55,6 +55,8 @@ fn main() {
         load::clients_come_and_go_and_leave_nothing,
         load::a_flood_stays_within_the_budget_and_arrives_in_order,
         peers::a_killed_peer_fails_its_operations_and_may_restart,
+        peers::the_next_send_reaches_a_server_that_was_killed_and_restarted,
+        peers::what_a_killed_peer_had_sent_is_received,
         peers::a_computing_peer_is_not_declared_dead,
         peers::both_sides_speak_first_a_thousand_times,
         sleep::a_timer_signal_loses_nothing,

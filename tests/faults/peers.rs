@@ -9,7 +9,7 @@ use ringfab::{Addr, Buffer, Fault, Level, Transport};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::process::Process;
-use crate::server::{Command, LONGEST, REGION, REGION_LEN, UNEXPECTED};
+use crate::server::{ANSWER, Command, LONGEST, REGION, REGION_LEN, REPORT, UNEXPECTED};
 use crate::support::{ANY_PORT, PATIENCE, Station, Way, setting, sleepy};
 
 const PEER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -51,6 +51,45 @@ pub fn a_killed_peer_fails_its_operations_and_may_restart(transport: Transport) 
 
     let _restarted = Process::start(transport, &[&same_name]);
     assert_eq!(station.ask(server, Command::Echo, 3), 3);
+}
+
+/// The client makes no call between its last send to one server and its first to the next.
+pub fn the_next_send_reaches_a_server_that_was_killed_and_restarted(transport: Transport) {
+    let mut process = Process::start(transport, &[]);
+    let mut station = Station::new(transport);
+    let (server, same_name) = (station.meet(process.name), format!("bind={}", process.name));
+    for is_inject in [false, true] {
+        station.endpoint.inject(server, b"to the old").tag(UNEXPECTED).try_post().unwrap();
+        drop(process);
+        process = Process::start(transport, &[&same_name]);
+        if is_inject {
+            station.endpoint.inject(server, &5u64.to_le_bytes()).tag(Command::Echo as u64).try_post().unwrap();
+            station.endpoint.receive(Buffer::zeroed(8)).tag(ANSWER).try_post(0).unwrap();
+            assert_eq!(station.next().bytes(), 5u64.to_le_bytes());
+        } else {
+            assert_eq!(station.ask(server, Command::Echo, 4), 4);
+        }
+    }
+    drop(process);
+    assert_eq!(station.try_ask(server, Command::Echo, 6), Err(Fault::Refused));
+}
+
+/// Its answers lie in our link when it is killed, and our next send finds that link dead.
+pub fn what_a_killed_peer_had_sent_is_received(transport: Transport) {
+    let process = Process::start(transport, &[]);
+    let mut station = Station::new(transport);
+    let server = station.meet(process.name);
+    for number in 0..20u64 {
+        station.endpoint.inject(server, &number.to_le_bytes()).tag(Command::Echo as u64).try_post().unwrap();
+    }
+    station.endpoint.inject(server, &[0; 8]).tag(Command::Report as u64).try_post().unwrap();
+    process.await_log(REPORT);
+    drop(process);
+    assert_eq!(station.try_ask(server, Command::Echo, 99), Err(Fault::Refused));
+    for number in 0..20u64 {
+        station.endpoint.receive(Buffer::zeroed(8)).tag(ANSWER).try_post(0).unwrap();
+        assert_eq!(station.next().bytes(), number.to_le_bytes());
+    }
 }
 
 pub fn a_computing_peer_is_not_declared_dead(transport: Transport) {

@@ -24,10 +24,20 @@ pub enum Command {
     TakeFlood,
     /// Refuses allocations longer than this.
     Starve,
+    /// Answers, and logs [`REPORT`] once all its answers have had time to leave.
+    Report,
 }
 
-const COMMANDS: [Command; 6] =
-    [Command::Echo, Command::Heap, Command::Peers, Command::Compute, Command::TakeFlood, Command::Starve];
+const COMMANDS: [Command; 7] = [
+    Command::Echo,
+    Command::Heap,
+    Command::Peers,
+    Command::Compute,
+    Command::TakeFlood,
+    Command::Starve,
+    Command::Report,
+];
+pub const REPORT: &str = "all is answered";
 pub const ANSWER: u64 = 8;
 /// Messages that no receive waits for.
 pub const UNEXPECTED: u64 = 9;
@@ -102,6 +112,10 @@ fn obey(station: &mut Station) {
             }
             match command {
                 Command::Compute => std::thread::sleep(Duration::from_secs(argument)),
+                Command::Report => {
+                    std::thread::sleep(Duration::from_millis(200));
+                    log::info!("{REPORT}");
+                }
                 Command::Starve => heap::grant_at_most(argument as usize),
                 _ => {}
             }

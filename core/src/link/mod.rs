@@ -75,6 +75,12 @@ pub trait Link {
     /// `body` should go to the device with no copy in between.
     fn write(&mut self, head: &[u8], body: &[u8]) -> usize;
 
+    /// Whether the peer is known to be gone, though input may be left. Such a link refuses writes, so the engine
+    /// reads it to its end and dials again before it starts a request.
+    fn has_hung_up(&mut self) -> bool {
+        false
+    }
+
     /// Sends on what earlier writes held back, and wakes the peer if it sleeps. Returns `false` if
     /// some bytes are still held back. Also called after input was consumed, so that a link can
     /// tell its peer about the room.
@@ -104,6 +110,12 @@ pub trait Link {
     /// # Errors
     /// As for [`fetch`](Link::fetch).
     fn read(&mut self, into: &mut [u8]) -> Result<usize, Fault>;
+
+    /// May come before [`arm`](Link::arm), so that many links share the costly part of it. After `true` the caller
+    /// must call [`Network::barrier`] before it arms this link.
+    fn begin_arming(&mut self) -> bool {
+        false
+    }
 
     /// Prepares for sleep. After `true`, the network reports this link's token, and wakes whoever
     /// sleeps on the network, as soon as there is input, a failure, a finished [`Transfer`] or,

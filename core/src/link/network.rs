@@ -101,6 +101,9 @@ pub trait Network {
     /// Nanoseconds on a clock that never goes back.
     fn now(&mut self) -> u64;
 
+    /// Does once what any number of links have asked for by [`Link::begin_arming`].
+    fn barrier(&mut self) {}
+
     /// Wakes whoever sleeps on the network at this time, in place of any time asked for earlier.
     fn wake_at(&mut self, _time: Option<u64>) {}
 

@@ -83,6 +83,7 @@ impl fmt::Debug for HostLink {
 #[allow(non_local_definitions, reason = "`fast!` keeps each method beside its out-of-line half")]
 impl Link for HostLink {
     fast!(fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool);
+    fast!(fn has_hung_up(&mut self) -> bool);
     fast!(fn flush(&mut self) -> bool);
     fast!(fn fetch(&mut self) -> Result<(), Fault>);
     fast!(fn input(&mut self) -> Inbound<'_>);
@@ -112,6 +113,11 @@ impl Link for HostLink {
 
     fn read(&mut self, into: &mut [u8]) -> Result<usize, Fault> {
         each!(&mut self.0, link => link.read(into))
+    }
+
+    #[inline]
+    fn begin_arming(&mut self) -> bool {
+        each!(&mut self.0, link => link.begin_arming())
     }
 
     fn arm(&mut self, wants_room: bool) -> bool {

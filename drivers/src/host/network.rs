@@ -15,7 +15,7 @@ use super::{HostLink, HostPort, NetworkSettings, PortKind, Transports, address};
 use crate::local::{LocalLink, SelfLink};
 use crate::os::socket::Reserve;
 use crate::os::{Alarm, Poller, SetupError, fault, sys};
-use crate::shm::ShmLink;
+use crate::shm::{ShmLink, barrier};
 use crate::tcp::{Spares, TcpLink};
 use crate::verbs::{self, VerbsLink};
 use crate::window::file::{WindowFile, WindowSettings};
@@ -273,6 +273,10 @@ impl Network for HostNetwork {
     #[inline]
     fn now(&mut self) -> u64 {
         monotonic().as_nanos() as u64
+    }
+
+    fn barrier(&mut self) {
+        barrier::run();
     }
 
     fn wake_at(&mut self, time: Option<u64>) {

@@ -96,6 +96,10 @@ impl Link for LocalLink {
         self.with(|_, _, theirs| if theirs.is_closed { 0 } else { theirs.incoming.push(head, body) })
     }
 
+    fn has_hung_up(&mut self) -> bool {
+        self.with(|_, _, theirs| theirs.is_closed)
+    }
+
     fn flush(&mut self) -> bool {
         self.with(|_, _, theirs| {
             if !theirs.incoming.is_empty() {

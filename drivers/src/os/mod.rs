@@ -3,6 +3,7 @@
 //! It knows no transport. The transports import it, and `host` imports them.
 
 mod error;
+mod lookout;
 mod mapping;
 mod poller;
 pub(crate) mod socket;
@@ -12,6 +13,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use error::SetupError;
 pub(crate) use error::fault;
+pub(crate) use lookout::Lookout;
 pub(crate) use mapping::Mapping;
 pub(crate) use poller::{Alarm, Poller, Watch, Watcher};
 

@@ -11,15 +11,20 @@ pub(super) const BULK_DONE: u32 = 4;
 pub(super) const ARMING: u32 = 128;
 /// The bit of [`ARMING`] that asks to be woken for room in the other direction too.
 pub(super) const WANTS_ROOM: u32 = 1;
+/// Written by the reader: the bits below. They are optional, and a side that knows none of them leaves this zero.
+pub(super) const STATUS: u32 = 132;
+/// Barriers between processes reach this side, and it can run them.
+pub(super) const TAKES_BARRIERS: u32 = 1;
+/// This side will clear this bit and run a barrier before it sleeps, so a peer that takes barriers need not fence.
+pub(super) const WAIVES_FENCE: u32 = 2;
+/// This side will read no more.
+pub(super) const CLOSED: u32 = 4;
 pub(super) const FIRST_SLOT: u32 = 256;
 
 /// A slot is one cache line: up to [`INLINE`] bytes, then a stamp.
 pub(super) const SLOT: u32 = 64;
 /// A longer run lies in the bulk area, and its slot holds only the stamp.
 pub(super) const INLINE: u32 = SLOT - 4;
-/// The short writes of a burst are gathered into runs of up to this length. One by one, each would fight the reader
-/// for the cache line that it polls. A reader need not know: it only fetches that much ahead.
-pub(super) const BATCH: usize = 512;
 const LAP_SHIFT: u32 = 16;
 
 #[inline(always)]

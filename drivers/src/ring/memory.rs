@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicU32, Ordering, fence};
+use core::sync::atomic::{AtomicU32, Ordering, compiler_fence, fence};
 
 use ringfab_core::link::Inbound;
 
@@ -34,6 +34,12 @@ pub trait Memory {
 
     /// A sequentially consistent fence.
     fn fence(&self);
+
+    /// Keeps accesses in the program's order, as the peer's [barrier](super::RingPair::take_barriers) finds them.
+    #[inline(always)]
+    fn fence_against_barrier(&self) {
+        compiler_fence(Ordering::SeqCst);
+    }
 
     /// A hint that this cache line will be written soon.
     fn will_write(&self, _at: u32) {}
@@ -121,14 +127,6 @@ impl<const SLOTS: u32, const BULK: u32> Memory for Mapped<SLOTS, BULK> {
         // SAFETY: a prefetch changes no state, and every x86-64 processor has this one.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(self.place(at, 1).cast()) };
     }
-}
-
-/// Fills `into` with `head` followed by `body`.
-#[inline(always)]
-pub(super) fn join_into(into: &mut [u8], head: &[u8], body: &[u8]) {
-    assert!(into.len() == head.len() + body.len());
-    // SAFETY: `into` is exclusive, and as long as both.
-    unsafe { join(into.as_mut_ptr(), head, body) }
 }
 
 /// # Safety

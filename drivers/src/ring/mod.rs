@@ -28,14 +28,13 @@
 mod layout;
 mod memory;
 mod reader;
+mod wake;
 mod writer;
 
-use core::sync::atomic::Ordering::Relaxed;
-
-use layout::{ARMING, WANTS_ROOM};
 pub use memory::{Mapped, Memory};
 use reader::Reader;
 use ringfab_core::link::Inbound;
+use wake::Wake;
 use writer::Writer;
 
 /// One side of a pair of rings. Its methods are those of a [`Link`](ringfab_core::link::Link); the owner supplies
@@ -44,20 +43,24 @@ use writer::Writer;
 pub struct RingPair<M> {
     writer: Writer<M>,
     reader: Reader<M>,
-    /// Our latest arming.
-    arming: u32,
-    /// The peer's arming for which we last woke it.
-    answered: u32,
+    wake: Wake,
 }
 
 impl<M: Memory> RingPair<M> {
     /// A side that writes to `outgoing` and reads from `incoming`. The peer has them the other way round.
     pub fn new(outgoing: M, incoming: M) -> Self {
-        Self { writer: Writer::new(outgoing), reader: Reader::new(incoming), arming: 0, answered: 0 }
+        Self { writer: Writer::new(outgoing), reader: Reader::new(incoming), wake: Wake::default() }
     }
 
-    /// Takes `head` followed by `body` whole, or takes nothing. The first write since
-    /// [`must_wake_peer`](Self::must_wake_peer) can be read at once; later short ones may wait for its next call.
+    /// Lets each side leave out its fences while the other stays awake, if the peer calls this too.
+    ///
+    /// The owner must have a barrier that makes the peer pass a full fence, wherever that is in its program, and the
+    /// peer's barrier must reach this side. It runs the barrier when [`begin_arming`](Self::begin_arming) says so.
+    pub fn take_barriers(&mut self) {
+        self.wake.take_barriers(&mut self.reader.memory);
+    }
+
+    /// Takes `head` followed by `body` whole, or takes nothing. What is taken can be read at once.
     #[inline(always)]
     pub fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool {
         self.writer.write_whole(head, body)
@@ -68,29 +71,24 @@ impl<M: Memory> RingPair<M> {
         self.writer.write(head, body)
     }
 
-    /// Ends a burst, and says whether the doorbell must be rung for what was written or consumed since the last call.
+    /// Says whether the doorbell must be rung for what was written or consumed since the last call.
     /// It is `true` at most once for each time that the peer [armed](Self::arm).
     #[inline(always)]
     #[must_use]
     pub fn must_wake_peer(&mut self) -> bool {
-        if !self.writer.has_news {
+        let has_written = core::mem::take(&mut self.writer.has_news);
+        if !has_written {
             // A side that has just read often answers, and can have the line by the time it does.
             self.writer.expect_write();
-            if !self.reader.has_news {
-                return false;
-            }
         }
-        self.writer.end_batch();
-        let has_written = self.writer.has_news;
-        (self.writer.has_news, self.reader.has_news) = (false, false);
-        // Pairs with the fence in `arm`: either the peer sees our news, or we see its arming.
-        self.writer.memory.fence();
-        let arming = self.writer.memory.load(ARMING, Relaxed);
-        let must_wake = arming != self.answered && (has_written || arming & WANTS_ROOM != 0);
-        if must_wake {
-            self.answered = arming;
+        if self.reader.has_news {
+            self.reader.has_news = false;
+            let slots = self.reader.slots();
+            self.wake.note_input(&mut self.reader.memory, &self.writer.memory, slots);
+        } else if !has_written {
+            return false;
         }
-        must_wake
+        self.wake.must_wake_peer(&self.writer.memory, has_written)
     }
 
     /// Whether [`input`](Self::input) has any.
@@ -128,17 +126,29 @@ impl<M: Memory> RingPair<M> {
         filled
     }
 
+    /// Comes before each [`arm`](Self::arm) of a side that [takes barriers](Self::take_barriers). After `true` the
+    /// owner must run a barrier first. One barrier serves any number of ring pairs.
+    #[inline]
+    #[must_use]
+    pub fn begin_arming(&mut self) -> bool {
+        // With input at hand the arming will fail anyway.
+        let is_due = self.wake.has_waiver() && !self.has_input();
+        if is_due {
+            let slots = self.reader.slots();
+            self.wake.end_waiver(&mut self.reader.memory, slots);
+        }
+        is_due
+    }
+
     /// Prepares for sleep. After `true`, the peer rings for its next write and, if `wants_room` is set, for room.
     /// `false` means that there is work now.
     #[must_use]
     pub fn arm(&mut self, wants_room: bool) -> bool {
-        if self.has_work(wants_room) {
+        if self.wake.has_waiver() || self.has_work(wants_room) {
             return false;
         }
-        self.arming = (self.arming | WANTS_ROOM).wrapping_add(1) | u32::from(wants_room);
-        // Relaxed: the fence orders it, and pairs with the one in `must_wake_peer`.
-        self.reader.memory.store(ARMING, self.arming, Relaxed);
-        self.reader.memory.fence();
+        let slots = self.reader.slots();
+        self.wake.arm(&mut self.reader.memory, wants_room, slots);
         !self.has_work(wants_room)
     }
 
@@ -150,6 +160,17 @@ impl<M: Memory> RingPair<M> {
     #[inline]
     pub fn is_broken(&self) -> bool {
         self.writer.is_stopped || self.reader.is_corrupt()
+    }
+
+    /// Tells the peer that nothing more will be read. It does not wake the peer.
+    pub fn close(&mut self) {
+        self.wake.close(&mut self.reader.memory);
+    }
+
+    /// Whether the peer has [closed](Self::close). If so, all that it wrote can be read.
+    #[inline(always)]
+    pub fn has_peer_closed(&self) -> bool {
+        Wake::has_peer_closed(&self.writer.memory)
     }
 
     /// Refuses all further writes. What has arrived can still be read.

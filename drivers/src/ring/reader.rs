@@ -7,6 +7,9 @@ use ringfab_core::link::Inbound;
 use super::Memory;
 use super::layout::{self, BULK_DONE, INLINE, SLOTS_DONE};
 
+/// How much of a run in the bulk area is fetched ahead.
+const FETCH_AHEAD: u32 = 512;
+
 /// Counts run freely, and wrap.
 #[derive(Debug)]
 pub(super) struct Reader<M> {
@@ -29,6 +32,12 @@ impl<M: Memory> Reader<M> {
 
     pub(super) fn new(memory: M) -> Self {
         Self { memory, slots: 0, bulk: 0, run_at: 0, run_len: 0, is_run_in_bulk: false, has_news: false }
+    }
+
+    /// How many slots have been read.
+    #[inline(always)]
+    pub(super) fn slots(&self) -> u32 {
+        self.slots
     }
 
     /// Whether there is a current run, after looking for the next if need be.
@@ -64,10 +73,10 @@ impl<M: Memory> Reader<M> {
             && layout::stamped_len::<M>(self.slots.wrapping_sub(layout::slot_count::<M>()), found).is_some()
     }
 
-    /// Asks for the lines of a batch all at once; its reader would otherwise miss on each in turn.
+    /// Asks for the first lines of a run all at once; its reader would otherwise miss on each in turn.
     #[inline(never)]
     fn fetch_ahead(&self, len: u32) {
-        for offset in (0..len.min(layout::BATCH as u32)).step_by(layout::SLOT as usize) {
+        for offset in (0..len.min(FETCH_AHEAD)).step_by(layout::SLOT as usize) {
             self.memory.will_read(self.run_at + offset);
         }
     }

@@ -2,8 +2,8 @@
 
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use super::layout::{self, BATCH, BULK_DONE, INLINE, SLOT, SLOTS_DONE};
-use super::{Memory, memory};
+use super::Memory;
+use super::layout::{self, BULK_DONE, INLINE, SLOT, SLOTS_DONE};
 use crate::queue::prefix;
 
 /// A long body goes in pieces of this length, so that the reader copies one out while the next is copied in.
@@ -20,10 +20,6 @@ pub(super) struct Writer<M> {
     /// The peer has not been told of the latest write.
     pub(super) has_news: bool,
     pub(super) is_stopped: bool,
-    /// Bytes that are gathered, and how many the ring is known to have room for.
-    gathered: usize,
-    batch_room: usize,
-    batch: [u8; BATCH],
 }
 
 impl<M: Memory> Writer<M> {
@@ -36,84 +32,34 @@ impl<M: Memory> Writer<M> {
             bulk_limit: M::BULK,
             has_news: false,
             is_stopped: false,
-            gathered: 0,
-            batch_room: 0,
-            batch: [0; BATCH],
         }
     }
 
     /// Refuses all further writes.
     #[cold]
     pub(super) fn stop(&mut self) {
-        (self.is_stopped, self.slot_limit, self.gathered, self.batch_room) = (true, self.slots, 0, 0);
+        (self.is_stopped, self.slot_limit) = (true, self.slots);
     }
 
     #[inline(always)]
     pub(super) fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool {
         let len = head.len() + body.len();
-        if len <= self.batch_room - self.gathered {
-            self.gather(head, body);
-        } else if !self.has_news && len <= INLINE as usize && self.slots != self.slot_limit {
-            self.memory.put(layout::slot_at::<M>(self.slots), head, body);
-            self.publish(len as u32);
-        } else {
+        if !(1..=INLINE as usize).contains(&len) || self.slots == self.slot_limit {
             return self.write_whole_slowly(head, body);
         }
+        self.memory.put(layout::slot_at::<M>(self.slots), head, body);
+        self.publish(len as u32);
         true
-    }
-
-    #[inline(always)]
-    fn gather(&mut self, head: &[u8], body: &[u8]) {
-        let start = self.gathered;
-        self.gathered += head.len() + body.len();
-        memory::join_into(&mut self.batch[start..self.gathered], head, body);
     }
 
     #[inline(never)]
     fn write_whole_slowly(&mut self, head: &[u8], body: &[u8]) -> bool {
-        self.end_batch();
         let len = head.len() + body.len();
-        if self.has_news && len <= BATCH / 4 && self.start_batch(len) {
-            self.gather(head, body);
-            return true;
-        }
         let fits = len <= PIECE as usize && self.room(len as u32) == len as u32;
         if fits && len > 0 {
             self.put_run(head, body);
         }
         fits && !self.is_stopped
-    }
-
-    /// Starts a batch, unless it could not hold `first` bytes.
-    fn start_batch(&mut self, first: usize) -> bool {
-        let room = self.room(BATCH as u32);
-        if (room as usize) < first {
-            return false;
-        }
-        for offset in (0..room).step_by(SLOT as usize) {
-            self.memory.will_write(layout::bulk_at::<M>(self.bulk.wrapping_add(offset)));
-        }
-        self.batch_room = room as usize;
-        true
-    }
-
-    /// Lets the reader see what was gathered.
-    #[inline]
-    pub(super) fn end_batch(&mut self) {
-        if self.batch_room != 0 {
-            self.publish_batch();
-        }
-    }
-
-    #[inline(never)]
-    fn publish_batch(&mut self) {
-        let len = core::mem::take(&mut self.gathered);
-        self.batch_room = 0;
-        if len != 0 {
-            let at = self.place_run(len as u32);
-            self.memory.put(at, &[], &self.batch[..len]);
-            self.publish(len as u32);
-        }
     }
 
     /// Asks for the lines of the next slot and the next bulk run, ahead of a write that is likely.
@@ -148,7 +94,6 @@ impl<M: Memory> Writer<M> {
 
     /// Whether a write of any length would take something.
     pub(super) fn has_room(&mut self) -> bool {
-        self.end_batch();
         self.room(SLOT) > 0
     }
 

@@ -12,7 +12,7 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketType,
 };
 
-use super::{doorbell, segment};
+use super::{barrier, doorbell, segment};
 use crate::os::socket::{Listener, open_socket};
 use crate::os::{fault, sys};
 
@@ -29,6 +29,8 @@ fn socket_for(bound: SocketAddr) -> io::Result<(OwnedFd, SocketAddrUnix)> {
 pub(crate) fn listen(bound: SocketAddr) -> io::Result<Listener> {
     let (socket, name) = socket_for(bound)?;
     net::bind(&socket, &name)?;
+    // The first registration can take milliseconds, which no message should wait for.
+    barrier::register();
     Listener::new(socket)
 }
 

@@ -11,10 +11,10 @@ use ringfab_std::sys::Interest;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags};
 
-use super::doorbell;
 use super::handover::{self, Parts};
 use super::segment::Segment;
-use crate::os::{Alarm, Watch, Watcher, fault};
+use super::{barrier, doorbell};
+use crate::os::{Alarm, Lookout, Watch, Watcher, fault};
 
 /// How soon a handover that the kernel put off is tried again.
 const RETRY: Duration = Duration::from_millis(10);
@@ -32,6 +32,8 @@ pub(crate) struct ShmLink {
 
 struct Open {
     segment: Segment,
+    /// A peer that is killed cannot close the ring: only the socket tells.
+    lookout: Lookout,
     our_watch: Option<Watch>,
     wakes_us: OwnedFd,
     wakes_peer: OwnedFd,
@@ -120,7 +122,7 @@ impl ShmLink {
         let segment = Segment::map(&memory, is_dialler).map_err(|error| fault("map shared memory", error))?;
         let (wakes_us, wakes_peer) =
             if is_dialler { (wakes_dialler, wakes_acceptor) } else { (wakes_acceptor, wakes_dialler) };
-        self.open = Some(Open { segment, our_watch: None, wakes_us, wakes_peer });
+        self.open = Some(Open { segment, lookout: Lookout::new(), our_watch: None, wakes_us, wakes_peer });
         match self.watch_doorbell().map_err(|error| fault("watch a doorbell", error)) {
             Ok(()) => Ok(()),
             Err(Fault::NoResources) => Err(Fault::NoResources),
@@ -133,6 +135,20 @@ impl ShmLink {
     fn fail(&mut self, fault: Fault) {
         self.fault.get_or_insert(fault);
         self.open.iter_mut().for_each(|open| open.segment.ring().stop());
+    }
+
+    fn ask_socket(&mut self) {
+        match net::recv(&self.cold.socket, &mut [0], RecvFlags::empty()) {
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            Ok((0, _)) | Err(_) => self.fail(Fault::Reset),
+            Ok(_) => self.fail(Fault::Protocol),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn write_whole_after_look(&mut self, head: &[u8], body: &[u8]) -> bool {
+        !self.has_hung_up() && self.open.as_mut().is_some_and(|open| open.segment.ring().write_whole(head, body))
     }
 
     #[cold]
@@ -160,11 +176,30 @@ impl Link for ShmLink {
     #[inline(always)]
     fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool {
         let Some(open) = &mut self.open else { return false };
+        if open.segment.ring().has_peer_closed() || open.lookout.is_due() {
+            return self.write_whole_after_look(head, body);
+        }
         open.segment.ring().write_whole(head, body)
     }
 
     fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
+        if self.has_hung_up() {
+            return 0;
+        }
         self.open.as_mut().map_or(0, |open| open.segment.ring().write(head, body))
+    }
+
+    #[inline]
+    fn has_hung_up(&mut self) -> bool {
+        if let Some(open) = &mut self.open {
+            if open.segment.ring().has_peer_closed() {
+                self.fail(Fault::Reset);
+            } else if open.lookout.is_due() {
+                open.lookout.note_look();
+                self.ask_socket();
+            }
+        }
+        self.fault.is_some()
     }
 
     #[inline(always)]
@@ -207,8 +242,16 @@ impl Link for ShmLink {
         Ok(self.open.as_mut().map_or(0, |open| open.segment.ring().read(into)))
     }
 
+    #[inline]
+    fn begin_arming(&mut self) -> bool {
+        self.open.as_mut().is_some_and(|open| open.segment.ring().begin_arming())
+    }
+
     fn arm(&mut self, wants_room: bool) -> bool {
         self.flush();
+        if self.begin_arming() {
+            barrier::run();
+        }
         self.open.as_mut().map_or(self.fault.is_none(), |open| open.segment.ring().arm(wants_room))
     }
 
@@ -221,10 +264,6 @@ impl Link for ShmLink {
             return;
         }
         self.cold.unchecked_reports = 0;
-        match net::recv(&self.cold.socket, &mut [0], RecvFlags::empty()) {
-            Err(Errno::AGAIN | Errno::INTR) => {}
-            Ok((0, _)) | Err(_) => self.fail(Fault::Reset),
-            Ok(_) => self.fail(Fault::Protocol),
-        }
+        self.ask_socket();
     }
 }

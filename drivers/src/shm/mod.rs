@@ -1,5 +1,6 @@
 //! Shared memory between processes of one user: a ring pair in a sealed memfd, handed over a Unix socket.
 
+pub(crate) mod barrier;
 mod doorbell;
 mod handover;
 mod link;

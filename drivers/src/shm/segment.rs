@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
 
+use super::barrier;
 use crate::os::Mapping;
 use crate::ring::{Mapped, Memory, RingPair};
 
@@ -34,6 +35,8 @@ pub(super) fn is_sound(file: &OwnedFd) -> bool {
 pub(super) struct Segment {
     ring: RingPair<Half>,
     _mapping: Mapping,
+    /// A forked child shares the memory, and must not close the ring when it drops its copy.
+    process: u32,
 }
 
 impl Segment {
@@ -42,12 +45,23 @@ impl Segment {
         let mapping = Mapping::new(file, LEN)?;
         // SAFETY: both halves lie in the mapping and are aligned, and the mapping lives as long as the ring.
         let (first, second) = unsafe { (Half::new(mapping.start()), Half::new(mapping.start().add(Half::LEN))) };
-        let ring = if is_dialler { RingPair::new(first, second) } else { RingPair::new(second, first) };
-        Ok(Self { ring, _mapping: mapping })
+        let mut ring = if is_dialler { RingPair::new(first, second) } else { RingPair::new(second, first) };
+        if barrier::register() {
+            ring.take_barriers();
+        }
+        Ok(Self { ring, _mapping: mapping, process: std::process::id() })
     }
 
     #[inline(always)]
     pub(super) fn ring(&mut self) -> &mut RingPair<Half> {
         &mut self.ring
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        if self.process == std::process::id() {
+            self.ring.close();
+        }
     }
 }

@@ -4,7 +4,7 @@ use core::cell::RefCell;
 use core::net::IpAddr;
 
 use ::smoltcp::phy::Device;
-use ::smoltcp::socket::tcp::Socket;
+use ::smoltcp::socket::tcp::{Socket, State};
 use ringfab_core::Fault;
 use ringfab_core::link::{Inbound, Link, Transport};
 
@@ -24,6 +24,11 @@ pub struct TcpLink<'s, 'a, D: Device, const N: usize> {
     end: usize,
 }
 
+/// smoltcp would also send to a peer that has closed.
+fn is_open(socket: &Socket<'_>) -> bool {
+    socket.state() == State::Established
+}
+
 impl<'s, 'a, D: Device, const N: usize> TcpLink<'s, 'a, D, N> {
     pub(super) fn new(sockets: &'s RefCell<Sockets<'a, D, N>>, slot: Option<usize>) -> Self {
         Self { sockets, slot, stage: [0; STAGE_LEN], start: 0, end: 0 }
@@ -34,16 +39,17 @@ impl<'s, 'a, D: Device, const N: usize> TcpLink<'s, 'a, D, N> {
     }
 
     fn room(&self) -> usize {
-        self.with_socket(|socket| if socket.may_send() { socket.send_capacity() - socket.send_queue() } else { 0 })
+        self.with_socket(|socket| if is_open(socket) { socket.send_capacity() - socket.send_queue() } else { 0 })
             .unwrap_or(STAGE_LEN - self.end)
     }
 
     fn write_part(&mut self, part: &[u8]) -> usize {
-        self.with_socket(|socket| socket.send_slice(part).unwrap_or(0)).unwrap_or_else(|| {
-            let count = Inbound::new(part).copy_to(&mut self.stage[self.end..]);
-            self.end += count;
-            count
-        })
+        self.with_socket(|socket| if is_open(socket) { socket.send_slice(part).unwrap_or(0) } else { 0 })
+            .unwrap_or_else(|| {
+                let count = Inbound::new(part).copy_to(&mut self.stage[self.end..]);
+                self.end += count;
+                count
+            })
     }
 }
 

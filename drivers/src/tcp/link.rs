@@ -12,6 +12,7 @@ use ringfab_std::sys::{Interest, monotonic};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags, sockopt};
 
+use super::hang_up::HangUpCheck;
 use super::liveness;
 use super::output::{self, Output, Spares};
 use crate::os::socket::local_address;
@@ -46,6 +47,7 @@ pub(crate) struct TcpLink {
     /// When to look at the peer's silence next. There is no such time while everything sent is acknowledged.
     next_check: Option<Duration>,
     alarm: Option<Alarm>,
+    hang_up: HangUpCheck,
 }
 
 impl TcpLink {
@@ -82,6 +84,7 @@ impl TcpLink {
             timeout,
             next_check: None,
             alarm: None,
+            hang_up: HangUpCheck::new(),
         })
     }
 
@@ -119,6 +122,13 @@ impl TcpLink {
             self.state = State::Failed(fault(format_args!("{what} {}", self.peer), error));
             self.output.consume(usize::MAX);
             self.set_next_check(None);
+        }
+    }
+
+    #[cold]
+    fn look_for_hang_up(&mut self) {
+        if let Err(error) = self.hang_up.look(&self.socket) {
+            self.fail("send to", error);
         }
     }
 
@@ -230,11 +240,11 @@ impl Link for TcpLink {
 
     #[inline]
     fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool {
-        self.state == State::Open && self.output.push_whole(head, body)
+        !self.has_hung_up() && self.state == State::Open && self.output.push_whole(head, body)
     }
 
     fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
-        if !self.is_open() {
+        if !self.is_open() || self.has_hung_up() {
             return 0;
         }
         if self.output.push_whole(head, body) {
@@ -310,6 +320,14 @@ impl Link for TcpLink {
             self.set_next_check(Some(self.next_check.map_or(soon, |time| time.min(soon))));
         }
         !is_waiting
+    }
+
+    #[inline]
+    fn has_hung_up(&mut self) -> bool {
+        if self.state == State::Open && self.hang_up.is_due() {
+            self.look_for_hang_up();
+        }
+        matches!(self.state, State::Failed(_))
     }
 
     fn remote_ip(&self) -> Option<IpAddr> {

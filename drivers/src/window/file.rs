@@ -186,11 +186,15 @@ impl Link for FileLink {
     }
 
     fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool {
-        self.link.write_whole(head, body)
+        !self.has_hung_up() && self.link.write_whole(head, body)
     }
 
     fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
-        self.link.write(head, body)
+        if self.has_hung_up() { 0 } else { self.link.write(head, body) }
+    }
+
+    fn has_hung_up(&mut self) -> bool {
+        self.link.has_peer_left()
     }
 
     fn flush(&mut self) -> bool {

@@ -60,6 +60,12 @@ impl<B: Bus, W: Deref<Target = Window<B>>> WindowLink<B, W> {
         self.window.current() == self.stream.pairing.host
     }
 
+    /// It takes three reads across the bus. A device polls in every round, and so has no need of it.
+    #[cfg(feature = "std")]
+    pub(super) fn has_peer_left(&self) -> bool {
+        self.state == State::Open && self.stream.has_peer_left(&self.window)
+    }
+
     fn offer(&mut self) {
         self.state = match self.window.make_offer(&mut self.stream.pairing) {
             Ok(true) => State::Open,

@@ -94,6 +94,12 @@ impl Stream {
         }
     }
 
+    /// Whether the peer has closed this link, or has gone on to another.
+    #[cfg(feature = "std")]
+    pub(super) fn has_peer_left<B: Bus>(&self, window: &Window<B>) -> bool {
+        window.get(self.side.peer(), Word::Closed) == self.pairing.host || !window.is_paired(self.side, self.pairing)
+    }
+
     /// How many bytes wait to be read.
     pub(super) fn waiting<B: Bus>(&self, window: &Window<B>) -> Result<u32, Fault> {
         // In this order, a close is seen only together with the last bytes before it.

@@ -28,6 +28,9 @@ on_each_transport! {
     the_descriptor_is_readable_only_for_work,
     a_full_link_sleeps_until_there_is_room,
     the_last_bytes_come_before_the_hang_up,
+    a_link_whose_peer_has_gone_takes_nothing,
+    bytes_outlive_a_sender_that_was_never_accepted,
+    a_sleeper_is_woken_after_a_long_spell_awake,
     a_hang_up_wakes_a_stalled_writer,
     a_refused_dial_does_not_spoil_the_next,
     a_link_that_is_never_accepted_is_reset,
@@ -117,6 +120,48 @@ fn the_last_bytes_come_before_the_hang_up(transport: Transport) {
     assert!(!far.link.write_whole(b"late", &[]));
     assert_eq!(far.read_to_fault(), (pattern(20_000), Fault::Reset));
     assert_eq!(far.link.read(&mut [0]), Err(Fault::Reset));
+}
+
+fn a_link_whose_peer_has_gone_takes_nothing(transport: Transport) {
+    let refusals: [fn(&mut HostLink) -> bool; 3] =
+        [|link| !link.write_whole(b"late", &[]), |link| link.write(b"late", &[]) == 0, HostLink::has_hung_up];
+    for refuses in refusals {
+        let (mut near, End { link: mut far, node: _node }) = pair(transport);
+        near.say(b"first");
+        assert!(far.write(b"last", &[]) == 4 && far.flush() && !near.link.has_hung_up());
+        // No report is collected, and no time passes.
+        drop(far);
+        assert!(refuses(&mut near.link));
+        assert_eq!(near.read_to_fault(), (b"last".to_vec(), Fault::Reset));
+    }
+}
+
+fn bytes_outlive_a_sender_that_was_never_accepted(transport: Transport) {
+    let server = Node::new(transport);
+    Node::new(transport).dial(server.name()).say(&pattern(20_000));
+    let mut far = server.accept();
+    assert_eq!(far.link.write(b"late", &[]), 0);
+    assert_eq!(far.read_to_fault(), (pattern(20_000), Fault::Reset));
+}
+
+/// On shared memory the sender has stopped fencing by then.
+fn a_sleeper_is_woken_after_a_long_spell_awake(transport: Transport) {
+    let (mut near, mut far) = pair(transport);
+    for shares_barrier in [false, true] {
+        for _ in 0..1100 {
+            near.say(b"x");
+            far.receive(1);
+        }
+        if shares_barrier {
+            assert_eq!(far.link.begin_arming(), transport == Transport::Shm, "is `membarrier` refused here?");
+            far.node.network.barrier();
+        }
+        far.settle(false);
+        assert!(!far.link.begin_arming() && is_quiet(&far.node.network));
+        near.say(b"wake");
+        assert!(is_readable(&far.node.network, PATIENCE));
+        assert_eq!(far.receive(4), b"wake");
+    }
 }
 
 fn a_hang_up_wakes_a_stalled_writer(transport: Transport) {

@@ -141,6 +141,17 @@ fn the_doorbell_rings_only_once_for_each_arming() {
 }
 
 #[test]
+fn a_peer_that_leaves_without_closing_the_ring_is_noticed_before_a_write() {
+    let (socket, _memory, mut end) = mock();
+    end.say(b"first");
+    drop(socket);
+    // Less than any process needs to end and start again.
+    std::thread::sleep(std::time::Duration::from_micros(200));
+    assert!(!end.link.write_whole(b"late", &[]));
+    assert_eq!(end.read_to_fault(), (vec![], Fault::Reset));
+}
+
+#[test]
 fn a_dialler_may_leave_before_it_is_accepted() {
     let server = Node::new(Transport::Shm);
     Node::new(Transport::Shm).dial(server.name()).say(b"gone");

@@ -86,6 +86,7 @@ fn a_polling_host_sees_the_device_start_talk_and_restart() {
         assert_eq!(device.read(&mut [0; 9]), Ok(6));
 
         WindowNetwork::new([&window]);
+        assert!(!end.link.write_whole(b"late", &[]) && end.link.write(b"late", &[]) == 0);
         assert_eq!(end.read_to_fault(), (vec![], Fault::Reset));
         end = end.node.dial(DEVICE);
     }

@@ -115,6 +115,17 @@ impl VerbsLink {
         fault
     }
 
+    /// Ends the queue pair's traffic if the socket shows anything but silence.
+    fn ask_socket(&mut self) {
+        if let Stage::Verbs(connection) = &mut self.stage {
+            match self.tcp.fetch() {
+                Ok(()) if self.tcp.input().is_empty() => {}
+                Ok(()) => connection.hang_up(Fault::Protocol),
+                Err(fault) => connection.hang_up(fault),
+            }
+        }
+    }
+
     fn fall_back<T: Default>(&self, fault: Fault) -> Result<T, Fault> {
         if self.may_fall_back && fault != Fault::Protocol { Ok(T::default()) } else { Err(fault) }
     }
@@ -135,11 +146,19 @@ impl Link for VerbsLink {
     }
 
     fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool {
-        carrier!(self => write_whole(head, body))
+        !self.has_hung_up() && carrier!(self => write_whole(head, body))
     }
 
     fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
-        carrier!(self => write(head, body))
+        if self.has_hung_up() { 0 } else { carrier!(self => write(head, body)) }
+    }
+
+    fn has_hung_up(&mut self) -> bool {
+        let has_hung_up = self.tcp.has_hung_up();
+        if has_hung_up {
+            self.ask_socket();
+        }
+        has_hung_up
     }
 
     fn flush(&mut self) -> bool {
@@ -174,12 +193,8 @@ impl Link for VerbsLink {
         self.tcp.notify();
         if let Stage::Verbs(connection) = &mut self.stage {
             connection.notify();
-            match self.tcp.fetch() {
-                Ok(()) if self.tcp.input().is_empty() => {}
-                Ok(()) => connection.hang_up(Fault::Protocol),
-                Err(fault) => connection.hang_up(fault),
-            }
         }
+        self.ask_socket();
     }
 
     fn remote_ip(&self) -> Option<IpAddr> {

@@ -137,6 +137,15 @@ fn a_drained_link_can_be_dropped_and_its_last_words_come_before_the_fault() {
 }
 
 #[test]
+fn a_link_whose_socket_has_ended_takes_nothing() {
+    let [mut near, far] = linked(&Fabric::from_env());
+    assert!(!near.link.has_hung_up());
+    drop(far);
+    assert!(!near.link.write_whole(b"late", b"") && near.link.write(b"late", b"") == 0 && near.link.has_hung_up());
+    assert_eq!(near.fault(), Fault::Reset);
+}
+
+#[test]
 fn a_link_that_moves_is_reported_by_its_new_network() {
     let fabric = Fabric::from_env();
     let [mut near, mut far] = linked(&fabric);

@@ -202,7 +202,7 @@ impl<P: Platform> Engine<P> {
                 Verdict::Replaces(link) if has_read_old_link => self.drop_link(link, Fault::Reset),
                 Verdict::Replaces(link) => {
                     has_read_old_link = true;
-                    (0..64).all(|_| self.service(link));
+                    self.read_out(link);
                 }
                 Verdict::Preempts(link) => {
                     self.take_link(link);

@@ -15,6 +15,8 @@ use crate::{EndpointKind, Platform};
 
 /// The frames or pieces that one call reads before other links get their turn.
 const STEPS_PER_TURN: u32 = 512;
+/// Enough turns for all that a kernel can hold of a link. A peer that only claims to have gone gets no more.
+const LAST_TURNS: u32 = 4096;
 
 impl<P: Platform> Engine<P> {
     /// Does what can be done without waiting, and says whether there was anything.
@@ -48,6 +50,9 @@ impl<P: Platform> Engine<P> {
             self.collect();
         }
         self.progress();
+        if P::Network::REPORTS_READY {
+            self.begin_arming();
+        }
         for position in 0..self.schedule.polled() {
             let id = self.schedule.link_at(position);
             if !self.schedule.arm(id, &mut self.links[id], P::Network::REPORTS_READY) {
@@ -57,6 +62,14 @@ impl<P: Platform> Engine<P> {
         self.timers.set_alarm(&self.ops, |time| self.network.wake_at(time));
         self.schedule.note_armed();
         true
+    }
+
+    /// Runs one barrier for all the links that need one.
+    fn begin_arming(&mut self) {
+        let links = (0..self.schedule.polled()).map(|position| self.schedule.link_at(position));
+        if links.fold(false, |is_due, id| self.links[id].begin_arming() | is_due) {
+            self.network.barrier();
+        }
     }
 
     /// Whether the last [`Engine::arm`] still holds. Once it does not, sleepers must be woken.
@@ -154,6 +167,14 @@ impl<P: Platform> Engine<P> {
     #[inline]
     pub(super) fn service(&mut self, id: LinkId) -> bool {
         self.serve_link(id, false)
+    }
+
+    /// Takes in all that a departed peer has left in its link, and says whether that ended the link.
+    #[cold]
+    pub(super) fn read_out(&mut self, id: LinkId) -> bool {
+        let owner = self.schedule.owner(id);
+        (0..LAST_TURNS).all(|_| self.service(id));
+        self.schedule.owner(id) != owner
     }
 
     /// If the next frame `was_declined` by the fast path, it is not offered there again.

@@ -83,6 +83,15 @@ impl<P: Platform> Engine<P> {
             return self.send_datagram(id);
         }
         let (root, vector) = (endpoint.root, endpoint.vector);
+        // The peer may have restarted while our caller made no progress. A device polls too often for that.
+        if P::Network::REPORTS_READY
+            && let Some(link) = known.and_then(|peer| Some(self.directory.peer(peer).session()?.link))
+            && self.links[link].has_hung_up()
+            && self.directory.name_at(vector, to).is_some()
+            && self.read_out(link)
+        {
+            return self.launch(id);
+        }
         let Some(peer) =
             known.or_else(|| self.directory.add_peer(root, self.directory.name_at(vector, to)?, false).ok())
         else {
