@@ -7,8 +7,8 @@ timeout 900 scripts/api/check
 python3 -B -m unittest discover -q -s scripts/api
 
 release=$(tree_of_commit "$FIRST_RELEASE")
-cargo build -q --locked --manifest-path "$release/Cargo.toml" --target-dir "$release/target" -p ringfab-cli
-cargo build -q --locked -p ringfab-cli
+cargo build -q --locked --manifest-path "$release/Cargo.toml" --target-dir "$release/target" -p ringfab-cli -p ringfab-ofi
+cargo build -q --locked -p ringfab-cli -p ringfab-ofi
 old=$release/target/debug/ringfab new=$TARGET/debug/ringfab
 
 # talks SERVER CLIENT: every operation, short and long, on both transports. Pingpong checks what arrives.
@@ -32,6 +32,14 @@ talks "$old" "$new"
 talks "$new" "$old"
 FI_RINGFAB_KEY=a-shared-secret talks "$old" "$new"
 FI_RINGFAB_KEY=a-shared-secret talks "$new" "$old"
+
+echo "-- the provider under load from that of $FIRST_RELEASE"
+need_packages gcc libc6-dev libfabric-dev
+cc -O1 ofi-plugin/tests/c/{harness,process,load}.c -lfabric -pthread -o "$TARGET/debug/load-tests"
+for transports in tcp,shm tcp; do
+    FI_PROVIDER=ringfab FI_RINGFAB_IFACE=lo FI_RINGFAB_TRANSPORTS=$transports FI_PROVIDER_PATH=$TARGET/debug \
+        SPAWNED_PROVIDER_PATH=$(realpath "$release/target/debug") timeout 300 "$TARGET/debug/load-tests"
+done
 
 echo "-- instructions"
 timeout 1200 scripts/instructions --check

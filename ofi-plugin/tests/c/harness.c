@@ -49,8 +49,8 @@ struct fi_info *hints_for(struct options with)
 void open_resources(struct side *side, struct options with)
 {
 	struct fi_info *hints = hints_for(with);
-	OK(fi_getinfo(with.api ? with.api : API, with.node ? with.node : "127.0.0.1", NULL, FI_SOURCE, hints,
-		      &side->info));
+	OK(fi_getinfo(with.api ? with.api : API, with.node ? with.node : "127.0.0.1", with.service, FI_SOURCE,
+		      hints, &side->info));
 	fi_freeinfo(hints);
 	OK(strcmp(side->info->fabric_attr->prov_name, "ringfab"));
 	OK(fi_fabric(side->info->fabric_attr, &side->fabric, NULL));
@@ -90,12 +90,16 @@ fi_addr_t introduce(struct fid_ep *ep, struct side *to)
 	return addr;
 }
 
+void open_side(struct side *side, struct options with)
+{
+	open_resources(side, with);
+	side->ep = open_endpoint(side, side->info, with);
+}
+
 void open_pair(struct options with)
 {
-	open_resources(&a, with);
-	open_resources(&b, with);
-	a.ep = open_endpoint(&a, a.info, with);
-	b.ep = open_endpoint(&b, b.info, with);
+	open_side(&a, with);
+	open_side(&b, with);
 	a.peer = introduce(b.ep, &a);
 	b.peer = introduce(a.ep, &b);
 }
@@ -153,6 +157,15 @@ struct fi_cq_err_entry failure(struct fid_cq *cq)
 	return error;
 }
 
+int outcome(struct fid_cq *cq)
+{
+	struct fi_cq_tagged_entry entry;
+	ssize_t count;
+	while ((count = fi_cq_read(cq, &entry, 1)) == -FI_EAGAIN)
+		progress();
+	return count == 1 ? 0 : failure(cq).err;
+}
+
 void stays_empty(struct fid_cq *cq)
 {
 	struct fi_cq_tagged_entry entry;
@@ -201,9 +214,11 @@ int main(int argc, char **argv)
 {
 	int passed = 0, failed = 0;
 	/* Loading the providers takes longer than most tests, so the children inherit them. */
-	struct fi_info *all;
-	OK(fi_getinfo(API, NULL, NULL, 0, NULL, &all));
-	fi_freeinfo(all);
+	if (!getenv("SPAWNED_PROVIDER_PATH")) {
+		struct fi_info *all;
+		OK(fi_getinfo(API, NULL, NULL, 0, NULL, &all));
+		fi_freeinfo(all);
+	}
 	for (int i = 0; i < test_count; i++) {
 		if (argc > 1 && !strstr(tests[i].name, argv[1]))
 			continue;

@@ -49,8 +49,8 @@ struct options {
 	size_t cq_size;
 	int mr_mode;
 	const char *auth_key;
-	/* In place of 127.0.0.1 and `API`. */
-	const char *node;
+	/* In place of 127.0.0.1, any port and `API`. */
+	const char *node, *service;
 	uint32_t api;
 	/* What `counter` counts; nothing if zero. */
 	uint64_t counted;
@@ -83,6 +83,8 @@ void open_resources(struct side *side, struct options with);
 /* Opens, binds and enables an endpoint for `info`. */
 struct fid_ep *open_endpoint(struct side *side, struct fi_info *info, struct options with);
 fi_addr_t introduce(struct fid_ep *ep, struct side *to);
+/* Opens the resources and one endpoint. */
+void open_side(struct side *side, struct options with);
 /* Opens `a` and `b`, and makes each the other's peer. */
 void open_pair(struct options with);
 /* Has one message cross, so that the link is up. */
@@ -95,6 +97,8 @@ void progress(void);
 struct fi_cq_tagged_entry success(struct fid_cq *cq);
 /* The next entry, which must be an error. */
 struct fi_cq_err_entry failure(struct fid_cq *cq);
+/* The error of the next entry, which is 0 for a success. */
+int outcome(struct fid_cq *cq);
 void stays_empty(struct fid_cq *cq);
 void reaches(struct fid_cntr *counter, uint64_t value);
 struct fid_cntr *open_counter(struct side *side, enum fi_wait_obj wait);
