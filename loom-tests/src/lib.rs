@@ -1,6 +1,7 @@
 //! Loom models of the core and the shim, as they ship. `scripts/test loom` runs them; without `--cfg loom` this crate is empty.
 #![cfg(all(loom, test))]
 
+mod bias;
 mod counter;
 mod pool;
 mod ring;

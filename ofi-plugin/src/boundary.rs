@@ -108,6 +108,11 @@ pub unsafe trait Object: Sized {
         Ok(())
     }
 
+    /// The part of closing whose failure is reported, though the object is closed all the same.
+    fn finish(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn as_fid(&self) -> *mut fid {
         std::ptr::from_ref(self).cast_mut().cast()
     }
@@ -127,9 +132,10 @@ pub extern "C" fn close<T: Object>(object: Handle) -> c_int {
     status(|| {
         require(!object.get::<T>()?.is_in_use(), FI_EBUSY)?;
         object.get::<T>()?.let_go()?;
+        let finished = object.get::<T>()?.finish();
         // SAFETY: it is a `T`, so it was boxed when it was opened, and the caller gives up its pointer.
         drop(unsafe { Box::from_raw(object.0.cast::<T>()) });
-        Ok(())
+        finished
     })
 }
 

@@ -107,6 +107,7 @@ impl From<Error> for Errno {
         Self(match error {
             Error::NoResources => FI_ENOMEM,
             Error::InUse => FI_EBUSY,
+            Error::Undelivered { .. } => FI_EIO,
             Error::KeyInUse => FI_ENOKEY,
             Error::WrongState => FI_EOPBADSTATE,
             Error::Network(error) => of_system(error.raw_os_error(), error.kind()),

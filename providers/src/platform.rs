@@ -34,6 +34,9 @@ pub trait Platform {
     const DEFERRED: bool = true;
     /// Use of a link's own remote reads and writes.
     const DIRECT: bool = true;
+    /// Links may gather bursts: the owner [flushes](crate::Engine::flush) soon after the engine comes to
+    /// [owe](crate::Engine::owes) something, whatever its caller does.
+    const GATHERS: bool = false;
 }
 
 /// Takes completions.

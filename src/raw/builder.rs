@@ -84,7 +84,7 @@ impl DomainBuilder {
         self.choose(move |settings| Resolved { spin, ..settings })
     }
 
-    /// The longest that closing an endpoint waits for what it sent to leave.
+    /// The longest that a close or an exit waits for a peer that takes nothing of what was sent to it.
     pub fn linger(self, linger: Duration) -> Self {
         self.choose(move |settings| Resolved { linger, ..settings })
     }

@@ -1,7 +1,7 @@
 //! Endpoints: opening, binding, connecting and closing.
 
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use ringfab_core::link::Port as _;
@@ -100,7 +100,7 @@ impl<T: Threading> std::fmt::Debug for Port<T> {
 
 /// An endpoint, or one lane of a scalable endpoint.
 ///
-/// Dropping the last handle to any of its lanes gives what it has sent a bounded time to leave, and
+/// Dropping the last handle to any of its lanes [drains](Self::drain) it, logs any loss, and
 /// then drops its pending operations with no entries. Their buffers are the caller's again.
 #[derive(Clone, Debug)]
 pub struct Endpoint<T: Threading = ThreadSafe> {
@@ -119,6 +119,8 @@ pub(super) struct Open<T: Threading> {
     lanes: Box<[Lane<T>]>,
     vector: Option<AddressVector<T>>,
     _shared_receiver: Option<Receiver<T>>,
+    /// A drain has ended, so another would only wait again. Relaxed: it publishes nothing.
+    is_drained: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -200,6 +202,7 @@ impl<T: Threading> Domain<T> {
             lanes: lanes.collect(),
             vector: config.vector,
             _shared_receiver: config.shared_receiver,
+            is_drained: AtomicBool::new(false),
         };
         Endpoint::on_lane(&Arc::new(open), 0).ok_or(Error::WrongState)
     }
@@ -324,27 +327,36 @@ impl<T: Threading> Endpoint<T> {
         Ok(())
     }
 
-    /// Gives what it has sent a bounded time to leave, closes its links, and ends every operation that
+    /// Takes no more requests, and waits until what was reported as sent is with the peers, or they have
+    /// made no headway for the domain's `linger`. Only the first call waits.
+    ///
+    /// # Errors
+    /// [`Error::Undelivered`] if closing it now loses any of that.
+    pub fn drain(&self) -> Result<(), Error> {
+        self.open.drain()
+    }
+
+    /// [Drains](Self::drain) it, closes its links, and ends every operation that
     /// is still pending with [`Fault::Canceled`](super::Fault::Canceled), or with
     /// [`Fault::Closed`](super::Fault::Closed) if it may have taken effect.
     ///
     /// # Errors
-    /// If its state does not allow that.
+    /// As for `drain`; it is shut down all the same.
     pub fn shutdown(&self) -> Result<(), Error> {
-        let (shared, id) = (&self.domain().shared, self.open.lanes[0].id);
-        shared.drain(id);
-        Ok(shared.enter().engine.abort(id)?)
+        let drained = self.drain();
+        self.domain().shared.enter().engine.abort(self.open.lanes[0].id)?;
+        drained
     }
 
     /// Cancels this lane's receives, and gives those whose message is arriving a bounded time to end.
     /// After `true`, their buffers are the caller's again.
     pub fn cancel_receives(&self) -> bool {
-        self.domain().shared.linger(|engine| engine.cancel_all(self.id, true))
+        self.domain().shared.await_cancels(|engine| engine.cancel_all(self.id, true))
     }
 
     /// As [`cancel_receives`](Self::cancel_receives), for this lane's sends, reads, writes and atomics.
     pub fn cancel_transmits(&self) -> bool {
-        self.domain().shared.linger(|engine| engine.cancel_all(self.id, false))
+        self.domain().shared.await_cancels(|engine| engine.cancel_all(self.id, false))
     }
 
     #[inline]
@@ -353,10 +365,25 @@ impl<T: Threading> Endpoint<T> {
     }
 }
 
+impl<T: Threading> Open<T> {
+    fn drain(&self) -> Result<(), Error> {
+        if self.is_drained.load(Relaxed) {
+            return Ok(());
+        }
+        let drained = self.domain.shared.drain(self.lanes[0].id);
+        self.is_drained.store(true, Relaxed);
+        drained
+    }
+}
+
 impl<T: Threading> Drop for Open<T> {
     fn drop(&mut self) {
         if let Some(first) = self.lanes.first() {
-            finish_or_abort(|| self.domain.shared.close_endpoint(first.id));
+            finish_or_abort(|| {
+                // A loss has been logged.
+                _ = self.drain();
+                self.domain.shared.close_endpoint(first.id);
+            });
         }
     }
 }

@@ -29,6 +29,14 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
+    /// An endpoint was closed, and some of what it had reported as sent may not have reached its peers.
+    #[non_exhaustive]
+    Undelivered {
+        /// Accepted injects that never left.
+        injects: usize,
+        /// Bytes that had left, and that no peer acknowledged. A window or a verbs link counts as one.
+        bytes: usize,
+    },
     /// The network could not be set up; its `kind` tells a port in use from an absent interface.
     Network(ringfab_drivers::SetupError),
     /// The operating system refused.
@@ -46,6 +54,9 @@ impl fmt::Display for Error {
             Self::WrongDomain => out.write_str("the objects belong to different domains"),
             Self::Invalid(reason) => out.write_str(reason),
             Self::Setting { name, reason } => write!(out, "{name}: {reason}"),
+            Self::Undelivered { injects, bytes } => {
+                write!(out, "lost {injects} injects that had not left, and {bytes} bytes that were on their way")
+            }
             Self::Network(error) => error.fmt(out),
             Self::Io(error) => error.fmt(out),
         }

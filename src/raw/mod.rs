@@ -23,7 +23,8 @@
 //!
 //! # Progress and sleep
 //! Every read and wait drives progress first. A blocking wait spins briefly and then sleeps, with no
-//! lock held. To sleep elsewhere, take an object's `fd` and call `try_wait` before each sleep: after
+//! lock held. The library's courier thread sends what was reported as over and could not leave at once,
+//! so hooks and wakers may run on that thread, and peers may use regions, between the caller's calls. To sleep elsewhere, take an object's `fd` and call `try_wait` before each sleep: after
 //! `true` the fd is quiet until the object or its domain has work.
 //!
 //! ```
@@ -51,7 +52,9 @@
 
 mod bindings;
 mod builder;
+mod closing;
 mod counter;
+mod courier;
 mod deferred;
 mod discovery;
 mod domain;

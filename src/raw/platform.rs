@@ -15,6 +15,8 @@ impl Platform for Host {
     type Queue = sink::Sink;
     type Counter = counter::Sink;
     type Events = event_queue::Sink;
+
+    const GATHERS: bool = true;
 }
 
 impl Storage for Host {

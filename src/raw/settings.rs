@@ -44,7 +44,7 @@ const SPIN_US: Setting = Setting {
 };
 const LINGER_MS: Setting = Setting {
     name: "FI_RINGFAB_LINGER_MS",
-    help: "The most milliseconds that closing an endpoint waits for what it sent to leave (default: 2000)",
+    help: "The most milliseconds that a close or an exit waits for a peer that takes nothing (default: 60000)",
 };
 
 /// Every environment variable that ringfab reads.
@@ -80,7 +80,7 @@ impl Resolved {
             limits,
             job_key,
             spin: Duration::from_micros(SPIN_US.number(0)?.unwrap_or(40)),
-            linger: Duration::from_millis(LINGER_MS.number(0)?.unwrap_or(2000)),
+            linger: Duration::from_millis(LINGER_MS.number(0)?.unwrap_or(60_000)),
         })
     }
 }

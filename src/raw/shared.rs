@@ -1,7 +1,8 @@
 //! One engine with its network, and the rule that keeps its sleepers from missing a wake-up.
 //!
 //! A sleeper arms the engine and leaves its signal with it. Whichever call then undoes the arming, by
-//! taking input or by holding output back, raises every signal on its way out.
+//! taking input or by holding output back, raises every signal on its way out. A call that leaves
+//! something unsent tells the [courier](super::courier) in the same way.
 #![allow(unsafe_code)]
 
 use std::hint::cold_path;
@@ -10,7 +11,6 @@ use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
 
 use ringfab_drivers::HostNetwork;
 use ringfab_providers::hooks::{Activity, Object, ObjectKind};
@@ -19,8 +19,9 @@ use ringfab_std::FdSignal;
 use ringfab_std::wait::{SignalCache, Source};
 
 use super::Error;
+use super::courier::Account;
 use super::hooked::{Hooks, new_object};
-use super::lock::{Guard, OptionalLock};
+use super::lock::{BiasedLock, Guard};
 use super::platform::Host;
 use super::settings::Resolved;
 use super::vector::Mirror;
@@ -29,8 +30,8 @@ use super::vector::Mirror;
 const IDLE_POLLS_BEFORE_YIELD: u32 = 512;
 /// ...and again after each this many.
 const IDLE_POLLS_BETWEEN_YIELDS: u32 = 128;
-/// Acknowledgements raise no event, so a drain looks this often.
-const DRAIN_INTERVAL: Duration = Duration::from_micros(500);
+/// The most rounds of progress that a close or the courier makes before it looks up.
+const ROUNDS_PER_DRIVE: usize = 32;
 
 pub(crate) struct State {
     pub(super) engine: Engine<Host>,
@@ -41,10 +42,11 @@ pub(crate) struct State {
     sleepers: Vec<FdSignal>,
     idle_polls: u32,
     endpoints: usize,
+    account: Arc<Account>,
 }
 
 pub(super) struct Shared {
-    state: OptionalLock<State>,
+    state: BiasedLock<State>,
     /// Relaxed: a call that the user has ordered after a change sees it.
     has_endpoints: AtomicBool,
     /// A thread or a task drives it. Relaxed: it is set before any other handle exists.
@@ -60,25 +62,25 @@ pub(super) struct Shared {
 
 impl Shared {
     pub(super) fn new(settings: Resolved, hooks: Option<Hooks>) -> Result<Arc<Self>, Error> {
-        Self::with_lock(settings, hooks, OptionalLock::locked)
+        Self::with_lock(settings, hooks, BiasedLock::locked)
     }
 
     /// # Safety
-    /// Until `start_locking` has returned, no two threads may be inside at once.
+    /// Until `start_locking` has returned, no two threads may `enter` at once.
     pub(super) unsafe fn unlocked(settings: Resolved, hooks: Option<Hooks>) -> Result<Arc<Self>, Error> {
         // SAFETY: the caller makes the same promise.
-        Self::with_lock(settings, hooks, |state| unsafe { OptionalLock::unlocked(state) })
+        Self::with_lock(settings, hooks, |state| unsafe { BiasedLock::biased(state) })
     }
 
     fn with_lock(
         settings: Resolved,
         hooks: Option<Hooks>,
-        lock: impl FnOnce(State) -> OptionalLock<State>,
+        lock: impl FnOnce(State) -> BiasedLock<State>,
     ) -> Result<Arc<Self>, Error> {
         let network = HostNetwork::new(settings.network.clone())?;
         let network_fd = network.as_fd().try_clone_to_owned()?;
         let engine = Engine::new(network, settings.limits);
-        Ok(Arc::new(Self {
+        Ok(Arc::new_cyclic(|shared| Self {
             state: lock(State {
                 engine,
                 needs_slow_path: hooks.is_some(),
@@ -87,6 +89,7 @@ impl Shared {
                 sleepers: Vec::new(),
                 idle_polls: 0,
                 endpoints: 0,
+                account: Account::new(shared.clone()),
             }),
             has_endpoints: AtomicBool::new(false),
             is_driven: AtomicBool::new(false),
@@ -102,6 +105,15 @@ impl Shared {
     #[inline]
     pub(super) fn enter(&self) -> Inside<'_> {
         Inside(self.state.enter())
+    }
+
+    /// Runs `work` inside, from any thread, whoever owns the domain. `None` if another stays inside too long.
+    pub(super) fn visit<R>(&self, work: impl FnOnce(&mut State) -> R) -> Option<R> {
+        self.state.visit(|state| {
+            let result = work(state);
+            state.leave();
+            result
+        })
     }
 
     pub(super) fn start_locking(&self) {
@@ -146,39 +158,19 @@ impl Shared {
 
     pub(super) fn count_endpoint(&self, inside: &mut State) {
         inside.endpoints += 1;
+        inside.account.open();
         self.has_endpoints.store(true, Relaxed);
     }
 
-    /// Gives what the endpoint has sent a bounded time to leave.
-    pub(super) fn drain(&self, endpoint: EndpointId) {
-        self.linger(|engine| engine.drain(endpoint));
-    }
-
-    /// Drives progress until `is_done`, for a bounded time, and says whether it came to that.
-    pub(super) fn linger(&self, mut is_done: impl FnMut(&mut Engine<Host>) -> bool) -> bool {
-        let start = Instant::now();
-        loop {
-            let mut inside = self.enter();
-            let done = is_done(&mut inside.engine);
-            if done || start.elapsed() >= self.settings.linger {
-                return done;
-            }
-            inside.engine.network_mut().expect_work();
-            let moved = inside.progress();
-            drop(inside);
-            if !moved {
-                std::thread::sleep(start.elapsed().min(DRAIN_INTERVAL));
-            }
-        }
-    }
-
     pub(super) fn close_endpoint(&self, endpoint: EndpointId) {
-        self.drain(endpoint);
         let mut inside = self.enter();
         let closed = inside.engine.close_endpoint(endpoint);
         debug_assert_eq!(closed, Ok(()));
         inside.endpoints -= 1;
         self.has_endpoints.store(inside.endpoints > 0, Relaxed);
+        if inside.endpoints == 0 {
+            inside.account.close();
+        }
     }
 }
 
@@ -186,14 +178,7 @@ impl Source for Shared {
     /// This drives progress, so the caller must look at its object afterwards. It also passes through
     /// the domain's lock, which a queue's pushes have in place of a fence.
     fn arm(&self, signal: &FdSignal) -> bool {
-        let mut inside = self.enter();
-        inside.sleepers.retain(|known| known != signal);
-        inside.catch_up();
-        let armed = inside.engine.arm();
-        if armed {
-            inside.sleepers.push(signal.clone());
-        }
-        armed
+        self.enter().arm(signal)
     }
 }
 
@@ -234,8 +219,44 @@ impl State {
         }
     }
 
+    /// Progress for a caller that comes seldom: it asks the system, and goes on for a while if anything moves.
+    pub(super) fn drive(&mut self) -> bool {
+        self.engine.network_mut().expect_work();
+        (0..ROUNDS_PER_DRIVE).take_while(|_| self.progress()).count() > 0
+    }
+
+    /// Arms the engine, and has whoever undoes that raise `signal`. `false` if there is more to do first.
+    pub(super) fn arm(&mut self, signal: &FdSignal) -> bool {
+        self.sleepers.retain(|known| known != signal);
+        self.catch_up();
+        let armed = self.engine.arm();
+        if armed {
+            self.sleepers.push(signal.clone());
+        }
+        armed
+    }
+
+    /// Tells the courier, and the caller, whether the engine owes anything.
+    pub(super) fn report_debts(&mut self) -> bool {
+        let owes = self.engine.owes();
+        if !self.account.note(owes) {
+            self.engine.flush();
+        }
+        owes
+    }
+
+    #[inline(always)]
+    fn leave(&mut self) {
+        if !self.sleepers.is_empty() | self.engine.has_news_of_debts() {
+            self.tell_others();
+        }
+    }
+
     #[cold]
-    fn wake_if_disarmed(&mut self) {
+    fn tell_others(&mut self) {
+        if self.engine.has_news_of_debts() {
+            self.report_debts();
+        }
         if !self.engine.is_armed() {
             self.sleepers.drain(..).for_each(|signal| signal.raise());
         }
@@ -279,8 +300,6 @@ impl DerefMut for Inside<'_> {
 impl Drop for Inside<'_> {
     #[inline]
     fn drop(&mut self) {
-        if !self.sleepers.is_empty() {
-            self.wake_if_disarmed();
-        }
+        self.leave();
     }
 }

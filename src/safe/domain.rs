@@ -206,7 +206,7 @@ impl DomainBuilder {
         self.choose(|raw| raw.spin(spin))
     }
 
-    /// The longest that closing an endpoint waits for what it sent to leave.
+    /// The longest that a close or an exit waits for a peer that takes nothing of what was sent to it.
     pub fn linger(self, linger: Duration) -> Self {
         self.choose(|raw| raw.linger(linger))
     }

@@ -16,8 +16,8 @@ use crate::{Addr, AddressVector, AtomicOp, SetupError, ThreadSafe, Threading, Tr
 /// Each method returns an [operation](crate::operation), which is then posted, waited for or awaited.
 /// On a connected endpoint, the peer is [`Addr::ANY`].
 ///
-/// It is a handle that is cheap to clone. Dropping the last one gives what it has sent a bounded time
-/// to leave. Its pending operations then end with no entry, and their buffers go to [`Domain::reclaim`].
+/// It is a handle that is cheap to clone. Dropping the last one waits for what it has sent to reach the peers,
+/// and logs any loss. Its pending operations then end with no entry, and their buffers go to [`Domain::reclaim`].
 #[derive(Clone, Debug)]
 pub struct Endpoint<T: Threading = ThreadSafe>(pub(super) Arc<Lane<T>>);
 
@@ -288,12 +288,12 @@ impl<T: Threading> Endpoint<T> {
         self.0.raw.set_receive_flags(quiet_if(defaults.quiet_receives));
     }
 
-    /// Gives what it has sent a bounded time to leave, closes its links, and ends each pending
+    /// Waits for what it has sent to reach the peers, closes its links, and ends each pending
     /// operation with [`Fault::Canceled`](crate::Fault::Canceled), or with
     /// [`Fault::Closed`](crate::Fault::Closed) if it may have taken effect. A connection's peer gets an event.
     ///
     /// # Errors
-    /// If its state does not allow that.
+    /// [`SetupError::Undelivered`] if something that was reported as sent is lost. It is shut down all the same.
     pub fn shutdown(&self) -> Result<(), SetupError> {
         self.0.raw.shutdown()
     }

@@ -8,6 +8,7 @@ mod fds;
 mod hooks;
 mod lifetimes;
 mod named;
+mod promises;
 mod support;
 mod triggers;
 mod unwinding;

@@ -86,6 +86,12 @@ pub trait Link {
     /// tell its peer about the room.
     fn flush(&mut self) -> bool;
 
+    /// [`flush`](Link::flush), unless the link would rather gather a burst. It is asked `after_post`, or else at the
+    /// start of a poll, and only by an owner that flushes what is still held a moment later.
+    fn flush_or_gather(&mut self, _after_post: bool) -> bool {
+        self.flush()
+    }
+
     /// Asks the device for more input, unless some is at hand.
     ///
     /// # Errors
@@ -130,6 +136,12 @@ pub trait Link {
     /// Whether the link could be dropped now without losing bytes that it took.
     fn is_drained(&mut self) -> bool {
         self.flush()
+    }
+
+    /// How many of the last bytes that it took a drop could lose, or a failure has lost. `None` if there are some,
+    /// and it cannot count them.
+    fn undelivered(&mut self) -> Option<usize> {
+        self.is_drained().then_some(0)
     }
 
     /// The address that the link comes from, for a peer that does not know its own.

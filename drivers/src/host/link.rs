@@ -85,6 +85,7 @@ impl Link for HostLink {
     fast!(fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool);
     fast!(fn has_hung_up(&mut self) -> bool);
     fast!(fn flush(&mut self) -> bool);
+    fast!(fn flush_or_gather(&mut self, after_post: bool) -> bool);
     fast!(fn fetch(&mut self) -> Result<(), Fault>);
     fast!(fn input(&mut self) -> Inbound<'_>);
     fast!(fn consume(&mut self, count: usize));
@@ -130,6 +131,10 @@ impl Link for HostLink {
 
     fn is_drained(&mut self) -> bool {
         each!(&mut self.0, link => link.is_drained())
+    }
+
+    fn undelivered(&mut self) -> Option<usize> {
+        each!(&mut self.0, link => link.undelivered())
     }
 
     fn remote_ip(&self) -> Option<IpAddr> {

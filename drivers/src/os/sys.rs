@@ -109,12 +109,12 @@ pub(crate) fn tcp_silence(socket: impl AsFd) -> io::Result<Silence> {
     })
 }
 
-/// Whether the kernel holds bytes that the peer's kernel has not acknowledged.
-pub(crate) fn has_unacknowledged(socket: impl AsFd) -> io::Result<bool> {
+/// How many bytes the kernel holds that the peer's kernel has not acknowledged.
+pub(crate) fn unacknowledged(socket: impl AsFd) -> io::Result<usize> {
     let mut count: libc::c_int = 0;
     // SAFETY: this request writes one `int`.
     check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &mut count) })?;
-    Ok(count != 0)
+    Ok(count as usize)
 }
 
 /// Caps the back-off between retransmissions and between probes of a full receive window. Linux can since 6.15.

@@ -12,6 +12,7 @@ use ringfab_std::sys::{Interest, monotonic};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags, sockopt};
 
+use super::burst::Burst;
 use super::hang_up::HangUpCheck;
 use super::liveness;
 use super::output::{self, Output, Spares};
@@ -42,6 +43,9 @@ pub(crate) struct TcpLink {
     state: State,
     input: ByteQueue<Box<[u8]>>,
     output: Output,
+    burst: Burst,
+    /// The output that was still held when the link failed.
+    discarded: usize,
     peer: SocketAddr,
     timeout: Duration,
     /// When to look at the peer's silence next. There is no such time while everything sent is acknowledged.
@@ -80,6 +84,8 @@ impl TcpLink {
             state: State::Open,
             input,
             output,
+            burst: Burst::default(),
+            discarded: 0,
             peer,
             timeout,
             next_check: None,
@@ -120,6 +126,7 @@ impl TcpLink {
     fn fail(&mut self, what: &str, error: impl Into<io::Error>) {
         if !matches!(self.state, State::Failed(_)) {
             self.state = State::Failed(fault(format_args!("{what} {}", self.peer), error));
+            self.discarded = self.output.bytes().len();
             self.output.consume(usize::MAX);
             self.set_next_check(None);
         }
@@ -171,8 +178,8 @@ impl TcpLink {
 
     fn check_silence(&mut self) {
         let is_dead = |socket| Ok::<_, io::Error>(liveness::is_dead(sys::tcp_silence(socket)?, self.timeout));
-        match (sys::has_unacknowledged(&self.socket), is_dead(&self.socket)) {
-            (Ok(false), _) => self.set_next_check(None),
+        match (sys::unacknowledged(&self.socket), is_dead(&self.socket)) {
+            (Ok(0), _) => self.set_next_check(None),
             (_, Ok(true)) => self.fail("hear from", Errno::TIMEDOUT),
             _ => self.check_later(),
         }
@@ -191,6 +198,7 @@ impl TcpLink {
         };
         let beyond = sent.saturating_sub(self.output.bytes().len());
         self.output.consume(sent);
+        self.burst.note_send(monotonic());
         if self.next_check.is_none() {
             self.check_later();
         }
@@ -204,7 +212,10 @@ impl TcpLink {
     fn after_receive(&mut self, result: Result<usize, Errno>) -> Result<usize, Fault> {
         match result {
             Ok(0) => self.fail("receive from", Errno::CONNRESET),
-            Ok(count) => return Ok(count),
+            Ok(count) => {
+                self.burst.note_input();
+                return Ok(count);
+            }
             Err(Errno::INTR) => return Ok(0),
             Err(Errno::AGAIN) => {}
             Err(error) => self.fail("receive from", error),
@@ -265,6 +276,12 @@ impl Link for TcpLink {
     }
 
     #[inline]
+    fn flush_or_gather(&mut self, after_post: bool) -> bool {
+        let is_held = if after_post { self.burst.holds_post(monotonic) } else { self.burst.holds_through_poll() };
+        if is_held { self.output.is_empty() } else { self.flush() }
+    }
+
+    #[inline]
     fn fetch(&mut self) -> Result<(), Fault> {
         if self.input.is_empty() && self.has_settled() {
             let result = net::recv(&self.socket, self.input.room(), RecvFlags::empty());
@@ -314,7 +331,7 @@ impl Link for TcpLink {
         if !self.flush() {
             return false;
         }
-        let is_waiting = self.state == State::Open && sys::has_unacknowledged(&self.socket).unwrap_or(false);
+        let is_waiting = self.state == State::Open && sys::unacknowledged(&self.socket).unwrap_or(0) > 0;
         if is_waiting {
             let soon = monotonic() + DRAIN_INTERVAL;
             self.set_next_check(Some(self.next_check.map_or(soon, |time| time.min(soon))));
@@ -328,6 +345,10 @@ impl Link for TcpLink {
             self.look_for_hang_up();
         }
         matches!(self.state, State::Failed(_))
+    }
+
+    fn undelivered(&mut self) -> Option<usize> {
+        Some(self.output.bytes().len() + self.discarded + sys::unacknowledged(&self.socket).unwrap_or(0))
     }
 
     fn remote_ip(&self) -> Option<IpAddr> {

@@ -1,5 +1,6 @@
 //! Links over the kernel's TCP.
 
+mod burst;
 mod hang_up;
 mod link;
 mod liveness;

@@ -91,6 +91,11 @@ unsafe impl Object for Endpoint {
         plan::rebind_direction(&lane, direction, &Bindings::default())?;
         require(if direction == FI_SEND { lane.cancel_transmits() } else { lane.cancel_receives() }, FI_EBUSY)
     }
+
+    fn finish(&self) -> Result<()> {
+        let (Role::Whole, Ok(whole)) = (&self.role, self.opened()) else { return Ok(()) };
+        Ok(whole.drain()?)
+    }
 }
 
 #[cold]

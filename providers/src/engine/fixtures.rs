@@ -23,8 +23,17 @@ pub(super) fn request(ops: &mut Pool<Small>, kind: Option<OneSided>, flags: Flag
     let one_sided = |kind| Action::OneSided { kind, ranges: 0, extension: None, operands: None };
     let (posting, body) = (Posting::new(0, None, flags), Body::new(Buffer::EMPTY, 0, None));
     let action = kind.map_or(Action::Send { tag: 0, timeout: 0 }, one_sided);
-    let request =
-        Request { posting, to: Addr::ANY, lane: 0, data: 0, action, body, is_in_flight: false, is_timed: false };
+    let request = Request {
+        posting,
+        to: Addr::ANY,
+        lane: 0,
+        data: 0,
+        action,
+        body,
+        is_in_flight: false,
+        is_timed: false,
+        is_owed: false,
+    };
     ops.post(Role::Request(request)).unwrap()
 }
 

@@ -2,8 +2,9 @@
 //!
 //! Each module imports only those in the groups above its own. `docs/architecture.md` has the map.
 
-// Records, and the memory for copies.
+// Records, the memory for copies, and the count of debts.
 mod budget;
+mod debts;
 mod op;
 
 // The owners of state.
@@ -29,5 +30,6 @@ mod coordinator;
 mod fixtures;
 
 pub use coordinator::{Engine, Request, Usage};
+pub use debts::{Outstanding, Promised};
 
 type LinkOf<P> = <<P as crate::Platform>::Network as ringfab_core::link::Network>::Link;

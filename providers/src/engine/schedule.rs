@@ -6,6 +6,7 @@
 
 use ringfab_core::link::{Link, Network};
 
+use super::debts::Debts;
 use super::op::PeerId;
 use super::peer::LinkId;
 use crate::config::HandshakeId;
@@ -42,8 +43,19 @@ struct Watch {
     is_touched: bool,
     /// It has bytes that no flush has sent on.
     is_dirty: bool,
+    /// Some of those are held by something else than [`Flags::MORE`], and count as a debt.
+    is_owing: bool,
     /// Its owner waits for room to write.
     wants_room: bool,
+}
+
+impl Watch {
+    /// Notes the outcome of a flush.
+    #[inline(always)]
+    fn set_dirty(&mut self, is_dirty: bool, debts: &mut Debts) {
+        self.is_dirty = is_dirty;
+        debts.set(&mut self.is_owing, is_dirty);
+    }
 }
 
 /// - A link that is touched or dirty is hot, unless it is armed.
@@ -65,6 +77,7 @@ pub(super) struct Schedule<S: Storage> {
     is_armed: bool,
     /// The owner may have slept since the network was last asked.
     may_have_slept: bool,
+    pub(super) debts: Debts,
 }
 
 impl<S: Storage> Schedule<S> {
@@ -81,6 +94,7 @@ impl<S: Storage> Schedule<S> {
             collect_every: 0,
             is_armed: false,
             may_have_slept: false,
+            debts: Debts::NONE,
         }
     }
 
@@ -100,6 +114,7 @@ impl<S: Storage> Schedule<S> {
             is_armed,
             is_touched,
             is_dirty,
+            is_owing: false,
             wants_room,
         };
         while self.watches.len() <= id.index() {
@@ -118,6 +133,7 @@ impl<S: Storage> Schedule<S> {
     /// Returns its owner.
     pub(super) fn remove(&mut self, id: LinkId) -> Owner {
         self.park(id);
+        self.debts.set(&mut self.watches[id.index()].is_owing, false);
         self.with_syscalls -= u32::from(self.watch(id).needs_syscall);
         core::mem::replace(&mut self.watch(id).owner, Owner::Nobody)
     }
@@ -245,7 +261,7 @@ impl<S: Storage> Schedule<S> {
         let watch = &mut self.watches[id.index()];
         watch.is_armed &= reports_ready;
         if !watch.is_armed && !watch.is_touched {
-            watch.is_dirty = watch.is_dirty && !link.flush();
+            watch.set_dirty(watch.is_dirty && !link.flush(), &mut self.debts);
             watch.is_armed = link.arm(watch.wants_room);
         }
         let is_armed = watch.is_armed;
@@ -271,7 +287,7 @@ impl<S: Storage> Schedule<S> {
 
     #[inline(always)]
     pub(super) fn flush(&mut self, id: LinkId, link: &mut impl Link) {
-        self.watch(id).is_dirty = !link.flush();
+        self.watches[id.index()].set_dirty(!link.flush(), &mut self.debts);
     }
 
     /// Input was taken that needs no answer.
@@ -279,17 +295,20 @@ impl<S: Storage> Schedule<S> {
     pub(super) fn after_input(&mut self, id: LinkId, link: &mut impl Link) {
         let is_dirty = !link.flush();
         let watch = &mut self.watches[id.index()];
-        (watch.is_dirty, watch.is_armed, self.is_armed) = (is_dirty, false, false);
+        watch.set_dirty(is_dirty, &mut self.debts);
+        (watch.is_armed, self.is_armed) = (false, false);
         watch.idle = 0;
         if watch.position >= self.hot {
             self.promote(id);
         }
     }
 
+    /// A link that `may_gather` can keep a burst that is still growing.
     #[inline]
-    pub(super) fn flush_if_dirty(&mut self, id: LinkId, link: &mut impl Link) {
-        if self.watch(id).is_dirty {
-            self.flush(id, link);
+    pub(super) fn flush_if_dirty(&mut self, id: LinkId, link: &mut impl Link, may_gather: bool) {
+        let watch = &mut self.watches[id.index()];
+        if watch.is_dirty {
+            watch.set_dirty(!if may_gather { link.flush_or_gather(false) } else { link.flush() }, &mut self.debts);
         }
     }
 
@@ -303,11 +322,15 @@ impl<S: Storage> Schedule<S> {
         }
     }
 
-    /// A post leaves in its call, unless it says that more follow.
+    /// A post leaves in its call, unless it says that more follow, or its link `may_gather` and does.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) fn after_post(&mut self, id: LinkId, flags: Flags, link: &mut impl Link) {
+    pub(super) fn after_post(&mut self, id: LinkId, flags: Flags, link: &mut impl Link, may_gather: bool) {
         let watch = &mut self.watches[id.index()];
-        watch.is_dirty = flags.contains(Flags::MORE) || !link.flush();
+        if flags.contains(Flags::MORE) {
+            watch.is_dirty = true;
+        } else {
+            watch.set_dirty(!if may_gather { link.flush_or_gather(true) } else { link.flush() }, &mut self.debts);
+        }
         if watch.is_dirty || watch.wants_room {
             (watch.is_armed, self.is_armed) = (false, false);
         }
@@ -370,9 +393,9 @@ mod tests {
     fn a_post_with_more_to_follow_is_flushed_later() {
         let (mut schedule, mut link) = (Schedule::<Small>::new(), Bench::default());
         schedule.add(LinkId::FIRST, Owner::Nobody, false);
-        schedule.after_post(LinkId::FIRST, Flags::MORE, &mut link);
-        assert_eq!(link.flushes, 0);
-        (0..2).for_each(|_| schedule.flush_if_dirty(LinkId::FIRST, &mut link));
+        schedule.after_post(LinkId::FIRST, Flags::MORE, &mut link, true);
+        assert_eq!((link.flushes, schedule.debts.review()), (0, false));
+        (0..2).for_each(|_| schedule.flush_if_dirty(LinkId::FIRST, &mut link, true));
         assert_eq!(link.flushes, 1);
     }
 
@@ -380,7 +403,7 @@ mod tests {
     fn every_post_of_a_burst_is_flushed_in_its_call() {
         let (mut schedule, mut link) = (Schedule::<Small>::new(), Bench::default());
         schedule.add(LinkId::FIRST, Owner::Nobody, false);
-        (0..3).for_each(|_| schedule.after_post(LinkId::FIRST, Flags::empty(), &mut link));
+        (0..3).for_each(|_| schedule.after_post(LinkId::FIRST, Flags::empty(), &mut link, true));
         assert_eq!(link.flushes, 3);
     }
 }

@@ -165,6 +165,10 @@ impl Link for VerbsLink {
         carrier!(self => flush())
     }
 
+    fn flush_or_gather(&mut self, after_post: bool) -> bool {
+        carrier!(self => flush_or_gather(after_post))
+    }
+
     fn fetch(&mut self) -> Result<(), Fault> {
         carrier!(self => fetch())
     }
@@ -187,6 +191,10 @@ impl Link for VerbsLink {
 
     fn is_drained(&mut self) -> bool {
         carrier!(self => is_drained())
+    }
+
+    fn undelivered(&mut self) -> Option<usize> {
+        carrier!(self => undelivered())
     }
 
     fn notify(&mut self) {

@@ -59,6 +59,15 @@ impl<P: Platform> Engine<P> {
         is_clear
     }
 
+    /// Cancels every receive that has no message yet, shared ones too.
+    pub fn cancel_every_receive(&mut self) {
+        for id in self.ops.ids() {
+            if self.ops[id].stage == Stage::Posted {
+                self.cancel_op(id);
+            }
+        }
+    }
+
     fn cancel_op(&mut self, id: OpId) {
         match self.ops[id].stage {
             Stage::Posted => self.matcher.retire(&mut self.ops, id, Some(Fault::Canceled)),

@@ -115,7 +115,7 @@ impl<P: Platform> Engine<P> {
         }
         if has_run {
             self.triggers.prune();
-            self.flush_links();
+            self.flush();
         }
         has_run
     }

@@ -198,6 +198,7 @@ impl<P: Platform> Engine<P> {
                     self.ops.free(holder);
                 }
                 self.timers.stop(&mut self.ops, id);
+                self.end_debt(id);
             }
             Role::Message(message) => {
                 let (cells, holder) =

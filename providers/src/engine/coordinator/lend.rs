@@ -130,7 +130,7 @@ impl<P: Platform> Engine<P> {
         let prepared = unsafe { self.prepare(endpoint, operation, work, false) };
         let launched = prepared.and_then(|id| self.launch(id).inspect_err(|_| self.discard(id)));
         if launched.is_err() {
-            self.flush_links();
+            self.flush();
         }
         launched
     }

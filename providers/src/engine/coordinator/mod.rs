@@ -12,6 +12,7 @@ mod finish;
 mod lend;
 mod objects;
 mod progress;
+mod promises;
 mod receive;
 mod send;
 mod teardown;

@@ -196,7 +196,7 @@ impl<P: Platform> Engine<P> {
 
     #[inline]
     fn service_peer(&mut self, id: LinkId, peer: PeerId, was_declined: bool) -> Result<bool, Fault> {
-        self.schedule.flush_if_dirty(id, &mut self.links[id]);
+        self.schedule.flush_if_dirty(id, &mut self.links[id], P::GATHERS);
         let mut is_busy = self.read_input(id, peer, was_declined)?;
         if P::DIRECT && self.directory.peer(peer).session().is_some_and(|session| session.pending.has_transfers()) {
             is_busy |= self.reader(id, peer).is_some_and(|mut reader| reader.collect_transfers());

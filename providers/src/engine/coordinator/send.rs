@@ -45,8 +45,9 @@ impl<P: Platform> Engine<P> {
             return decline();
         }
         peer.session.flow.spend(cells);
+        peer.session.writer.promise();
         self.traffic[route.transport as usize].count_sent(bytes.len() as u64);
-        self.schedule.after_post(route.link, flags, link);
+        self.schedule.after_post(route.link, flags, link, P::GATHERS);
         let counter = route.counter;
         if let Some(QueueBinding { queue, .. }) = queue
             && !self.reporter.offer(queue, &entry::sent(context, flags, tag))
@@ -110,6 +111,7 @@ impl<P: Platform> Engine<P> {
         } else {
             self.kick(peer, flags)
         }
+        self.owe_if_waiting(id);
         Ok(())
     }
 
@@ -117,7 +119,7 @@ impl<P: Platform> Engine<P> {
     pub(super) fn kick(&mut self, peer: PeerId, flags: Flags) {
         if let Some(link) = self.directory.peer(peer).session().map(|session| session.link) {
             self.pump(peer);
-            self.schedule.after_post(link, flags, &mut self.links[link]);
+            self.schedule.after_post(link, flags, &mut self.links[link], P::GATHERS);
         }
         self.settle();
     }
@@ -134,10 +136,10 @@ impl<P: Platform> Engine<P> {
     }
 
     /// Sends on every byte that a burst has held back.
-    pub(super) fn flush_links(&mut self) {
+    pub fn flush(&mut self) {
         for position in 0..self.schedule.hot() {
             let id = self.schedule.link_at(position);
-            self.schedule.flush_if_dirty(id, &mut self.links[id]);
+            self.schedule.flush_if_dirty(id, &mut self.links[id], false);
         }
     }
 }

@@ -33,6 +33,9 @@ impl<P: Platform> Engine<P> {
                 has_left && self.links[session.link].is_drained()
             });
         }
+        if P::GATHERS {
+            self.flush();
+        }
         is_drained
     }
 
@@ -145,6 +148,7 @@ impl<P: Platform> Engine<P> {
             Owner::Handshake(call) => self.calls[call].peer,
             Owner::Nobody => None,
         };
+        peer.into_iter().for_each(|id| self.count_loss_of_link(id, fault));
         // The link goes first, so that its device has let go of every buffer.
         drop(self.take_link(link));
         let Some(id) = peer else {

@@ -3,6 +3,7 @@
 use core::net::SocketAddr;
 
 use crate::config::MatchQueueId;
+use crate::engine::debts::Promised;
 use crate::engine::op::PeerId;
 use crate::table::{EndpointSlab, Slab, ids};
 use crate::{Bindings, EndpointConfig, EndpointId, EndpointKind, JobKey, SetupError, Storage, VectorId};
@@ -39,6 +40,8 @@ pub(crate) struct Endpoint {
     pub(crate) keeps_receives: bool,
     /// How many senders of datagrams are remembered, and where the search for one to forget goes on.
     pub(super) senders: (u32, u32),
+    /// What was reported as over, and has been lost since the endpoint began to drain.
+    pub(crate) lost: Promised,
     pub(crate) context: u64,
     pub(crate) incarnation: u64,
     pub(crate) name: SocketAddr,
@@ -96,6 +99,7 @@ impl<S: Storage> Endpoints<S> {
             flags_unknown_senders: config.flag_unknown_senders && config.kind != EndpointKind::Connected,
             keeps_receives: config.keep_receives_on_close,
             senders: (0, 0),
+            lost: Promised::NONE,
             context: config.context,
             incarnation,
             name,

@@ -15,6 +15,7 @@ pub(super) use vector::canonical;
 
 use self::peers::Peers;
 use self::vector::{Entry, Vector};
+use super::debts::Promised;
 use super::op::PeerId;
 use super::peer::Peer;
 use crate::config::MatchQueueId;
@@ -71,6 +72,13 @@ impl<S: Storage> Directory<S> {
         let root = self.endpoints.get(id).ok_or(SetupError::NotFound)?.root;
         self.endpoints.change_lanes(root, |lane| lane.life = life);
         Ok(root)
+    }
+
+    /// Adds to the losses of a lane's endpoint, if that is draining.
+    pub(super) fn count_loss(&mut self, lane: EndpointId, lost: Promised) {
+        if self.endpoints[lane].life == Life::Draining {
+            self.endpoints.change_lanes(self.endpoints[lane].root, |lane| lane.lost = lane.lost.plus(lost));
+        }
     }
 
     /// Makes the one peer of a connected endpoint. One that was `called` takes that name.

@@ -58,6 +58,8 @@ pub(crate) struct Request {
     pub(crate) is_in_flight: bool,
     /// It is on the list of time-outs.
     pub(crate) is_timed: bool,
+    /// It is an inject that did not leave in its call, and counts as a debt.
+    pub(crate) is_owed: bool,
 }
 
 #[derive(Clone, Copy)]

@@ -3,6 +3,7 @@
 use ringfab_core::Fault;
 use ringfab_core::link::Link;
 
+use crate::engine::debts::KEEPS_DEBTS;
 use crate::engine::op::OpId;
 use crate::wire::frame::{HEADER, Head, Header};
 
@@ -87,12 +88,20 @@ pub(crate) struct Writer {
     /// Data goes before requests this time.
     prefers_data: bool,
     shutdown: Shutdown,
+    /// The bytes written since the last that was reported as sent. The largest value is for no such byte.
+    unpromised: u32,
     head: Head,
 }
 
 impl Writer {
-    pub(super) const IDLE: Self =
-        Self { body: None, head_sent: 0, prefers_data: false, shutdown: Shutdown::NotDue, head: Head::EMPTY };
+    pub(super) const IDLE: Self = Self {
+        body: None,
+        head_sent: 0,
+        prefers_data: false,
+        shutdown: Shutdown::NotDue,
+        unpromised: u32::MAX,
+        head: Head::EMPTY,
+    };
 
     #[inline]
     pub(crate) fn is_busy(&self) -> bool {
@@ -120,6 +129,23 @@ impl Writer {
         self.shutdown = Shutdown::Started;
     }
 
+    /// The caller takes all that has been written so far for sent.
+    #[inline(always)]
+    pub(crate) fn promise(&mut self) {
+        if KEEPS_DEBTS {
+            self.unpromised = 0;
+        }
+    }
+
+    /// How many of the link's [undelivered](Link::undelivered) bytes must still arrive to keep that promise.
+    pub(crate) fn promised_among(&mut self, undelivered: Option<usize>) -> u32 {
+        if undelivered == Some(0) {
+            self.unpromised = u32::MAX;
+        }
+        let among = |count| u32::try_from(count).unwrap_or(u32::MAX).saturating_sub(self.unpromised);
+        undelivered.map_or(u32::from(self.unpromised != u32::MAX), among)
+    }
+
     /// Whether it is the turn of data, and not of a request. They alternate.
     pub(crate) fn next_turn(&mut self) -> bool {
         self.prefers_data ^= true;
@@ -144,6 +170,9 @@ impl Writer {
     pub(crate) fn write(&mut self, link: &mut impl Link, body: &[u8]) -> (usize, usize) {
         let head = &self.head.bytes[usize::from(self.head_sent)..usize::from(self.head.len)];
         let count = link.write(head, body);
+        if KEEPS_DEBTS {
+            self.unpromised = self.unpromised.saturating_add(count as u32);
+        }
         let of_body = count.saturating_sub(head.len());
         self.head_sent += (count - of_body) as u8;
         let left = self.body.as_mut().map_or(0, |body| {

@@ -147,7 +147,8 @@ impl<S: Storage> Prepare<'_, S> {
         let &Operation { context, peer: to, data, mut flags, lane, .. } = self.operation;
         flags.set(Flags::TAGGED, flags.contains(Flags::TAGGED) && matches!(action, Action::Send { .. }));
         let posting = Posting::new(context, Some(self.endpoint), flags);
-        let request = Request { posting, to, lane, data, action, body, is_in_flight: false, is_timed: false };
+        let request =
+            Request { posting, to, lane, data, action, body, is_in_flight: false, is_timed: false, is_owed: false };
         self.ops.take(Role::Request(request), None)
     }
 }

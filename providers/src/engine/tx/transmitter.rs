@@ -284,12 +284,21 @@ impl<P: Platform> Transmitter<'_, P> {
             }
             return pending.resume_streaming(self.ops, id);
         }
+        let writer = &mut self.peer.session.writer;
         let Role::Request(request) = &mut self.ops[id].role else {
+            // A counter may tell of this read before the peer has the data.
+            writer.promise();
             return pending.enter(self.ops, id, Stage::Replying);
         };
         self.budget.give_back(Account::Copies, request.body.take_copy());
+        if request.posting.flags.contains(Flags::INJECT | Flags::SILENT) {
+            writer.promise();
+        }
         match request.one_sided() {
-            None if !request.posting.flags.intersects(Flags::WANTS_ACK) => pending.end(self.ops, id, None),
+            None if !request.posting.flags.intersects(Flags::WANTS_ACK) => {
+                writer.promise();
+                pending.end(self.ops, id, None);
+            }
             Some(OneSided::Fetch) => {
                 request.body.len = request.body.buffer.len() as u64;
                 request.body.rewind();

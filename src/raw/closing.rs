@@ -1,0 +1,153 @@
+//! Waiting, at a close or at the process's exit, for what was reported as sent to reach the peers.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ringfab_core::log;
+use ringfab_providers::{EndpointId, Engine, Outstanding, Promised};
+
+use super::platform::Host;
+use super::shared::{Shared, State};
+use super::{Error, courier};
+
+/// The stall after which a close leaves behind requests that were never reported as over...
+const UNREPORTED_STALL: Duration = Duration::from_millis(250);
+/// ...and its goodbyes, which mean nothing to a peer that is not listening.
+const GOODBYE_STALL: Duration = Duration::from_millis(20);
+/// The stall after which a close drives the process's other domains: the peer may be one, or be waiting for one.
+const HELPING_STALL: Duration = Duration::from_millis(10);
+/// The stall after which an exit reads input. It is longer than a kernel delays an acknowledgement.
+const EXIT_STALL: Duration = Duration::from_millis(250);
+/// The longest wait for operations to let go of their buffers.
+const CANCEL_TIME: Duration = Duration::from_secs(2);
+
+/// Measures the time since the peers last made headway.
+struct Stall {
+    left: Outstanding,
+    since: Instant,
+}
+
+impl Stall {
+    fn new(left: Outstanding) -> Self {
+        Self { left, since: Instant::now() }
+    }
+
+    fn update(&mut self, left: Outstanding) -> Duration {
+        if left != self.left {
+            *self = Self::new(left);
+        }
+        self.since.elapsed()
+    }
+
+    /// Fails, and logs, if giving up now loses anything.
+    fn verdict(&self, what: &str) -> Result<(), Error> {
+        let lost = self.left.promised.plus(self.left.lost);
+        if lost == Promised::NONE {
+            return Ok(());
+        }
+        let error = Error::Undelivered { injects: lost.injects as usize, bytes: lost.bytes as usize };
+        let cause = match self.left.promised {
+            Promised::NONE => "a peer failed or closed",
+            _ => "a peer took nothing for FI_RINGFAB_LINGER_MS",
+        };
+        log::warn!("{what}: {error}, because {cause}");
+        Err(error)
+    }
+}
+
+/// Acknowledgements raise no event, so a wait looks ever less often.
+fn nap(stall: Duration) {
+    thread::sleep((stall / 4).clamp(Duration::from_micros(20), Duration::from_millis(10)));
+}
+
+impl Shared {
+    /// Has an endpoint send what it has accepted, and waits while the peers make headway with that.
+    pub(super) fn drain(&self, endpoint: EndpointId) -> Result<(), Error> {
+        let (mut stall, mut is_helping) = (Stall::new(self.enter().engine.outstanding(Some(endpoint))), false);
+        loop {
+            let mut inside = self.enter();
+            let is_drained = inside.engine.drain(endpoint);
+            let left = inside.engine.outstanding(Some(endpoint));
+            let patience = match left.promised {
+                Promised::NONE if is_drained => Duration::ZERO,
+                Promised::NONE if left.unwritten == 0 => GOODBYE_STALL,
+                Promised::NONE => UNREPORTED_STALL,
+                _ => Duration::MAX,
+            };
+            let stalled = stall.update(left);
+            if stalled >= patience.min(self.settings.linger) {
+                drop(inside);
+                return stall.verdict("closing an endpoint");
+            }
+            let mut moved = inside.drive();
+            drop(inside);
+            is_helping |= stalled >= HELPING_STALL && patience > GOODBYE_STALL;
+            if is_helping {
+                let others = courier::domains().into_iter().filter(|other| !std::ptr::eq(&**other, self));
+                others.for_each(|other| moved |= other.visit(State::drive) == Some(true));
+            }
+            if !moved {
+                nap(stalled);
+            }
+        }
+    }
+
+    /// Drives progress until `is_done`, for a short time, and says whether it came to that.
+    pub(super) fn await_cancels(&self, mut is_done: impl FnMut(&mut Engine<Host>) -> bool) -> bool {
+        let start = Instant::now();
+        loop {
+            let mut inside = self.enter();
+            let done = is_done(&mut inside.engine);
+            if done || start.elapsed() >= self.settings.linger.min(CANCEL_TIME) {
+                return done;
+            }
+            let moved = inside.drive();
+            drop(inside);
+            if !moved {
+                nap(start.elapsed());
+            }
+        }
+    }
+}
+
+/// Waits as a close does, but says no goodbye: later exit handlers, or a forked child, may go on with the links.
+///
+/// Input is left unread unless that is needed, and receives are cancelled first, since their buffers may have been
+/// on the stack of `main`.
+pub(super) fn before_exit(domains: &[Arc<Shared>]) {
+    let look = |state: &mut State| {
+        state.engine.flush();
+        if state.report_debts() {
+            state.engine.cancel_every_receive();
+        }
+        state.engine.outstanding(None)
+    };
+    let drive = |state: &mut State| {
+        state.engine.cancel_every_receive();
+        state.drive()
+    };
+    for domain in domains {
+        let (mut stall, mut is_driving) = (Stall::new(Outstanding::default()), false);
+        let mut last_visit = Instant::now();
+        // The thread that exits may itself be inside the domain.
+        while last_visit.elapsed() < EXIT_STALL {
+            let Some(left) = domain.visit(look) else {
+                nap(last_visit.elapsed());
+                continue;
+            };
+            let stalled = stall.update(left);
+            if left.promised == Promised::NONE || stalled >= domain.settings.linger {
+                // An endpoint that was shut down has reported its own losses.
+                stall.left.lost = Promised::NONE;
+                _ = stall.verdict("exiting");
+                break;
+            }
+            is_driving |= stalled >= EXIT_STALL;
+            if !is_driving || domains.iter().filter(|domain| domain.visit(drive) == Some(true)).count() == 0 {
+                nap(stalled);
+            }
+            last_visit = Instant::now();
+        }
+    }
+}
