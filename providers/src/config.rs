@@ -153,7 +153,7 @@ bitflags::bitflags! {
 }
 
 /// How memory is opened to peers.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct RegionConfig {
     /// What peers may do.
@@ -162,6 +162,13 @@ pub struct RegionConfig {
     pub key: Option<u64>,
     /// The address by which peers name the first byte: 0 for offsets, or its virtual address.
     pub base: u64,
+}
+
+/// It leaves out the key, which is a secret.
+impl core::fmt::Debug for RegionConfig {
+    fn fmt(&self, out: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        out.debug_struct("RegionConfig").field("access", &self.access).field("base", &self.base).finish_non_exhaustive()
+    }
 }
 
 /// Messages and requests that one transport has carried.

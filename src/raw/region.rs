@@ -10,10 +10,9 @@ use super::lock::hold;
 use super::{Access, Counter, Domain, Error, RegionConfig, ThreadSafe, Threading};
 
 /// Registered memory. Once its last handle is dropped, nothing reads or writes it for a peer.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Region<T: Threading = ThreadSafe>(Arc<Open<T>>);
 
-#[derive(Debug)]
 struct Open<T: Threading> {
     domain: Domain<T>,
     id: RegionId,
@@ -63,6 +62,13 @@ impl<T: Threading> Region<T> {
         domain.shared.enter().engine.bind_region(*id, access, counter_id)?;
         hold(counters).push(counter.clone());
         Ok(())
+    }
+}
+
+/// It leaves out the key, which is a secret.
+impl<T: Threading> std::fmt::Debug for Region<T> {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Region").field("domain", &self.0.domain).field("len", &self.0.len).finish_non_exhaustive()
     }
 }
 

@@ -25,6 +25,7 @@ pub mod operation;
 mod payload;
 mod poll_set;
 mod queue;
+mod racy;
 mod receiver;
 mod region;
 mod remote;

@@ -63,6 +63,11 @@ impl Held {
         if fits { Ok(()) } else { Err(PostError::TooManySegments) }
     }
 
+    /// The bytes that it keeps allocated. A span's belong to its region.
+    pub(super) fn weight(&self) -> usize {
+        if let Self::Buffer(buffer) = self { buffer.total_capacity() } else { 0 }
+    }
+
     /// The buffer, unless something else still shares it.
     #[inline]
     pub(super) fn into_buffer(self) -> Buffer {
@@ -75,7 +80,6 @@ impl Held {
 }
 
 /// A buffer that several parties use at once, each through a raw pointer.
-#[derive(Debug)]
 pub(super) struct Block {
     /// Owns the bytes. Nothing reaches them through it while the block lives.
     buffer: Buffer,
@@ -87,6 +91,13 @@ pub(super) struct Block {
 unsafe impl Send for Block {}
 // SAFETY: every access to the bytes is an unsafe method, whose caller rules out races.
 unsafe impl Sync for Block {}
+
+/// It leaves the buffer alone, which would form a slice over bytes that are being written.
+impl std::fmt::Debug for Block {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Block").field("len", &self.len).finish_non_exhaustive()
+    }
+}
 
 impl Block {
     /// Shares the first `len` bytes of the buffer's first segment.

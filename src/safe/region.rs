@@ -2,10 +2,10 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
-use std::ptr;
 use std::sync::Arc;
 
 use super::payload::{Block, Held};
+use super::racy::Racy;
 use super::{Buffer, Counter, Domain, Failed, Payload, Remote};
 use crate::{Access, SetupError, ThreadSafe, Threading, raw};
 
@@ -134,7 +134,7 @@ impl<T: Threading> Region<T> {
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), SetupError> {
         let start = self.block.locate(offset, bytes.len()).ok_or(OUTSIDE)?;
         // SAFETY: the range lies inside, and this process touches a region only under its domain's lock.
-        self.domain.raw.locked(|| unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), start, bytes.len()) });
+        self.domain.raw.locked(|| unsafe { Racy::new(start, bytes.len()) }.store(bytes));
         Ok(())
     }
 
@@ -166,6 +166,6 @@ impl<T: Threading> Region<T> {
 fn copy_out<T: Threading>(domain: &Domain<T>, block: &Block, offset: usize, into: &mut [u8]) -> Result<(), SetupError> {
     let start = block.locate(offset, into.len()).ok_or(OUTSIDE)?;
     // SAFETY: the range lies inside, and this process touches a region only under its domain's lock.
-    domain.raw.locked(|| unsafe { ptr::copy_nonoverlapping(start, into.as_mut_ptr(), into.len()) });
+    domain.raw.locked(|| unsafe { Racy::new(start, into.len()) }.load(into));
     Ok(())
 }

@@ -4,7 +4,7 @@ use crate::raw::{MAX_SEGMENTS, PostError, RemoteRange};
 
 /// A place in a peer's [`Region`](crate::Region). Its owner gets it from
 /// [`Region::remote`](crate::Region::remote), and hands it to the peers that it trusts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Remote {
     /// The region's key.
     pub key: u64,
@@ -33,6 +33,13 @@ impl Remote {
     pub const fn from_bytes(bytes: [u8; 16]) -> Self {
         let both = u128::from_le_bytes(bytes);
         Self::new(both as u64, (both >> 64) as u64)
+    }
+}
+
+/// It leaves out the key, which is a secret.
+impl std::fmt::Debug for Remote {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Remote").field("address", &self.address).finish_non_exhaustive()
     }
 }
 

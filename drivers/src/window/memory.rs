@@ -1,4 +1,6 @@
 //! The only code that touches a window, always with one aligned 32-bit load or store.
+//!
+//! Those are relaxed atomics: the plain instructions, but safe to race. The bus's barriers order them.
 #![allow(unsafe_code)]
 
 use core::sync::atomic::AtomicU32;
@@ -20,7 +22,8 @@ pub struct Window<B> {
 
 // SAFETY: the memory belongs to no thread.
 unsafe impl<B: Send> Send for Window<B> {}
-// SAFETY: the memory is outside the program, which makes only volatile accesses to it and trusts nothing that it holds.
+// SAFETY: every access to the memory is atomic, and nothing that it holds is trusted. Two threads with links on one
+// window can only break those links.
 unsafe impl<B: Sync> Sync for Window<B> {}
 
 impl<B> Window<B> {
@@ -66,13 +69,13 @@ impl<B> Window<B> {
     #[inline]
     fn load(&self, at: u32) -> [u8; 4] {
         // SAFETY: the word is aligned, and lies in the window.
-        unsafe { self.word(at).read_volatile() }.to_ne_bytes()
+        unsafe { AtomicU32::from_ptr(self.word(at)) }.load(Relaxed).to_ne_bytes()
     }
 
     #[inline]
     fn store(&self, at: u32, bytes: [u8; 4]) {
         // SAFETY: the word is aligned, and lies in the window.
-        unsafe { self.word(at).write_volatile(u32::from_ne_bytes(bytes)) };
+        unsafe { AtomicU32::from_ptr(self.word(at)) }.store(u32::from_ne_bytes(bytes), Relaxed);
     }
 }
 
