@@ -4,7 +4,7 @@ use std::fmt;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{AtomicBool, AtomicU32, fence};
 
 use ringfab_core::WatchList;
 use ringfab_providers::hooks::{Activity, Object, ObjectKind};
@@ -13,6 +13,7 @@ use ringfab_std::wait::{Selector, SignalCache, Watched};
 
 use super::future::until;
 use super::hooked::new_object;
+use super::seen::Seen;
 use super::set::{Feed, Joining, Memberships, sealed};
 use super::shared::{Shared, State};
 use super::wait::{Sources, Waitable, fd, try_wait, wait};
@@ -50,8 +51,9 @@ struct Open<T: Threading> {
     domain: Domain<T>,
     id: CounterId,
     object: Object,
-    /// The value and the errors that the user last saw. Relaxed, like the flags: they publish nothing.
-    seen: [AtomicU64; 2],
+    /// The value and the errors that the user last saw.
+    seen: [Seen; 2],
+    /// Relaxed: they publish nothing.
     flags: AtomicU32,
     selector: Selector<Shared>,
     sets: Memberships,
@@ -126,7 +128,7 @@ impl<T: Threading> Counter<T> {
         let counter = &self.counts.counter;
         let errors = counter.errors();
         let outcome = wait(self, threshold, deadline.into(), |_| counter.check(threshold, errors))?;
-        outcome.map(|value| self.open.seen[0].store(value, Relaxed)).map_err(|_| WaitError::CounterFailed)
+        outcome.map(|value| self.open.seen[0].note(value)).map_err(|_| WaitError::CounterFailed)
     }
 
     /// [`wait`](Self::wait) as a future. Failures count from its first poll.
@@ -134,16 +136,15 @@ impl<T: Threading> Counter<T> {
         let counter = &self.counts.counter;
         let errors = counter.errors();
         let outcome = until(self, threshold, || counter.check(threshold, errors)).await;
-        outcome.map(|value| self.open.seen[0].store(value, Relaxed)).map_err(|_| WaitError::CounterFailed)
+        outcome.map(|value| self.open.seen[0].note(value)).map_err(|_| WaitError::CounterFailed)
     }
 
     /// Drives progress, and says whether it is safe to sleep on [`fd`](Self::fd): it is not if the
-    /// counter has moved since it was last read or tried.
+    /// counter has moved since this thread last read or tried it. It may refuse once more than it needs to.
     pub fn try_wait(&self) -> bool {
         try_wait(self, &self.open.selector, || {
             let ([seen_value, seen_errors], counter) = (&self.open.seen, &self.counts.counter);
-            let (value, errors) = (counter.value(), counter.errors());
-            (seen_value.swap(value, Relaxed), seen_errors.swap(errors, Relaxed)) != (value, errors)
+            seen_value.is_news(counter.value()) | seen_errors.is_news(counter.errors())
         })
     }
 
@@ -187,13 +188,13 @@ impl<T: Threading> Counter<T> {
     }
 
     #[inline]
-    fn read(&self, seen: &AtomicU64, get: impl FnOnce(&ringfab_core::Counter) -> u64) -> u64 {
+    fn read(&self, seen: &Seen, get: impl FnOnce(&ringfab_core::Counter) -> u64) -> u64 {
         let look = || {
             let count = get(&self.counts.counter);
-            (count, count != seen.load(Relaxed))
+            (count, seen.differs(count))
         };
         let (count, _) = self.domain().shared.poll(look);
-        seen.store(count, Relaxed);
+        seen.note(count);
         count
     }
 

@@ -62,11 +62,19 @@ impl<T: Threading> Domain<T> {
         deadline: impl Into<Deadline>,
         mut poll: impl FnMut(&mut Context<'_>) -> Poll<R>,
     ) -> Result<R, WaitError> {
-        wait(&self.shared, 0, deadline.into(), |waker| {
-            match poll(&mut Context::from_waker(waker.unwrap_or(Waker::noop()))) {
-                Poll::Ready(found) => Some(found),
-                Poll::Pending => None,
-            }
+        self.block_until(deadline.into(), |waker| poll(&mut Context::from_waker(waker.unwrap_or(Waker::noop()))))
+    }
+
+    /// [`block_on`](Self::block_on) for a `poll` that is given a waker only before a sleep.
+    #[inline]
+    pub(crate) fn block_until<R>(
+        &self,
+        deadline: Deadline,
+        mut poll: impl FnMut(Option<&Waker>) -> Poll<R>,
+    ) -> Result<R, WaitError> {
+        wait(&self.shared, 0, deadline, |waker| match poll(waker) {
+            Poll::Ready(found) => Some(found),
+            Poll::Pending => None,
         })
     }
 

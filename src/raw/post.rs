@@ -111,6 +111,7 @@ impl Shared {
         let Some(hooks) = &self.hooks else { return start(&mut inside.engine, operation) };
         let post = &describe();
         let verdict = hooks.admit(post);
+        inside.room.note_verdict(&mut inside.engine, verdict == Verdict::Busy);
         // Told first, because the operation may end inside `start`.
         hooks.observe(&Activity::Posting { post });
         let outcome = match verdict {

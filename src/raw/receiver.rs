@@ -101,6 +101,11 @@ impl<T: Threading> Receiver<T> {
         )
     }
 
+    /// The engine's name for it.
+    pub(crate) fn target(&self) -> ringfab_providers::Receiver {
+        self.target
+    }
+
     /// Gives up a receive. With a `rank`, a message that it has matched goes to another.
     pub(crate) fn abandon_in(&self, inside: &mut State, context: u64, rank: Option<u64>) {
         match rank {

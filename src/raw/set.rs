@@ -10,6 +10,7 @@ use ringfab_std::wait::{SignalCache, SourceList, Target, Watched};
 
 use super::hooked::new_object;
 use super::lock::hold;
+use super::seen::Seen;
 use super::shared::Shared;
 use super::wait::{Sources, Waitable};
 use super::{Error, Threading};
@@ -157,12 +158,29 @@ impl SourceList for Domains {
 pub(super) struct Set {
     pub(super) inner: ringfab_std::WaitSet<Domains>,
     object: Object,
+    /// How often a wait or a try has found work, and so used up the counters' changes.
+    takings: Mutex<u64>,
+    seen: Seen,
 }
 
 impl Set {
     pub(super) fn new(kind: ObjectKind, home: Option<Arc<Shared>>) -> Arc<Self> {
         let inner = ringfab_std::WaitSet::with_sources(Domains { home, others: Feeds::default() });
-        Arc::new(Self { inner, object: new_object(kind) })
+        Arc::new(Self { inner, object: new_object(kind), takings: Mutex::new(0), seen: Seen::default() })
+    }
+
+    /// Whether a member has work. This uses up the counters' changes.
+    pub(super) fn take_work(&self) -> bool {
+        let mut takings = hold(&self.takings);
+        let has_work = self.inner.take_work();
+        *takings += u64::from(has_work);
+        self.seen.note(*takings);
+        has_work
+    }
+
+    /// [`take_work`](Self::take_work), and whether another thread has taken any since this one last asked.
+    pub(super) fn has_news(&self) -> bool {
+        self.take_work() | self.seen.is_news(*hold(&self.takings))
     }
 
     #[inline]

@@ -11,18 +11,20 @@ use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::task::Waker;
 
 use ringfab_drivers::HostNetwork;
 use ringfab_providers::hooks::{Activity, Object, ObjectKind};
 use ringfab_providers::{CounterId, EndpointId, Engine};
-use ringfab_std::FdSignal;
 use ringfab_std::wait::{SignalCache, Source};
+use ringfab_std::{FdSignal, WeakSignal};
 
 use super::Error;
 use super::courier::Account;
 use super::hooked::{Hooks, new_object};
 use super::lock::{BiasedLock, Guard};
 use super::platform::Host;
+use super::room::RoomWatch;
 use super::settings::Resolved;
 use super::vector::Mirror;
 
@@ -39,7 +41,10 @@ pub(crate) struct State {
     pub(super) needs_slow_path: bool,
     pub(super) mirrors: Vec<Mirror>,
     pub(super) closed_counters: Vec<CounterId>,
-    sleepers: Vec<FdSignal>,
+    sleepers: Vec<WeakSignal>,
+    pub(super) room: RoomWatch,
+    /// There may be sleepers, or a watch for room: one test on every way out.
+    is_watched: bool,
     idle_polls: u32,
     endpoints: usize,
     account: Arc<Account>,
@@ -87,6 +92,8 @@ impl Shared {
                 mirrors: Vec::new(),
                 closed_counters: Vec::new(),
                 sleepers: Vec::new(),
+                room: RoomWatch::default(),
+                is_watched: false,
                 idle_polls: 0,
                 endpoints: 0,
                 account: Account::new(shared.clone()),
@@ -227,11 +234,12 @@ impl State {
 
     /// Arms the engine, and has whoever undoes that raise `signal`. `false` if there is more to do first.
     pub(super) fn arm(&mut self, signal: &FdSignal) -> bool {
-        self.sleepers.retain(|known| known != signal);
+        self.sleepers.retain(|known| known.upgrade().is_some_and(|known| known != *signal));
         self.catch_up();
         let armed = self.engine.arm();
         if armed {
-            self.sleepers.push(signal.clone());
+            self.sleepers.push(signal.downgrade());
+            self.is_watched = true;
         }
         armed
     }
@@ -245,9 +253,20 @@ impl State {
         owes
     }
 
+    /// Cancels an operation that nobody waits for if it still can be, or discards the message that it gave back.
+    pub(crate) fn give_up(&mut self, receiver: ringfab_providers::Receiver, context: u64) {
+        _ = self.engine.cancel(receiver, context) || self.engine.discard_abandoned(receiver, context);
+    }
+
+    /// Has the next call that may have made room for a post wake `waker`.
+    pub(crate) fn await_room(&mut self, waker: Waker) {
+        self.room.set(&self.engine, waker);
+        self.is_watched = true;
+    }
+
     #[inline(always)]
     fn leave(&mut self) {
-        if !self.sleepers.is_empty() | self.engine.has_news_of_debts() {
+        if self.is_watched | self.engine.has_news_of_debts() {
             self.tell_others();
         }
     }
@@ -258,8 +277,10 @@ impl State {
             self.report_debts();
         }
         if !self.engine.is_armed() {
-            self.sleepers.drain(..).for_each(|signal| signal.raise());
+            self.sleepers.drain(..).filter_map(|signal| signal.upgrade()).for_each(|signal| signal.raise());
         }
+        self.room.check(&self.engine);
+        self.is_watched = !self.sleepers.is_empty() || self.room.is_set();
     }
 }
 

@@ -44,18 +44,18 @@ impl<T: Threading> WaitSet<T> {
     /// # Errors
     /// [`WaitError::TimedOut`] at the deadline.
     pub fn wait(&self, deadline: impl Into<Deadline>) -> Result<(), WaitError> {
-        wait(&*self.0, 0, deadline.into(), |_| self.0.inner.take_work().then_some(()))
+        wait(&*self.0, 0, deadline.into(), |_| self.0.take_work().then_some(()))
     }
 
     /// [`wait`](Self::wait) as a future.
     pub async fn wait_async(&self) {
-        until(&*self.0, 0, || self.0.inner.take_work().then_some(())).await;
+        until(&*self.0, 0, || self.0.take_work().then_some(())).await;
     }
 
     /// Drives progress, and says whether it is safe to sleep on [`fd`](Self::fd). After `false`, read
     /// the members and ask again.
     pub fn try_wait(&self) -> bool {
-        report_try(&*self.0, self.0.inner.try_wait())
+        report_try(&*self.0, self.0.inner.try_wait_with(|| self.0.has_news()))
     }
 
     /// An fd that, after [`try_wait`](Self::try_wait), turns readable when a member or its domain has work.

@@ -26,7 +26,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use fd_list::FdKey;
 pub use heap::{BufferPool, Heap, HeapQueue, HeapRing, HeapSpares, MAX_CAPACITY, PooledBuffer, counter, queue, ring};
 pub use poll_set::PollSet;
-pub use signal::{FdSignal, FutexSignal, MonotonicClock};
+pub use signal::{FdSignal, FutexSignal, MonotonicClock, WeakSignal};
 pub use wait_fd::WaitFd;
 pub use wait_set::WaitSet;
 

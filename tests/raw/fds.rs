@@ -137,3 +137,47 @@ fn a_written_event_fires_the_fd_at_once_and_reading_does_not_clear_it() {
     assert!(fires(fd, Duration::ZERO));
     assert!(events.try_wait() && !fires(fd, Duration::ZERO));
 }
+
+#[test]
+fn a_change_that_another_thread_has_seen_refuses_a_try() {
+    let counter = builder(Transport::Tcp).open().unwrap().counter().unwrap();
+    let set = WaitSet::new();
+    set.add(&counter).unwrap();
+    let looks: [&(dyn Fn() + Sync); 5] = [
+        &|| _ = (counter.value(), counter.errors()),
+        &|| _ = counter.wait(1, Duration::ZERO),
+        &|| _ = counter.try_wait(),
+        &|| _ = set.wait(Duration::ZERO),
+        &|| _ = set.try_wait(),
+    ];
+    for look in looks {
+        for change in [ringfab::raw::Counter::add, ringfab::raw::Counter::add_errors] {
+            assert!(counter.try_wait() && set.try_wait());
+            change(&counter, 1);
+            thread::scope(|scope| scope.spawn(look).join().unwrap());
+            assert!(!counter.try_wait() && !set.try_wait());
+        }
+    }
+    counter.add(1);
+    assert!(counter.value() == 6 && counter.try_wait(), "a thread's own read counts");
+}
+
+#[test]
+fn closing_after_a_wait_leaves_no_descriptor() {
+    if !is_child() {
+        let output = child("fds::closing_after_a_wait_leaves_no_descriptor").output().unwrap();
+        return assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+    let station = Station::open(sleepy(Transport::Tcp));
+    let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
+    let round = || {
+        let (queue, counter) = (station.domain.completion_queue(0).unwrap(), station.domain.counter().unwrap());
+        let (wait_set, poll_set) = (WaitSet::new(), station.domain.poll_set().unwrap());
+        wait_set.add(&queue).unwrap();
+        assert!(queue.try_wait() && counter.try_wait() && wait_set.try_wait() && poll_set.try_wait());
+        assert!(wait_set.wait(Duration::ZERO).is_err());
+    };
+    let before = descriptors();
+    (0..50).for_each(|_| round());
+    assert_eq!(descriptors(), before);
+}

@@ -4,11 +4,16 @@
 
 mod connections;
 mod discovery;
+#[path = "../common/executor.rs"]
+mod executor;
 mod fds;
 mod hooks;
 mod lifetimes;
 mod named;
+mod orphans;
 mod promises;
+mod regions;
+mod room;
 mod support;
 mod triggers;
 mod unwinding;

@@ -34,7 +34,7 @@ fn membarrier(command: libc::c_int) -> bool {
 
 /// Takes a mutex whether or not a thread panicked under it: only a caller's closure or hook can
 /// have, and those run between changes.
-pub(super) fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

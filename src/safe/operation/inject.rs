@@ -4,6 +4,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use super::super::table::Turn;
 use super::start::while_busy;
 use crate::raw::{self, Flags, Segment, Work};
 use crate::{Addr, AtomicOp, Deadline, Domain, PostError, Target, ThreadSafe, Threading};
@@ -19,6 +20,7 @@ pub struct Injection<'a, T: Threading = ThreadSafe> {
     bytes: &'a [u8],
     /// Where a write goes, and what an atomic operation does there.
     one_sided: Option<(Target<'a>, Option<(AtomicOp, raw::Datatype)>)>,
+    turn: Turn,
 }
 
 impl<'a, T: Threading> Injection<'a, T> {
@@ -29,7 +31,7 @@ impl<'a, T: Threading> Injection<'a, T> {
         peer: Addr,
         bytes: &'a [u8],
     ) -> Self {
-        Self { domain, endpoint, request: raw::Operation::new(peer, 0), bytes, one_sided: None }
+        Self { domain, endpoint, request: raw::Operation::new(peer, 0), bytes, one_sided: None, turn: Turn::default() }
     }
 
     pub(in super::super) fn at(self, target: Target<'a>, atomic: Option<(AtomicOp, raw::Datatype)>) -> Self {
@@ -75,7 +77,7 @@ impl<'a, T: Threading> Injection<'a, T> {
         self.start()
     }
 
-    /// Like [`try_post`](Self::try_post), but it drives progress and tries again while there is back-pressure.
+    /// Like [`try_post`](Self::try_post), but under back-pressure it drives progress and sleeps until there is room.
     ///
     /// # Errors
     /// If it is not accepted; [`PostError::Busy`] if there is still no room at the deadline.
@@ -105,12 +107,16 @@ impl<T: Threading> Future for Injection<'_, T> {
     type Output = Result<(), PostError>;
 
     fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
-        let outcome = self.start();
-        if outcome != Err(PostError::Busy) {
+        let this = self.get_mut();
+        if !this.turn.is_waiting()
+            && let outcome = this.start()
+            && outcome != Err(PostError::Busy)
+        {
             return Poll::Ready(outcome);
         }
-        self.domain.progress();
-        task.waker().wake_by_ref();
-        Poll::Pending
+        let mut turn = std::mem::take(&mut this.turn);
+        let outcome = turn.poll(this.domain, task.waker(), || this.start());
+        this.turn = turn;
+        outcome
     }
 }

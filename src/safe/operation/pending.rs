@@ -2,15 +2,15 @@
 #![allow(unsafe_code)]
 
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
 use super::super::payload::Segments;
 use super::super::queue::fixed;
 use super::super::receiver::Outlet;
-use super::super::table::{Abandoned, Route};
+use super::super::table::{Abandoned, Group, Kind, Route, Turn};
 use super::start::while_busy;
 use super::{Operation, Single};
-use crate::{Buffer, Completion, Deadline, Error, Failed, Fault, PostError, ThreadSafe, Threading, WaitError};
+use crate::{Addr, Buffer, Completion, Deadline, Error, Failed, Fault, PostError, ThreadSafe, Threading, WaitError};
 
 impl<K: Single, T: Threading> Operation<'_, K, T> {
     /// Starts it, and sleeps until it ends.
@@ -51,14 +51,14 @@ impl<'a, K: Single, T: Threading> IntoFuture for Operation<'a, K, T> {
     type IntoFuture = Pending<'a, K, T>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Pending { operation: self, state: State::Unposted }
+        Pending { operation: self, state: State::Unposted, turn: Turn::default() }
     }
 }
 
 /// The future of an operation. Its first poll starts the operation, and it allocates nothing.
 ///
-/// Under [manual progress](crate::Progress::Manual), and under back-pressure, it asks to be polled
-/// again at once.
+/// Under back-pressure it sleeps until there is room. Under [manual progress](crate::Progress::Manual)
+/// nobody could wake it, so it asks to be polled again at once.
 ///
 /// # Dropping
 /// The domain owns the buffer, so dropping or forgetting the future is safe. The buffer goes to
@@ -67,11 +67,16 @@ impl<'a, K: Single, T: Threading> IntoFuture for Operation<'a, K, T> {
 /// What was started towards a peer goes on. A receive is cancelled, which its counter counts as an
 /// error. If it had been matched already, its message is not lost: it goes to the earliest receive
 /// that is waiting for it, or else to the next one that is posted.
+///
+/// A domain keeps at most 256 MiB of such operations, and as much of such messages; of each at most
+/// 65,536, or a quarter of [`Limits::operations`](crate::Limits). Past that it logs a warning, and cancels
+/// the newest operation of the peer that has most, or discards the oldest message.
 #[derive(Debug)]
 #[must_use = "a future does nothing until it is awaited"]
 pub struct Pending<'a, K: Single, T: Threading = ThreadSafe> {
     operation: Operation<'a, K, T>,
     state: State,
+    turn: Turn,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -84,6 +89,14 @@ enum State {
 impl<K: Single, T: Threading> Pending<'_, K, T> {
     fn start(&mut self) -> Result<u64, PostError> {
         self.operation.start(0, Route::Caller).inspect(|&id| self.state = State::Posted(id))
+    }
+
+    #[cold]
+    fn start_in_turn(&mut self, waker: &Waker) -> Poll<Result<u64, PostError>> {
+        let mut turn = std::mem::take(&mut self.turn);
+        let started = turn.poll(self.operation.outlet.domain(), waker, || self.start());
+        self.turn = turn;
+        started
     }
 
     fn refused(&mut self, error: PostError) -> Failed {
@@ -107,17 +120,18 @@ impl<K: Single, T: Threading> Future for Pending<'_, K, T> {
         let this = self.get_mut();
         let domain = this.operation.outlet.domain();
         let started = match this.state {
+            State::Unposted if this.turn.is_waiting() => Err(PostError::Busy),
             State::Unposted => this.start(),
             State::Posted(id) => Ok(id),
             State::Ended => panic!("an operation's future was polled after its end"),
         };
-        let needs_polls = started.is_err() || !domain.raw.is_driven();
+        let started = if started == Err(PostError::Busy) { ready!(this.start_in_turn(task.waker())) } else { started };
+        let needs_polls = !domain.raw.is_driven();
         if needs_polls {
             domain.progress();
         }
         let outcome = match started {
             Ok(id) => this.collect(id, (!needs_polls).then(|| task.waker())).map(judge),
-            Err(PostError::Busy) => Poll::Pending,
             Err(error) => Poll::Ready(Err(this.refused(error))),
         };
         if needs_polls && outcome.is_pending() {
@@ -132,14 +146,14 @@ impl<K: Single, T: Threading> Drop for Pending<'_, K, T> {
         let (outlet, domain) = (self.operation.outlet, self.operation.outlet.domain());
         match self.state {
             State::Unposted => domain.lock().table().keep_spare(std::mem::take(&mut self.operation.held).into_buffer()),
-            State::Posted(id) => drop(abandon(outlet, id, K::RECEIVES)),
+            State::Posted(id) => drop(abandon(outlet, id, K::RECEIVES, self.operation.request.peer)),
             State::Ended => {}
         }
     }
 }
 
 /// Lets go of an operation. The engine takes a receive's message back. The waker is to be dropped outside the domain.
-fn abandon<T: Threading>(outlet: &Outlet<T>, id: u64, is_receive: bool) -> Option<Waker> {
+fn abandon<T: Threading>(outlet: &Outlet<T>, id: u64, is_receive: bool, peer: Addr) -> Option<Waker> {
     let (mut locked, mut segments) = (outlet.domain().lock(), Segments::new());
     let (state, waker) = locked.table().abandon(id);
     let is_with_engine = match state {
@@ -157,6 +171,11 @@ fn abandon<T: Threading>(outlet: &Outlet<T>, id: u64, is_receive: bool) -> Optio
     };
     if !is_with_engine {
         locked.table().retire(id);
+    }
+    let (kind, limits) = (if is_receive { Kind::Message } else { Kind::Request }, outlet.domain().limits());
+    locked.table().adopt(id, Group::new(kind, outlet.scope, peer), outlet.raw.target(), limits);
+    while let Some(orphan) = locked.table().take_excess(kind) {
+        locked.raw().give_up(orphan.receiver, orphan.id);
     }
     waker
 }

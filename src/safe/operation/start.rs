@@ -1,18 +1,12 @@
 //! Lends an operation's buffer to the engine.
 #![allow(unsafe_code)]
 
-use std::task::Poll;
-use std::time::{Duration, Instant};
-
 use super::super::payload::Segments;
 use super::super::queue::fixed;
-use super::super::table::{Entry, Route, Ticket};
+use super::super::table::{Entry, Route, Ticket, Turn};
 use super::kinds::sealed::Call;
 use super::{Kind, Operation};
 use crate::{Deadline, Domain, Failed, PostError, Threading};
-
-/// A post that waits for room tries again at least this often: another thread's read makes room silently.
-const RETRY_INTERVAL: Duration = Duration::from_millis(1);
 
 impl<K: Kind, T: Threading> Operation<'_, K, T> {
     /// Starts it without waiting. The endpoint's queue gets its completion, which carries `context`.
@@ -25,7 +19,7 @@ impl<K: Kind, T: Threading> Operation<'_, K, T> {
         self.into_ticket(started)
     }
 
-    /// Like [`try_post`](Self::try_post), but it drives progress and tries again while there is back-pressure.
+    /// Like [`try_post`](Self::try_post), but under back-pressure it drives progress and sleeps until there is room.
     ///
     /// # Errors
     /// If it is not accepted; [`PostError::Busy`] if there is still no room at the deadline.
@@ -82,7 +76,7 @@ impl<K: Kind, T: Threading> Operation<'_, K, T> {
         match started {
             Ok(()) => self.kind.started(),
             Err(_) if reserved.is_some() => self.held = locked.table().take_held(id),
-            Err(_) => self.held = locked.table().remove(id),
+            Err(_) => self.held = locked.table().take_back(id),
         }
         started.map(|()| id)
     }
@@ -107,18 +101,7 @@ fn retry<R, T: Threading>(
     deadline: Deadline,
     attempt: &mut dyn FnMut() -> Result<R, PostError>,
 ) -> Result<R, PostError> {
-    loop {
-        let soon = Instant::now() + RETRY_INTERVAL;
-        let (until, is_last) = match deadline {
-            Deadline::At(end) if end <= soon => (end, true),
-            _ => (soon, false),
-        };
-        let outcome = domain.raw.block_on(until, |_| match attempt() {
-            Err(PostError::Busy) => Poll::Pending,
-            outcome => Poll::Ready(outcome),
-        });
-        if outcome.is_ok() || is_last {
-            return outcome.unwrap_or(Err(PostError::Busy));
-        }
-    }
+    let mut turn = Turn::default();
+    let outcome = domain.raw.block_until(deadline, |waker| turn.attempt(domain, waker, &mut *attempt));
+    outcome.unwrap_or(Err(PostError::Busy))
 }

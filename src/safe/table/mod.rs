@@ -6,23 +6,35 @@
 //! The table has no lock of its own: it is [reached](locked) only inside its domain.
 
 mod locked;
+mod orphans;
+mod room;
 mod slots;
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::Waker;
+use std::task::{Wake, Waker};
+
+use ringfab_core::log;
+use ringfab_providers::Receiver;
 
 use super::payload::Held;
 use super::{Buffer, Completion};
-use crate::{CompletionFlags, Fault, raw};
+use crate::{CompletionFlags, Fault, Limits, raw};
 
 pub(super) use locked::SharedTable;
+pub(super) use orphans::{Group, Kind};
+use orphans::{Orphan, Orphans};
+use room::Sleepers;
+pub(super) use room::Turn;
 use slots::Slots;
 
 /// The most buffers, and the most bytes, that wait to be reclaimed. The oldest are freed first.
 const SPARE_BUFFERS: usize = 4096;
 const SPARE_BYTES: usize = 64 << 20;
+/// A message that is given back moves out of a buffer that has more bytes than this to spare.
+const MOST_SLACK: usize = 64 << 10;
 
 /// Names a posted operation, so that it can be cancelled. It does no harm after the operation's end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -97,6 +109,10 @@ struct Slot {
     /// How it ended, if that went to no queue.
     outcome: Option<raw::Completion>,
     waker: Option<Waker>,
+    /// Where it counts among the [`Orphans`].
+    group: Option<Group>,
+    /// Its buffer is the table's own, and is not to be reclaimed.
+    is_copy: bool,
 }
 
 #[derive(Default)]
@@ -104,6 +120,12 @@ pub(super) struct Table {
     slots: Slots<Slot>,
     serial: u64,
     spares: Spares,
+    orphans: Orphans,
+    /// Of each [`Kind`], so that the log is told once.
+    has_overflowed: [bool; 2],
+    sleepers: Arc<Sleepers>,
+    /// The sleepers are to be woken when a slot is freed.
+    is_awaited: bool,
 }
 
 impl Table {
@@ -138,14 +160,62 @@ impl Table {
     /// Frees a slot that the engine does not know, or no longer knows.
     #[inline]
     pub(super) fn remove(&mut self, id: u64) -> Held {
+        if self.is_awaited {
+            self.wake_sleepers();
+        }
+        self.take_back(id)
+    }
+
+    #[cold]
+    fn wake_sleepers(&mut self) {
+        self.is_awaited = false;
+        self.sleepers.wake_by_ref();
+    }
+
+    fn await_room(&mut self) -> Arc<Sleepers> {
+        self.is_awaited = true;
+        self.sleepers.clone()
+    }
+
+    /// Frees the slot of a post that was refused, which makes no room that was not there before.
+    #[inline]
+    pub(super) fn take_back(&mut self, id: u64) -> Held {
         let Some(slot) = self.slots.remove(id) else { return Held::default() };
         slot.outcome = None;
         std::mem::take(&mut slot.entry.held)
     }
 
     pub(super) fn retire(&mut self, id: u64) {
+        let Some(slot) = self.slots.get(id) else { return };
+        let is_copy = std::mem::take(&mut slot.is_copy);
+        if let Some(group) = slot.group.take() {
+            self.orphans.remove(group, slot.serial);
+        }
         let buffer = self.remove(id).into_buffer();
-        self.spares.keep(buffer);
+        if !is_copy {
+            self.spares.keep(buffer);
+        }
+    }
+
+    /// Counts an [abandoned](Self::abandon) operation among the orphans, unless it has been retired.
+    pub(super) fn adopt(&mut self, id: u64, group: Group, receiver: Receiver, limits: &Limits) {
+        if let Some(slot) = self.slots.get(id) {
+            slot.group = Some(group);
+            self.orphans.add(group, slot.serial, Orphan::new(id, receiver, slot.entry.held.weight(), limits));
+        }
+    }
+
+    /// An orphan that the engine is to give up, while there are too many. One that is past that is in a link's
+    /// hands, whose flow control bounds it.
+    pub(super) fn take_excess(&mut self, kind: Kind) -> Option<Orphan> {
+        let orphan = self.orphans.take_excess(kind)?;
+        if !std::mem::replace(&mut self.has_overflowed[kind as usize], true) {
+            match kind {
+                Kind::Request => log::warn!("dropped futures hold too much that peers do not take: cancelling some"),
+                Kind::Message => log::warn!("dropped receives hold too many messages: discarding the oldest"),
+            }
+        }
+        Some(orphan)
     }
 
     pub(super) fn keep_spare(&mut self, buffer: Buffer) {
@@ -195,6 +265,13 @@ impl Table {
         let state = match slot.outcome.take() {
             _ if !slot.has_ended => Abandoned::Pending { rank, owns_buffer: matches!(held, Held::Buffer(_)) },
             Some(record) if has_message(&record) && matches!(held, Held::Buffer(_)) => {
+                if let Held::Buffer(buffer) = held
+                    && buffer.total_capacity() - record.len > MOST_SLACK
+                {
+                    let copy = Vec::from_iter(buffer.segments()).concat().into();
+                    self.spares.keep(std::mem::replace(buffer, copy));
+                    slot.is_copy = true;
+                }
                 Abandoned::Received { rank, record, held }
             }
             _ => Abandoned::Ended,

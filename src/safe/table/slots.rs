@@ -60,7 +60,7 @@ impl<T: Default> Slots<T> {
         self.all.len() - self.free.len()
     }
 
-    fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
         let in_use = (0..).zip(&self.all).filter(|(_, (generation, _))| generation % 2 == 1);
         in_use.map(|(index, (generation, value))| (id_of(index, *generation), value))
     }

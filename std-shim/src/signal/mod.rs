@@ -5,8 +5,8 @@ mod state;
 use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 use std::time::Instant;
 
@@ -115,6 +115,11 @@ impl FdSignal {
         self.0.raise();
     }
 
+    /// A way to raise it that does not keep its descriptor open.
+    pub fn downgrade(&self) -> WeakSignal {
+        WeakSignal(Arc::downgrade(&self.0))
+    }
+
     pub(crate) fn is_raised(&self) -> bool {
         self.0.is_raised()
     }
@@ -130,6 +135,17 @@ impl FdSignal {
     #[inline]
     pub(crate) fn fall_asleep(&self) -> bool {
         self.0.fall_asleep()
+    }
+}
+
+/// What a [`Source`](crate::wait::Source) keeps of an [`FdSignal`], whose owner may close first.
+#[derive(Clone, Debug)]
+pub struct WeakSignal(Weak<FdState>);
+
+impl WeakSignal {
+    /// The signal, unless it is closed.
+    pub fn upgrade(&self) -> Option<FdSignal> {
+        self.0.upgrade().map(FdSignal)
     }
 }
 

@@ -51,6 +51,8 @@ impl<P: Platform> Engine<P> {
     }
 
     pub(super) fn receive_datagrams(&mut self, port: PortId, root: EndpointId) -> bool {
+        // The port may have been reported because its socket has room again.
+        self.note_room();
         let mut count = 0;
         while count < DATAGRAMS_PER_TURN && self.receive_datagram(port, root) {
             self.settle();

@@ -67,6 +67,7 @@ impl<P: Platform> Engine<P> {
 
     #[inline(never)]
     fn finish_ended(&mut self) {
+        self.note_room();
         loop {
             if let Some(id) = self.ops.next_ended() {
                 self.finish(id);

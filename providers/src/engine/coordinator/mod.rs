@@ -14,6 +14,7 @@ mod objects;
 mod progress;
 mod promises;
 mod receive;
+mod room;
 mod send;
 mod teardown;
 
@@ -60,6 +61,7 @@ pub struct Engine<P: Platform> {
     schedule: Schedule<P::Storage>,
     routes: Routes,
     held_datagrams: u32,
+    room_changes: u32,
     traffic: [Traffic; Transport::ALL.len()],
 }
 
@@ -101,6 +103,7 @@ impl<P: Platform> Engine<P> {
             schedule: Schedule::new(),
             routes: Routes::NONE,
             held_datagrams: 0,
+            room_changes: 0,
             traffic: [Traffic::NONE; Transport::ALL.len()],
         }
     }

@@ -92,6 +92,7 @@ impl<P: Platform> Engine<P> {
         if !self.timers.take_redial(now) {
             return is_busy;
         }
+        self.note_room();
         for id in self.directory.peer_ids() {
             match *self.directory.peer(id).state() {
                 State::Pausing(until) if until <= now => self.dial(id),

@@ -6,7 +6,7 @@ use super::{Engine, decline};
 use crate::buffer::Buffer;
 use crate::config::MatchQueueId;
 use crate::engine::directory::Endpoint;
-use crate::engine::op::{Body, Envelope, Message, Mode, OpId, PeerId, Receive, Role, Stage};
+use crate::engine::op::{Arrival, Body, Envelope, Message, Mode, OpId, PeerId, Receive, Role, Stage};
 use crate::{EndpointId, Flags, Operation, Peek, Platform, PostError, Receiver};
 
 impl<P: Platform> Engine<P> {
@@ -150,6 +150,23 @@ impl<P: Platform> Engine<P> {
         });
         let Some((id, message)) = matched else { return self.cancel(receiver, context) };
         self.matcher.take_back(&mut self.ops, id, message, rank);
+        true
+    }
+
+    /// Drops the message that an [abandoned](Self::abandon) receive with this context holds, and says whether there
+    /// was one that is whole and that nobody has claimed.
+    pub fn discard_abandoned(&mut self, receiver: Receiver, context: u64) -> bool {
+        let Some((_, queue)) = self.receiver(receiver) else { return false };
+        let found = self.ops.ids().find(|id| match &self.ops[*id].role {
+            Role::Message(it) if self.ops[*id].stage == Stage::Unexpected && it.arrival == Arrival::Whole => {
+                let is_meant = |holder: OpId| self.ops[holder].receive().posting.context == context;
+                it.envelope.queue == queue && it.holder.is_some_and(is_meant)
+            }
+            _ => false,
+        });
+        let Some(id) = found else { return false };
+        self.matcher.unlist(&mut self.ops, id);
+        self.fail(id, Fault::Canceled);
         true
     }
 

@@ -132,6 +132,9 @@ impl<P: Platform> Engine<P> {
         let (link, ops, budget) = (&mut self.links[id], &mut self.ops, &mut self.budget);
         let written = Transmitter::<P> { link, peer, ops, budget, traffic }.pump();
         self.schedule.after_writing(id, written.wants_room, written.has_more);
+        if written.any {
+            self.note_room();
+        }
         written.any
     }
 

@@ -1,0 +1,32 @@
+//! How an owner learns that a post which was refused as busy is worth another try.
+
+use core::time::Duration;
+
+use ringfab_core::link::Network;
+
+use super::Engine;
+use crate::Platform;
+
+impl<P: Platform> Engine<P> {
+    /// A number that differs after any call which may have made room for a post. A refused post leaves it as it is.
+    /// Firmware has no use for it, and does not keep it up.
+    pub fn room_mark(&self) -> u64 {
+        // The fast paths free only records.
+        u64::from(self.room_changes) << 32 | u64::from(self.ops.own())
+    }
+
+    /// Has the [mark](Self::room_mark) move after `pause` at the latest, also while the owner sleeps.
+    pub fn move_room_mark_after(&mut self, pause: Duration) {
+        self.timers.redial_at(self.network.now().saturating_add(pause.as_nanos() as u64));
+        // Not by disarming, which would wake the very sleeper that asks.
+        self.timers.set_alarm(&self.ops, |time| self.network.wake_at(time));
+    }
+
+    /// Requests have left a backlog, operations have ended, or a port has been reported.
+    #[inline(always)]
+    pub(super) fn note_room(&mut self) {
+        if cfg!(not(target_os = "none")) {
+            self.room_changes = self.room_changes.wrapping_add(1);
+        }
+    }
+}
