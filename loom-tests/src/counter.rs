@@ -84,3 +84,12 @@ fn a_count_publishes_the_work_that_it_counts() {
         assert_eq!(result.get(), 7);
     });
 }
+
+#[test]
+fn a_set_wakes_a_waiter() {
+    check(3, || {
+        let counter = leak(Counter::new());
+        spawn(|| counter.set(5));
+        assert_eq!(counter.wait(5, &Sleeper::default(), None), Ok(5));
+    });
+}

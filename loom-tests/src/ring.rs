@@ -136,3 +136,40 @@ fn a_batch_read_frees_each_slot_only_once_it_is_done_with_it() {
         assert_eq!(seen, [vec![1, 2], accepted].concat());
     });
 }
+
+#[test]
+fn a_split_ring_gives_its_first_value_first() {
+    check(3, || {
+        let (mut producer, mut consumer) = Box::leak(Box::new(StaticRing::<u8, 2>::new())).split();
+        spawn(move || (1..=2).for_each(|value| producer.push(value).unwrap()));
+        spawn(move || assert_ne!(consumer.pop(), Some(2)));
+    });
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn an_exclusive_queue_that_is_never_empty_never_seems_so() {
+    check(3, || {
+        let queue = leak(StaticQueue::<Item, 2>::new());
+        queue.push(Item(1)).unwrap();
+        // SAFETY: only this thread pushes and reads from now on.
+        spawn(|| unsafe {
+            queue.push_exclusive(Item(2)).unwrap();
+            assert_eq!(queue.read_exclusive(1, drop), Ok(1));
+        });
+        spawn(|| assert!(queue.holds(1)));
+    });
+}
+
+#[test]
+fn a_head_that_one_observer_moves_shows_another_no_false_emptiness() {
+    check(3, || {
+        let ring = leak(StaticRing::<u8, 2>::new());
+        ring.push(1).unwrap();
+        spawn(|| {
+            ring.push(2).unwrap();
+            assert_eq!(ring.pop(), Some(1));
+        });
+        let _ = [(); 2].map(|()| spawn(|| assert!(!ring.is_empty())));
+    });
+}

@@ -1,6 +1,8 @@
 //! Marking against polling, sleeping and removal: a ready member is never missed.
 
-use ringfab_core::{Counter, Registration, Signal, StaticPollSet, StaticQueue, StaticWaitSet};
+use std::ops::ControlFlow;
+
+use ringfab_core::{Counter, ReadyMap, Registration, Signal, StaticPollSet, StaticQueue, StaticWaitSet};
 
 use crate::support::{Item, Sleeper, check, leak, spawn};
 
@@ -124,5 +126,32 @@ fn a_slot_changes_hands_under_a_poll() {
         let (early, late) = (poller.join().unwrap(), poll(set));
         assert!(early.contains(&2) || late == [2], "{early:?} {late:?}");
         assert!(!late.contains(&1));
+    });
+}
+
+#[test]
+fn a_mark_in_another_word_outlives_the_clearing_of_its_group() {
+    const BITS: usize = usize::BITS as usize;
+    check(3, || {
+        // With more words than the summary has bits, two words share each.
+        let map = leak(ReadyMap::<{ BITS + 1 }>::new());
+        let [gone, idle, busy] = [(); 3].map(|()| leak(Counter::new()));
+        let marks = || {
+            let mut count = 0;
+            map.scan(|_| {
+                count += 1;
+                ControlFlow::Continue(())
+            });
+            count
+        };
+        // This leaves the group's bit set, with no mark under it.
+        let first = map.link(0, gone, 0).unwrap();
+        gone.add(1);
+        map.unlink(first, gone);
+        let _members = [map.link(0, idle, 1).unwrap(), map.link(BITS, busy, 1).unwrap()];
+        let adder = spawn(|| busy.add(1));
+        marks();
+        adder.join().unwrap();
+        assert_eq!(marks(), 1);
     });
 }

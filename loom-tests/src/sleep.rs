@@ -101,3 +101,16 @@ fn a_waiter_may_leave_while_it_is_being_woken() {
         assert_eq!(queue.wait(1, &second, None), Ok(()));
     });
 }
+
+#[test]
+fn a_signal_shows_what_was_written_before_it() {
+    check(3, || {
+        let (queue, reason) = (leak(Queue::new()), leak(loom::cell::Cell::new(0)));
+        spawn(|| {
+            reason.set(7);
+            queue.signal();
+        });
+        assert_eq!(queue.wait(1, &Sleeper::default(), None), Err(WaitError::Signaled));
+        assert_eq!(reason.get(), 7);
+    });
+}

@@ -86,3 +86,15 @@ fn a_cancel_that_overtakes_the_submission_frees_the_trigger() {
         assert_eq!(canceler.join().unwrap(), late.is_idle());
     });
 }
+
+#[test]
+fn a_trigger_may_go_to_a_second_counter_while_it_fires() {
+    check(3, || {
+        let (first, second, trigger) = (leak(Counter::new()), leak(Counter::new()), trigger());
+        first.submit(trigger, Threshold::Successes(1), 1).unwrap();
+        let adder = spawn(|| first.add(1));
+        let is_accepted = second.submit(trigger, Threshold::Successes(0), 2).is_ok();
+        adder.join().unwrap();
+        assert_eq!(FIRED.take().iter().sum::<u64>(), if is_accepted { 3 } else { 1 });
+    });
+}

@@ -1,5 +1,8 @@
 //! The 64-bit value of 32-bit targets: no update is lost and no read is torn.
 
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use loom::sync::atomic::{AtomicBool, fence};
 use ringfab_core::SplitU64;
 
 use crate::support::{check, leak, spawn};
@@ -25,5 +28,20 @@ fn a_read_is_whole_while_its_copy_is_reused() {
         wide.add(STEP);
         wide.swap(5 * STEP);
         reader.join().unwrap();
+    });
+}
+
+/// As a counter uses it: an add then looks for sleepers, and a sleeper arms and then looks at the value.
+#[test]
+fn an_add_and_a_sleeper_that_arms_never_miss_each_other() {
+    check(3, || {
+        let (wide, is_armed) = (leak(SplitU64::new()), leak(AtomicBool::new(false)));
+        let adder = spawn(|| {
+            wide.add(1);
+            is_armed.load(Relaxed)
+        });
+        is_armed.store(true, Relaxed);
+        fence(SeqCst);
+        assert!((wide.get() == 1) | adder.join().unwrap());
     });
 }

@@ -1,38 +1,13 @@
 //! The shim's signals, which wake a host's sleepers. A lost wake-up shows as a deadlock.
 
-#[path = "../../std-shim/src/signal/state.rs"]
-mod state;
-
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use loom::sync::atomic::AtomicU32;
 use loom::sync::{Condvar, Mutex};
-use ringfab_core::Signal;
-use state::{FdState, State};
 
-use crate::support::Sleeper;
-
-#[derive(Debug, Default)]
-struct EventFd(Sleeper);
-
-impl EventFd {
-    fn new() -> std::io::Result<Self> {
-        Ok(Self::default())
-    }
-
-    fn set(&self) {
-        self.0.waker().wake();
-    }
-
-    fn clear(&self) {
-        self.0.clear();
-    }
-
-    fn sleep(&self) {
-        self.0.sleep(None);
-    }
-}
+use super::boot;
+use super::state::{FdState, State};
 
 /// The kernel's side of a futex: it compares and goes to sleep as one step.
 #[derive(Default)]
@@ -57,6 +32,7 @@ fn against_two_raises<S: Send + Sync + 'static>(make: fn() -> S, raise: fn(&S), 
     let mut model = loom::model::Builder::new();
     model.preemption_bound.get_or_insert(3);
     model.check(move || {
+        boot();
         let (signal, work) = (Arc::new(make()), Arc::new(AtomicU32::new(0)));
         let producers = [(); 2].map(|()| {
             let (signal, work) = (signal.clone(), work.clone());

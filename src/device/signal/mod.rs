@@ -1,10 +1,13 @@
 //! Signals for a board: halting the processor, or counting delays.
 
+mod raised;
+
 use core::cell::{Cell, RefCell};
-use core::sync::atomic::{AtomicBool, Ordering, fence};
+use core::sync::atomic::{AtomicBool, fence};
 use core::task::Waker;
 
 use embedded_hal::delay::DelayNs;
+use raised::Raised;
 use ringfab_core::{Clock, Raise, Signal};
 
 use super::cpu;
@@ -12,7 +15,7 @@ use super::cpu;
 /// The flag behind a [`CpuSignal`]. Each sleeper needs its own, in a `static`.
 #[derive(Debug)]
 pub struct WakeFlag {
-    raised: AtomicBool,
+    raised: Raised,
     interrupt: fn(),
 }
 
@@ -24,18 +27,7 @@ impl WakeFlag {
 
     /// A flag that other cores raise. `interrupt` makes an interrupt pending on the sleeper's core, and must not wait.
     pub const fn with_interrupt(interrupt: fn()) -> Self {
-        Self { raised: AtomicBool::new(false), interrupt }
-    }
-
-    fn is_raised(&self) -> bool {
-        // Acquire: the sleeper sees the work that it was woken for.
-        self.raised.load(Ordering::Acquire)
-    }
-
-    fn clear(&self) {
-        self.raised.store(false, Ordering::Relaxed);
-        // Either the look for work that follows sees a producer's, or that producer's raise comes after this store.
-        fence(Ordering::SeqCst);
+        Self { raised: Raised(AtomicBool::new(false)), interrupt }
     }
 }
 
@@ -47,7 +39,7 @@ impl Default for WakeFlag {
 
 impl Raise for WakeFlag {
     fn raise(&self) {
-        self.raised.store(true, Ordering::Release);
+        self.raised.set();
         // The event and the interrupt must not overtake the flag.
         cpu::device_barrier();
         cpu::send_event();
@@ -127,7 +119,7 @@ impl<A: Alarm> Signal for CpuSignal<A> {
     }
 
     fn clear(&self) {
-        self.flag.clear();
+        self.flag.raised.clear();
     }
 
     fn sleep(&self, deadline: Option<u64>) {
@@ -135,11 +127,11 @@ impl<A: Alarm> Signal for CpuSignal<A> {
             // The alarm is set with interrupts masked, so its handler cannot use it up before the halt.
             cpu::wait_for_interrupt_unless(|| {
                 self.alarm.set(deadline);
-                self.flag.is_raised()
+                self.flag.raised.get()
             });
         } else {
             self.alarm.set(deadline);
-            if !self.flag.is_raised() {
+            if !self.flag.raised.get() {
                 // A raise or a handler since the look has set the event register, and this returns at once.
                 cpu::wait_for_event();
             }
