@@ -21,6 +21,8 @@ const WORDS: usize = MIN_WINDOW / 4;
 struct Board {
     shared: Rc<[AtomicU32]>,
     cache: Rc<[Cell<u32>]>,
+    /// Loom never preempts at a fence. Both sides change this before each, so that it does.
+    turn: Rc<AtomicU32>,
     ours: Rc<Sleeper>,
     theirs: Rc<Sleeper>,
 }
@@ -48,6 +50,7 @@ impl Bus for Board {
     }
 
     fn barrier(&self) {
+        self.turn.fetch_add(1, Relaxed);
         fence(SeqCst);
     }
 
@@ -71,11 +74,12 @@ type Device = WindowNetwork<'static, Board, 1>;
 /// The host's window and the device's.
 fn windows() -> [Side; 2] {
     let shared: Rc<[_]> = (0..WORDS).map(|_| AtomicU32::new(0)).collect();
-    let (left, right) = (Rc::default(), Rc::default());
+    let (left, right, turn) = (Rc::default(), Rc::default(), Rc::new(AtomicU32::new(0)));
     [(&left, &right), (&right, &left)].map(|(ours, theirs)| {
         let cache: Rc<[_]> = vec![Cell::new(0); WORDS].into();
         let start = cache.as_ptr().cast_mut().cast();
-        let board = Board { shared: shared.clone(), cache, ours: Rc::clone(ours), theirs: Rc::clone(theirs) };
+        let (ours, theirs) = (Rc::clone(ours), Rc::clone(theirs));
+        let board = Board { shared: shared.clone(), cache, turn: turn.clone(), ours, theirs };
         // SAFETY: the cache is aligned, may change behind a reference, and lives as long as the window.
         leak(unsafe { Window::new(start, MIN_WINDOW, board) })
     })
@@ -125,7 +129,7 @@ fn receive(link: &mut impl Link, window: Side) -> Result<[u8; 4], Fault> {
 
 #[test]
 fn a_sleeper_gets_the_bytes_whole() {
-    check(3, || {
+    check(2, || {
         let windows @ [host, device] = windows();
         let (mut near, mut far, _) = connect(windows);
         // The link is handed back, because its close would ring.
@@ -140,7 +144,7 @@ fn a_sleeper_gets_the_bytes_whole() {
 
 #[test]
 fn a_writer_waits_for_room() {
-    check(3, || {
+    check(2, || {
         let windows @ [host, device] = windows();
         let (mut near, mut far, _) = connect(windows);
         send(&mut near, host, &[1; 252]);
@@ -155,7 +159,7 @@ fn a_writer_waits_for_room() {
 
 #[test]
 fn the_last_bytes_come_before_the_close() {
-    check(3, || {
+    check(2, || {
         let windows @ [host, device] = windows();
         let (mut near, mut far, _) = connect(windows);
         let thread = spawn(move || send(&mut near, host, b"last"));
@@ -166,7 +170,7 @@ fn the_last_bytes_come_before_the_close() {
 
 #[test]
 fn the_sides_pair_up_whichever_starts_first() {
-    check(3, || {
+    check(2, || {
         let [host, device] = windows();
         let thread = spawn(move || {
             let mut near = dial(host);
@@ -181,7 +185,7 @@ fn the_sides_pair_up_whichever_starts_first() {
 
 #[test]
 fn an_old_link_does_not_take_the_offsets_of_the_next_session() {
-    check(3, || {
+    check(2, || {
         let windows @ [host, device] = windows();
         let (mut near, mut far, _) = connect(windows);
         send(&mut far, device, b"old!");

@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
+use ringfab_core::log;
 use rustix::thread::{MembarrierCommand, membarrier};
 
 /// Far longer than a processor keeps a store to itself.
