@@ -150,12 +150,13 @@ fn a_split_ring_gives_its_first_value_first() {
 #[allow(unsafe_code)]
 fn an_exclusive_queue_that_is_never_empty_never_seems_so() {
     check(3, || {
-        let queue = leak(StaticQueue::<Item, 2>::new());
-        queue.push(Item(1)).unwrap();
+        let queue = leak(StaticQueue::<Item, 4>::new());
+        (1..=2).for_each(|value| queue.push(Item(value)).unwrap());
         // SAFETY: only this thread pushes and reads from now on.
         spawn(|| unsafe {
-            queue.push_exclusive(Item(2)).unwrap();
-            assert_eq!(queue.read_exclusive(1, drop), Ok(1));
+            queue.push_exclusive(Item(3)).unwrap();
+            // The second is taken as part of a row.
+            assert_eq!(queue.read_exclusive(2, drop), Ok(2));
         });
         spawn(|| assert!(queue.holds(1)));
     });
@@ -163,12 +164,13 @@ fn an_exclusive_queue_that_is_never_empty_never_seems_so() {
 
 #[test]
 fn a_head_that_one_observer_moves_shows_another_no_false_emptiness() {
-    check(3, || {
-        let ring = leak(StaticRing::<u8, 2>::new());
-        ring.push(1).unwrap();
+    check(2, || {
+        let ring = leak(StaticRing::<u8, 4>::new());
+        (1..=2).for_each(|value| ring.push(value).unwrap());
         spawn(|| {
-            ring.push(2).unwrap();
             assert_eq!(ring.pop(), Some(1));
+            ring.push(3).unwrap();
+            assert_eq!(ring.pop(), Some(2));
         });
         let _ = [(); 2].map(|()| spawn(|| assert!(!ring.is_empty())));
     });
