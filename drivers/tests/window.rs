@@ -345,3 +345,27 @@ fn seeded_corruption_never_leads_outside_a_window_or_a_ring() {
         assert!(std::panic::catch_unwind(|| hostile::shared_memory(&bytes)).is_ok(), "seed {seed}");
     }
 }
+
+/// The thread sanitizer reports this if an access to a window is not atomic.
+#[test]
+fn two_threads_on_one_window_stay_inside_it() {
+    struct Plain;
+    impl Bus for Plain {
+        fn now(&self) -> u64 {
+            0
+        }
+
+        fn random(&self, bytes: &mut [u8]) {
+            bytes.fill(1);
+        }
+    }
+
+    let mut memory = [[u32::MAX; LEN / 4]; 3];
+    // SAFETY: the middle part is aligned, and is not used again until the window has gone.
+    let window = unsafe { Window::new(memory[1].as_mut_ptr().cast(), LEN, Plain) };
+    std::thread::scope(|scope| {
+        scope.spawn(|| (0..1000).for_each(|_| _ = WindowNetwork::new([&window])));
+        scope.spawn(|| (0..1000).for_each(|_| _ = WindowLink::dial(&window, TIMEOUT).write(b"head", b"body")));
+    });
+    assert_eq!(memory.map(|part| part == [u32::MAX; LEN / 4]), [true, false, true]);
+}
