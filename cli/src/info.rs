@@ -34,7 +34,7 @@ pub fn run() -> Result<()> {
         ("peers", limits.peers.to_string()),
         ("handshakes in progress", limits.handshakes.to_string()),
         ("unexpected messages", size_text(limits.unexpected_bytes)),
-        ("  from one peer", format!("{}, or {} messages", size_text(limits.peer_window), limits.announcements)),
+        ("  in flight from one peer", size_text(limits.peer_window)),
         ("longest eager message", size_text(limits.eager_bytes)),
         ("longest inject", size_text(limits.inject_bytes)),
         ("silence of a dead peer", format!("{:?}", network.peer_timeout())),

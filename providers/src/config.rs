@@ -113,6 +113,8 @@ pub struct EndpointConfig {
     /// Leave receives posted when their peer closes in good order, as OFI programs expect.
     /// Otherwise they fail, as they always do when the peer dies.
     pub keep_receives_on_close: bool,
+    /// Refuse as busy an inject that would wait here for a link, for credit or for room.
+    pub refuse_waiting_injects: bool,
 }
 
 impl EndpointConfig {
@@ -128,6 +130,7 @@ impl EndpointConfig {
             job_key: None,
             flag_unknown_senders: false,
             keep_receives_on_close: false,
+            refuse_waiting_injects: false,
         }
     }
 }

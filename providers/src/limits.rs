@@ -23,9 +23,9 @@ pub struct Limits {
     pub handshakes: u32,
     /// Messages and requests that one peer may have waiting here. Past it, the peer waits.
     pub announcements: u32,
-    /// Bytes of unexpected messages over all peers. Past it, payloads stay with their senders.
+    /// Bytes for all that peers make us hold, with their records. Past it, they wait.
     pub unexpected_bytes: usize,
-    /// The most of `unexpected_bytes` that one peer is given.
+    /// The most bytes of payload that one peer may send before it hears from us again.
     pub peer_window: usize,
     /// The longest message that is sent without waiting for its receive.
     pub eager_bytes: usize,
@@ -34,7 +34,7 @@ pub struct Limits {
     /// Bytes for copies of injects that cannot leave at once, of atomic operands and of remote
     /// ranges. Past it, posts are refused as busy.
     pub copy_bytes: usize,
-    /// Bytes for the operands of peers' atomic operations. Past it, those fail.
+    /// Bytes for the operands of peers' atomic operations. Past it, each peer has only a small share.
     pub atomic_bytes: usize,
 }
 
@@ -44,7 +44,7 @@ impl Limits {
         operations: 1 << 20,
         peers: 1 << 16,
         handshakes: 256,
-        announcements: 4096,
+        announcements: 1 << 30,
         unexpected_bytes: 64 << 20,
         peer_window: 512 << 10,
         eager_bytes: 128 << 10,

@@ -115,6 +115,10 @@ unsafe impl<T, const N: usize> Store<T> for heapless::Vec<T, N> {
 
 /// The kinds of table that an engine has. [`Limits`](crate::Limits) caps their growth.
 pub trait Storage {
+    /// Whether the tables grow as they are used. Records are then charged to the budget, peers share it as they need
+    /// it, and the engine speaks the parts of the protocol that go with that.
+    const GROWS: bool = false;
+
     /// An item for each pending operation, ours or a peer's.
     type Operations<T>: Store<T>;
     /// An item for each [`CELL`](crate::CELL) bytes that the engine has to copy.

@@ -48,6 +48,8 @@ pub struct EndpointConfig<T: Threading = ThreadSafe> {
     pub flag_unknown_senders: bool,
     /// Leave receives posted when their peer closes in good order, as OFI programs expect.
     pub keep_receives_on_close: bool,
+    /// Refuse as busy an inject that would wait here for a link, for credit or for room, as OFI programs expect.
+    pub refuse_waiting_injects: bool,
 }
 
 impl<T: Threading> EndpointConfig<T> {
@@ -66,6 +68,7 @@ impl<T: Threading> EndpointConfig<T> {
             job_key: None,
             flag_unknown_senders: false,
             keep_receives_on_close: false,
+            refuse_waiting_injects: false,
         }
     }
 }
@@ -173,6 +176,7 @@ impl<T: Threading> Domain<T> {
         numbered.job_key = config.job_key.or(self.shared.settings.job_key);
         numbered.flag_unknown_senders = config.flag_unknown_senders;
         numbered.keep_receives_on_close = config.keep_receives_on_close;
+        numbered.refuse_waiting_injects = config.refuse_waiting_injects;
 
         let port = config.port.map_or_else(|| self.port(config.kind, config.address, config.transports), Ok)?;
         self.check_same(&port.domain)?;

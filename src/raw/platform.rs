@@ -20,6 +20,8 @@ impl Platform for Host {
 }
 
 impl Storage for Host {
+    const GROWS: bool = true;
+
     type Operations<T> = Growing<T>;
     type Cells<T> = Growing<T>;
     type Peers<T> = Growing<T>;

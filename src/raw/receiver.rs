@@ -202,6 +202,12 @@ impl<T: Threading> Receiver<T> {
         !matches!(&self.owner, Owner::Shared(open) if Arc::strong_count(open) == 1)
     }
 
+    /// Has a shared receiver report to `queue` while it has no endpoint. The queue must outlive it.
+    pub(crate) fn fall_back_to(&self, queue: &super::CompletionQueue<T>) -> Result<(), Error> {
+        let id = self.shared_id_in(queue.domain())?;
+        Ok(self.domain.enter().engine.bind_shared_receive(id, Some(queue.id))?)
+    }
+
     pub(super) fn shared_id_in(&self, domain: &Domain<T>) -> Result<SharedReceiveId, Error> {
         match &self.owner {
             Owner::Shared(open) => domain.check_same(&self.domain).map(|()| open.id),

@@ -26,7 +26,7 @@ pub(super) const HOOKS: Setting = Setting {
 };
 const UNEXPECTED_BYTES: Setting = Setting {
     name: "FI_RINGFAB_UNEXPECTED_BYTES",
-    help: "A domain's budget for messages that arrive before their receive; K, M or G may follow (default: 64M)",
+    help: "A domain's budget for messages that arrive before their receive, with their records; K, M or G may follow (default: 64M)",
 };
 const EAGER_BYTES: Setting = Setting {
     name: "FI_RINGFAB_EAGER_BYTES",

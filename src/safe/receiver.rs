@@ -67,6 +67,7 @@ impl<T: Threading> Domain<T> {
         }
         let scopes = Scope::reserve(1);
         let (raw, queue) = (self.raw.shared_receiver()?, queue.clone());
+        raw.fall_back_to(&queue.raw)?;
         let outlet = Outlet { raw, queue, scope: scopes.start };
         Ok(SharedReceiver(Arc::new(Open { outlet, _sweeper: Sweeper { domain: self.clone(), scopes } })))
     }

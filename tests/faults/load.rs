@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use ringfab::{Buffer, CompletionQueue, DomainBuilder, Endpoint, Limits, Transport};
+use ringfab::{Buffer, CompletionQueue, DomainBuilder, Endpoint, Transport};
 
 use crate::process::Process;
 use crate::server::{ANSWER, Command, UNEXPECTED};
@@ -83,8 +83,10 @@ pub fn clients_come_and_go_and_leave_nothing(transport: Transport) {
 
 pub fn a_flood_stays_within_the_budget_and_arrives_in_order(transport: Transport) {
     const COUNT: u64 = 30_000;
+    const BUDGET: usize = 2 << 20;
+    let settings = ["FI_RINGFAB_UNEXPECTED_BYTES=2M"];
     let (process, mut flooder, mut station) =
-        (Process::start(transport, &[]), Station::new(transport), Station::new(transport));
+        (Process::start(transport, &settings), Station::new(transport), Station::new(transport));
     let (target, server) = (flooder.meet(process.name), station.meet(process.name));
     let before = station.ask(server, Command::Heap, 0);
     for number in 0..COUNT {
@@ -97,7 +99,7 @@ pub fn a_flood_stays_within_the_budget_and_arrives_in_order(transport: Transport
     let growth = station.ask(server, Command::Heap, 0) - before;
     println!("a flood of 51 MB over {} holds {growth} bytes", transport.name());
     // A table may be twice as long as what it holds.
-    assert!(growth as usize <= 2 * (Limits::HOST.peer_window + Limits::HOST.announcements as usize * 320));
+    assert!(growth as usize <= 2 * BUDGET);
 
     std::thread::scope(|scope| {
         scope.spawn(|| assert_eq!(station.ask(server, Command::TakeFlood, COUNT), COUNT));

@@ -3,10 +3,12 @@
 #![allow(unsafe_code)]
 
 mod connections;
+mod delivery;
 mod discovery;
 #[path = "../common/executor.rs"]
 mod executor;
 mod fds;
+mod give_back;
 mod hooks;
 mod lifetimes;
 mod named;

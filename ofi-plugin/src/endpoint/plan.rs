@@ -169,6 +169,7 @@ impl Plan {
         config.job_key = (!endpoint_key.is_empty()).then(|| JobKey::new(endpoint_key));
         config.flag_unknown_senders = caps & FI_SOURCE_ERR != 0;
         config.keep_receives_on_close = true;
+        config.refuse_waiting_injects = true;
         Ok(self.opened.insert(self.domain.endpoint(config)?).clone())
     }
 

@@ -14,6 +14,18 @@ use crate::{CompletionSink, CounterSink, Fixed, Flags, Platform};
 
 pub(super) type Small = Fixed<4, 32, 8, 4, 4>;
 
+/// Small tables that are accounted for as a host's are.
+pub(super) struct Growing;
+
+impl crate::Storage for Growing {
+    const GROWS: bool = true;
+    type Operations<T> = heapless::Vec<T, 32>;
+    type Cells<T> = heapless::Vec<T, 8>;
+    type Peers<T> = heapless::Vec<T, 4>;
+    type Endpoints<T> = heapless::Vec<T, 4>;
+    type Objects<T> = heapless::Vec<T, 4>;
+}
+
 pub(super) fn pool() -> Pool<Small> {
     Pool::new(32)
 }
@@ -33,6 +45,7 @@ pub(super) fn request(ops: &mut Pool<Small>, kind: Option<OneSided>, flags: Flag
         is_in_flight: false,
         is_timed: false,
         is_owed: false,
+        clearance: super::op::Clearance::Final,
     };
     ops.post(Role::Request(request)).unwrap()
 }

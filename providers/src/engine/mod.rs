@@ -2,10 +2,12 @@
 //!
 //! Each module imports only those in the groups above its own. `docs/architecture.md` has the map.
 
-// Records, the memory for copies, and the count of debts.
-mod budget;
+// Records, and the count of debts.
 mod debts;
 mod op;
+
+// Memory.
+mod budget;
 
 // The owners of state.
 mod matching;

@@ -2,21 +2,25 @@
 
 use super::op::{List, ORDER, Op, OpId};
 
-/// [`Timers::next`] is never later than a send's deadline, or than the end of a pause between two dials.
+/// [`Timers::next`] is never later than a send's deadline, the end of a pause between two dials, or a look for stalls.
 pub(super) struct Timers {
     /// Sends with a time-out, the earliest first.
     sends: List<ORDER>,
     next_redial: Option<u64>,
+    next_stall_check: Option<u64>,
+    /// One of the two above is set.
+    has_times: bool,
     /// The time at which the network was last asked to wake us.
     alarm: Option<u64>,
 }
 
 impl Timers {
-    pub(super) const NONE: Self = Self { sends: List::EMPTY, next_redial: None, alarm: None };
+    pub(super) const NONE: Self =
+        Self { sends: List::EMPTY, next_redial: None, next_stall_check: None, has_times: false, alarm: None };
 
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
-        self.sends.is_empty() && self.next_redial.is_none()
+        self.sends.is_empty() && !self.has_times
     }
 
     pub(super) fn start(&mut self, ops: &mut [Op], id: OpId, deadline: u64) {
@@ -37,15 +41,38 @@ impl Timers {
 
     pub(super) fn redial_at(&mut self, time: u64) {
         self.next_redial = Some(self.next_redial.map_or(time, |next| next.min(time)));
+        self.has_times = true;
     }
 
     /// Whether a pause has ended. The caller then names the end of every other again.
     pub(super) fn take_redial(&mut self, now: u64) -> bool {
-        self.next_redial.take_if(|next| *next <= now).is_some()
+        let is_due = self.next_redial.take_if(|next| *next <= now).is_some();
+        self.has_times = self.next_redial.or(self.next_stall_check).is_some();
+        is_due
+    }
+
+    #[inline]
+    pub(super) fn is_watching_stalls(&self) -> bool {
+        self.next_stall_check.is_some()
+    }
+
+    pub(super) fn watch_stalls_at(&mut self, time: u64) {
+        (self.next_stall_check, self.has_times) = (Some(time), true);
+    }
+
+    /// To be asked before [`Timers::take_redial`].
+    pub(super) fn take_stall_check(&mut self, now: u64) -> bool {
+        self.next_stall_check.take_if(|next| *next <= now).is_some()
     }
 
     fn next(&self, ops: &[Op]) -> Option<u64> {
-        self.sends.first().map(|id| ops[id].order).into_iter().chain(self.next_redial).min()
+        self.sends
+            .first()
+            .map(|id| ops[id].order)
+            .into_iter()
+            .chain(self.next_redial)
+            .chain(self.next_stall_check)
+            .min()
     }
 
     /// Calls `wake_at` if the alarm has to move.

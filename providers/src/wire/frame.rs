@@ -22,6 +22,7 @@ pub(crate) const DATA: u8 = 4;
 /// Ends the operation whose id is `first`, with the status in `count`.
 pub(crate) const DONE: u8 = 5;
 /// Grants `first` more records and `second` more cells, and acknowledges `len` frames.
+/// `count` is the outlook for cells, and `lane` the share for atomic operations.
 pub(crate) const CREDIT: u8 = 6;
 /// Takes back the rendezvous request whose id is `first`.
 pub(crate) const WITHDRAW: u8 = 7;
@@ -33,6 +34,10 @@ pub(crate) const WRITE: u8 = 9;
 pub(crate) const READ: u8 = 10;
 /// As a write, with a word for the operation and type ahead of the ranges, and operands for bytes.
 pub(crate) const ATOMIC: u8 = 11;
+/// Takes back the provisional clear to send for the send whose id is `first`.
+pub(crate) const RETRACT: u8 = 12;
+/// The send whose id is `first` has stopped after a retraction, and waits to be cleared to send again.
+pub(crate) const RESUME: u8 = 13;
 /// A message in a datagram, with the protocol's version in `count`.
 pub(crate) const DATAGRAM: u8 = 0xd6;
 
@@ -44,6 +49,10 @@ pub(crate) const WANTS_ACK: u8 = 4;
 pub(crate) const DIRECT: u8 = 8;
 /// The atomic operation returns the old values.
 pub(crate) const FETCH: u8 = 16;
+/// A rendezvous request that may get a provisional answer; a clear to send that may be retracted.
+pub(crate) const PROVISIONAL: u8 = 32;
+/// In a credit frame: the budget has no record for the peer.
+pub(crate) const STALLED: u8 = 64;
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -94,7 +103,7 @@ impl Header {
         let exposure = if self.has(DIRECT) { 16 } else { 0 };
         let ranges = usize::from(self.count);
         let extension = match self.kind {
-            MESSAGE | DATA | DONE | CREDIT | WITHDRAW | GOODBYE => 0,
+            MESSAGE | DATA | DONE | CREDIT | WITHDRAW | GOODBYE | RETRACT | RESUME => 0,
             RTS => 16,
             CTS => 8 + exposure,
             WRITE | READ if ranges <= MAX_SEGMENTS => 24 * ranges + exposure,

@@ -1,8 +1,10 @@
 //! Engines on a simulated network.
 
 mod bad_input;
+mod elastic;
 mod hostile;
 mod model;
 mod seeds;
 mod sim;
 mod smoke;
+mod trouble;

@@ -218,6 +218,11 @@ impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize
         matching.any(|(number, _)| self.engine.cancel(Receiver::Endpoint(self.id), number))
     }
 
+    /// Drops the messages that departed peers sent and no receive has taken, and says how many.
+    pub fn discard_departed(&mut self) -> usize {
+        self.engine.discard_departed(self.id)
+    }
+
     /// The buffer of a pending operation with this context, so that a triggered send can be filled in while it waits.
     pub fn pending_buffer(&mut self, context: u64) -> Option<&mut [u8]> {
         let (loan, _) = self.pending.iter_mut().flatten().find(|(_, own)| *own == context)?;

@@ -65,7 +65,7 @@ impl<'a, K: Single, T: Threading> IntoFuture for Operation<'a, K, T> {
 /// [`Domain::reclaim`](crate::Domain::reclaim) once the operation has ended.
 ///
 /// What was started towards a peer goes on. A receive is cancelled, which its counter counts as an
-/// error. If it had been matched already, its message is not lost: it goes to the earliest receive
+/// error. If it had been matched already, it is counted once as usual, and its message is not lost: it goes to the earliest receive
 /// that is waiting for it, or else to the next one that is posted.
 ///
 /// A domain keeps at most 256 MiB of such operations, and as much of such messages; of each at most

@@ -119,6 +119,7 @@ struct Slot {
 pub(super) struct Table {
     slots: Slots<Slot>,
     serial: u64,
+    last_ended: u64,
     spares: Spares,
     orphans: Orphans,
     /// Of each [`Kind`], so that the log is told once.
@@ -239,6 +240,7 @@ impl Table {
     fn route(&mut self, record: &raw::Completion) -> bool {
         let Some(slot) = self.slots.get(record.context) else { return false };
         slot.note(record);
+        let last_ended = std::mem::replace(&mut self.last_ended, record.context);
         match slot.entry.route {
             Route::Quiet if record.fault.is_none() => self.retire(record.context),
             Route::Queue | Route::Quiet => {
@@ -249,7 +251,16 @@ impl Table {
                 slot.outcome = Some(*record);
                 slot.waker.iter().for_each(Waker::wake_by_ref);
             }
-            Route::Abandoned => self.retire(record.context),
+            Route::Abandoned => {
+                // Its message has just gone to another receive, and keeps its rank if that is abandoned too.
+                let rank = slot.serial;
+                if let Some(heir) =
+                    self.slots.get(last_ended).filter(|_| record.flags.contains(CompletionFlags::RELEASED))
+                {
+                    heir.serial = heir.serial.min(rank);
+                }
+                self.retire(record.context);
+            }
         }
         true
     }

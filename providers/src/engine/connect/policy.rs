@@ -3,12 +3,13 @@
 use core::net::SocketAddr;
 
 use ringfab_core::Fault;
+use ringfab_core::link::{Link, Transport};
 
 use crate::engine::directory::{Endpoint, canonical};
-use crate::engine::peer::{LinkId, Peer, State, Terms};
+use crate::engine::peer::{LinkId, Peer, Session, State, Terms};
 use crate::wire::PROTOCOL_VERSION;
 use crate::wire::greeting::{self, Greeting, NONCE, Name};
-use crate::{EndpointKind, Limits, Platform};
+use crate::{EndpointKind, Limits, Platform, Storage};
 
 const MAX_ATTEMPTS: u8 = 100;
 /// The first few follow at once: a network may use them to try other transports.
@@ -25,6 +26,7 @@ pub(crate) fn introduce<P: Platform>(endpoint: &Endpoint, called: SocketAddr, di
     let feature = |has_it: bool, bit: u16| if has_it { bit } else { 0 };
     let features = feature(P::RMA, greeting::FEATURE_RMA)
         | feature(P::ATOMICS, greeting::FEATURE_ATOMICS)
+        | feature(<P::Storage as Storage>::GROWS, greeting::FEATURE_ELASTIC)
         | feature(endpoint.job_key.is_some(), greeting::FEATURE_JOB_KEY);
     Greeting {
         lowest_version: PROTOCOL_VERSION,
@@ -46,13 +48,14 @@ pub(crate) fn introduce<P: Platform>(endpoint: &Endpoint, called: SocketAddr, di
 }
 
 /// What holds with a peer that has said this of itself.
-pub(crate) fn terms_of(greeting: &Greeting, limits: &Limits) -> Terms {
+pub(crate) fn terms_of(greeting: &Greeting, limits: &Limits, is_name_proved: bool) -> Terms {
     Terms {
         incarnation: greeting.incarnation.get(),
         dials: greeting.dials.get(),
         eager_bytes: eager_bytes(limits).min(greeting.eager_bytes.get()),
         features: greeting.features.get(),
         lanes: greeting.lanes,
+        is_name_proved,
     }
 }
 
@@ -62,6 +65,10 @@ pub(crate) enum Verdict {
     Welcome,
     /// It gets a record of its own.
     Extra,
+    /// It is another incarnation, and the one at this link may live too. If so, the caller is a stranger.
+    Rival(LinkId),
+    /// The peer only claims the name that the caller has proved, and becomes a stranger.
+    Usurps,
     /// It waits for the outcome of our dial.
     Crossed,
     /// It gave this link up before its present one was made.
@@ -72,15 +79,35 @@ pub(crate) enum Verdict {
     Preempts(LinkId),
 }
 
+/// A caller that knows us by another name takes us for another peer, with a link of its own.
+fn is_alias(endpoint: &Endpoint, called: SocketAddr) -> bool {
+    canonical(called) != canonical(endpoint.name) && !endpoint.name.ip().is_unspecified()
+}
+
+/// Whether nobody else can be at the name in a hello. Behind a forwarded port, a translated address or a window, many can.
+pub(crate) fn proves_name(endpoint: &Endpoint, hello: &Greeting, link: &impl Link) -> bool {
+    let (Ok(name), Ok(called)) = (hello.name.parse(), hello.called.parse()) else { return false };
+    let is_from_there = link
+        .remote_ip()
+        .map_or(link.transport() != Transport::Window, |ip| ip.to_canonical() == name.ip().to_canonical());
+    is_from_there && !is_alias(endpoint, called)
+}
+
 /// Of two crossing dials, that of the higher incarnation wins. The winner leaves the loser's hello
 /// unanswered until its own dial has ended, so one link results, and if its dial fails the other still serves.
 pub(crate) fn judge(endpoint: &Endpoint, peer: &State, hello: &Terms, called: SocketAddr) -> Verdict {
-    // A caller that knows us by another name takes us for another peer, with a link of its own.
-    let is_alias = canonical(called) != canonical(endpoint.name) && !endpoint.name.ip().is_unspecified();
     let is_stale = |terms: &Terms| terms.incarnation == hello.incarnation && hello.dials <= terms.dials;
     match peer {
         State::Idle | State::Pausing(_) => Verdict::Welcome,
-        _ if is_alias || hello.incarnation == endpoint.incarnation => Verdict::Extra,
+        State::Accepting(link, terms) | State::Open(Session { link, terms, .. })
+            if terms.incarnation != hello.incarnation && !hello.is_name_proved =>
+        {
+            Verdict::Rival(*link)
+        }
+        State::Open(Session { terms, .. }) if terms.incarnation != hello.incarnation && !terms.is_name_proved => {
+            Verdict::Usurps
+        }
+        _ if is_alias(endpoint, called) || hello.incarnation == endpoint.incarnation => Verdict::Extra,
         State::Dialling(_) if endpoint.incarnation > hello.incarnation => Verdict::Crossed,
         State::Accepting(_, terms) if is_stale(terms) => Verdict::Stale,
         State::Open(session) if is_stale(&session.terms) => Verdict::Stale,
@@ -91,7 +118,7 @@ pub(crate) fn judge(endpoint: &Endpoint, peer: &State, hello: &Terms, called: So
 
 /// Whether to dial again after a link has failed. The other side hangs up in the handshake when it has too many.
 pub(crate) fn should_redial(peer: &Peer, kind: EndpointKind, fault: Fault) -> bool {
-    let (is_reliable, has_work) = (kind == EndpointKind::Reliable, peer.backlog.len() > 0);
+    let (is_reliable, has_work) = (kind == EndpointKind::Reliable, peer.backlog.len() > 0 || peer.is_wanted());
     let is_worth_it = match peer.state() {
         State::Dialling(_) => fault == Fault::Reset && (has_work || !is_reliable),
         State::Accepting(..) => fault != Fault::Canceled && is_reliable && has_work,

@@ -42,11 +42,14 @@ fn each_side_checks_the_others_key() {
 #[test]
 fn of_crossing_dials_the_higher_incarnation_wins() {
     let (ours, link) = (endpoint(5, None), LinkId::FIRST);
-    let hello = |incarnation, dials| Terms { incarnation, dials, eager_bytes: 0, features: 0, lanes: 1 };
+    let hello =
+        |incarnation, dials| Terms { incarnation, dials, eager_bytes: 0, features: 0, lanes: 1, is_name_proved: true };
     let judge = |state, hello, called| policy::judge(&ours, &state, &hello, name(called));
     assert_eq!(judge(State::Dialling(link), hello(4, 1), 1), Verdict::Crossed);
     assert_eq!(judge(State::Dialling(link), hello(6, 1), 1), Verdict::Preempts(link));
     assert_eq!(judge(State::Dialling(link), hello(6, 1), 2), Verdict::Extra);
+    let claim = Terms { is_name_proved: false, ..hello(7, 1) };
+    assert_eq!(judge(State::Accepting(link, hello(6, 2)), claim, 1), Verdict::Rival(link));
     assert_eq!(judge(State::Accepting(link, hello(6, 2)), hello(6, 2), 1), Verdict::Stale);
     assert_eq!(judge(State::Accepting(link, hello(6, 2)), hello(6, 3), 1), Verdict::Preempts(link));
 }

@@ -35,7 +35,7 @@ impl<P: Platform> Engine<P> {
     /// If the endpoint is not a connected one with a port, or has been used.
     pub fn connect(&mut self, endpoint: EndpointId, to: SocketAddr, data: &[u8]) -> Result<(), SetupError> {
         self.unused_endpoint(endpoint)?.port.ok_or(SetupError::WrongState)?;
-        let cell = self.budget.take(Account::Prepaid, MAX_CONNECTION_DATA).ok_or(SetupError::NoResources)?;
+        let cell = self.budget.take(Account::Prepaid, MAX_CONNECTION_DATA, false).ok_or(SetupError::NoResources)?;
         let added = self.directory.add_connection(endpoint, to, None);
         let id = added.inspect_err(|_| _ = self.budget.give_back(Account::Prepaid, cell))?;
         self.directory.peer_mut(id).notices.keep_private_data(self.budget.cells_mut(), cell, cut(data));

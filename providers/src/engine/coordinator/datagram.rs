@@ -63,7 +63,7 @@ impl<P: Platform> Engine<P> {
 
     /// `false` if there is none.
     fn receive_datagram(&mut self, port: PortId, root: EndpointId) -> bool {
-        let Self { ports, ops, budget, matcher, directory, limits, traffic, held_datagrams, .. } = self;
+        let Self { ports, ops, budget, matcher, directory, limits, traffic, .. } = self;
         let Some((from, bytes)) = ports[port].0.receive_datagram() else { return false };
         let mut handle = || {
             let (header, payload): (Header, _) =
@@ -76,14 +76,13 @@ impl<P: Platform> Engine<P> {
             let (from, to) = ((peer, directory.identity(peer).address), (lane, directory.endpoints()[lane].queue));
             let (mut inbox, held) = (Inbox { ops, budget, matcher }, directory.peer_mut(peer).held_mut());
             let id = inbox.admit(held, from, to, &header, (payload.len() as u64, None)).ok()?;
-            *held_datagrams += 1;
             if !inbox.matcher.arrive(inbox.ops, id) {
                 let cells = cells_for(payload.len());
-                if *held_datagrams > limits.announcements || !inbox.budget.lend_to_datagram(limits, cells) {
+                if held.records > limits.announcements || !inbox.budget.has_room_for_datagram(limits, cells) {
                     inbox.ops.end(id, Some(ringfab_core::Fault::NoResources));
                     return None;
                 }
-                inbox.keep(held, id).inspect_err(|_| inbox.budget.reclaim(cells)).ok()?;
+                inbox.keep(held, id).ok()?;
             }
             inbox.ops[id].body().absorb(inbox.budget.cells_mut(), payload);
             inbox.matcher.complete(inbox.ops, id, None);

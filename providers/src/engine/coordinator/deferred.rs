@@ -135,7 +135,7 @@ impl<P: Platform> Engine<P> {
         {
             request.body.fill_copy(self.budget.cells_mut(), operands);
         }
-        if let Err(error) = self.launch(id) {
+        if let Err(error) = self.launch(id, false) {
             self.fail(id, if error == PostError::Busy { Fault::NoResources } else { Fault::Unreachable });
         }
     }

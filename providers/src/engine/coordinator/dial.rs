@@ -12,7 +12,7 @@ use crate::engine::connect::policy::{self, Verdict};
 use crate::engine::connect::{Handshake, Step, Turn};
 use crate::engine::directory::{Life, PortId, canonical};
 use crate::engine::op::PeerId;
-use crate::engine::peer::{Credit, LinkId, State, Terms};
+use crate::engine::peer::{LinkId, State, Terms};
 use crate::engine::schedule::Owner;
 use crate::table::{Cursor, Id};
 use crate::wire::greeting;
@@ -46,7 +46,7 @@ impl<P: Platform> Engine<P> {
         if endpoint.kind == EndpointKind::Reliable && canonical(name) == canonical(endpoint.name) {
             let link = self.network.loopback()?;
             let link = self.add_link(link, Owner::Nobody)?;
-            self.open_peer(id, link, policy::terms_of(&hello, &self.limits));
+            self.open_peer(id, link, policy::terms_of(&hello, &self.limits, true));
             return Ok(());
         }
         let (port, _) = &mut self.ports[endpoint.port.ok_or(Fault::Unsupported)?];
@@ -168,7 +168,7 @@ impl<P: Platform> Engine<P> {
         let outcome = match (endpoint.kind, hello.mode) {
             _ if endpoint.life != Life::Open => Err(Fault::Closed),
             (EndpointKind::Reliable, greeting::MODE_RELIABLE) => {
-                match self.find_place(root, name, &policy::terms_of(&hello, &self.limits), hello.called.parse()?) {
+                match self.find_place(root, name, &self.terms_of_caller(id)?, hello.called.parse()?) {
                     Ok((_, Verdict::Stale)) => return Err(Fault::Closed),
                     Ok((peer, Verdict::Crossed)) => {
                         self.calls[id].handshake.keep_waiting(Step::Crossed(peer));
@@ -187,6 +187,13 @@ impl<P: Platform> Engine<P> {
         Ok(())
     }
 
+    fn terms_of_caller(&self, id: HandshakeId) -> Result<Terms, Fault> {
+        let (call, hello) = (&self.calls[id], self.calls[id].handshake.greeting()?.0);
+        let is_name_proved =
+            policy::proves_name(&self.directory.endpoints()[call.endpoint], &hello, &self.links[call.link]);
+        Ok(policy::terms_of(&hello, &self.limits, is_name_proved))
+    }
+
     /// The peer for a caller, after making way for its link if it is to be welcomed.
     fn find_place(
         &mut self,
@@ -198,11 +205,22 @@ impl<P: Platform> Engine<P> {
         let mut has_read_old_link = false;
         while let Some(id) = self.directory.find_peer(root, name) {
             match policy::judge(&self.directory.endpoints()[root], self.directory.peer(id).state(), hello, called) {
-                Verdict::Extra => return Ok((self.directory.add_peer(root, name, true)?, Verdict::Welcome)),
-                Verdict::Replaces(link) if has_read_old_link => self.drop_link(link, Fault::Reset),
-                Verdict::Replaces(link) => {
-                    has_read_old_link = true;
+                Verdict::Replaces(link) | Verdict::Rival(link) if !core::mem::replace(&mut has_read_old_link, true) => {
                     self.read_out(link);
+                }
+                Verdict::Replaces(link) => self.drop_link(link, Fault::Reset),
+                Verdict::Usurps => {
+                    self.matcher.readdress(&mut self.ops, id, self.directory.make_stranger(id));
+                    self.routes.forget();
+                }
+                verdict @ (Verdict::Extra | Verdict::Rival(_)) => {
+                    let extra = self.add_peer(root, name)?;
+                    if verdict == Verdict::Extra {
+                        self.directory.make_extra(extra)
+                    } else {
+                        _ = self.directory.make_stranger(extra)
+                    }
+                    return Ok((extra, Verdict::Welcome));
                 }
                 Verdict::Preempts(link) => {
                     self.take_link(link);
@@ -211,15 +229,16 @@ impl<P: Platform> Engine<P> {
                 verdict => return Ok((id, verdict)),
             }
         }
-        Ok((self.directory.add_peer(root, name, false)?, Verdict::Welcome))
+        Ok((self.add_peer(root, name)?, Verdict::Welcome))
     }
 
     /// Gives a caller's link to a peer, and answers its hello.
     pub(super) fn welcome(&mut self, id: HandshakeId, peer: PeerId, data: &[u8]) -> Result<(), Fault> {
+        let terms = self.terms_of_caller(id)?;
         let call = &mut self.calls[id];
         call.peer = Some(peer);
-        let ((hello, offer, _), mut answer) = (call.handshake.greeting()?, [0; MAX_UPGRADE]);
-        self.directory.peer_mut(peer).set_up(State::Accepting(call.link, policy::terms_of(&hello, &self.limits)));
+        let (offer, mut answer) = (call.handshake.greeting()?.1, [0; MAX_UPGRADE]);
+        self.directory.peer_mut(peer).set_up(State::Accepting(call.link, terms));
         let len = self.links[call.link].answer_upgrade(offer, &mut answer)?;
         self.answer(id, None, [&answer[..len], data]);
         Ok(())
@@ -256,23 +275,19 @@ impl<P: Platform> Engine<P> {
         self.calls.remove(id);
         let terms = match self.directory.peer(peer).state() {
             State::Accepting(_, terms) => *terms,
-            _ => policy::terms_of(&welcome, &self.limits),
+            _ => policy::terms_of(&welcome, &self.limits, true),
         };
         self.open_peer(peer, link, terms);
         Ok(true)
     }
 
     fn open_peer(&mut self, id: PeerId, link: LinkId, terms: Terms) {
+        // What an earlier link has left is not this one's to pay for.
+        self.disown(id);
+        self.directory.note_open(id);
         let (life, peer, carrier) =
             (self.directory.endpoint_of(id).life, self.directory.peer_mut(id), &self.links[link]);
-        let held = peer.held();
-        let cells = held.cells + self.budget.lend_to_link(&self.limits, held.cells);
-        peer.open(
-            link,
-            carrier.transport(),
-            terms,
-            Credit { records: self.limits.announcements.max(1).max(held.records), cells },
-        );
+        peer.open(link, carrier.transport(), terms);
         if let Some(open) = peer.open_mut().filter(|_| life == Life::Draining) {
             open.session.writer.begin_shutdown();
         }

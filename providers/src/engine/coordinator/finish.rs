@@ -5,14 +5,13 @@ use ringfab_core::{Completion, CompletionFlags, Fault};
 
 use super::Engine;
 use crate::config::MatchQueueId;
-use crate::engine::budget::Account;
+use crate::engine::budget::{Account, Credit};
 use crate::engine::directory::{Endpoints, Life};
-use crate::engine::op::{Action, Arrival, List, MAIN, Mode, OpId, PeerId, Role, Stage};
-use crate::engine::peer::Credit;
+use crate::engine::op::{Action, Arrival, List, MAIN, Mode, OpId, Payer, PeerId, Role, Stage};
 use crate::engine::report::Report;
 use crate::engine::tx::release_copies;
 use crate::table::Cursor;
-use crate::{Bindings, CounterSink, EndpointId, EndpointKind, Platform, QueueId, Storage};
+use crate::{Bindings, CounterSink, EndpointId, Platform, QueueId, Storage};
 
 /// Where the results of a lane go. Those of a closing one go nowhere, but a receive on a `shared`
 /// queue reports to any endpoint of that queue.
@@ -63,6 +62,7 @@ impl<P: Platform> Engine<P> {
         if self.ops.has_ended() | self.matcher.has_any_to_clear() {
             self.finish_ended();
         }
+        self.watch_for_stalls();
     }
 
     #[inline(never)]
@@ -102,7 +102,8 @@ impl<P: Platform> Engine<P> {
             }
             Role::Receive(receive) => {
                 let shared = receive.is_shared.then_some(receive.filter.wanted.queue);
-                Report::of_receive(receive, op.fault, bindings(endpoints, receive.posting.endpoint, shared))
+                let to = bindings(endpoints, receive.posting.endpoint, shared);
+                self.with_fallback(Report::of_receive(receive, op.fault, to), to, shared)
             }
             // It wanted no bytes, so no frame has completed it.
             Role::Message(message) if message.arrival != Arrival::Whole && op.fault.is_none() => {
@@ -124,23 +125,52 @@ impl<P: Platform> Engine<P> {
             (self.ops[receive].receive(), self.ops[id].message(), self.directory.endpoints());
         let flags_sender = |lane| message.envelope.sender.index().is_none() && endpoints[lane].flags_unknown_senders;
         let fault = self.ops[id].fault.or(message.endpoint.is_some_and(flags_sender).then_some(Fault::UnknownSender));
-        let to = bindings(endpoints, message.endpoint, receive.is_shared.then_some(message.envelope.queue));
-        Report::of_message(receive, message, (stored, fault), to)
+        let shared = receive.is_shared.then_some(message.envelope.queue);
+        let to = bindings(endpoints, message.endpoint, shared);
+        self.with_fallback(Report::of_message(receive, message, (stored, fault), to), to, shared)
+    }
+
+    #[inline(always)]
+    fn with_fallback(&self, mut report: Report, to: &Bindings, shared: Option<MatchQueueId>) -> Report {
+        if let Some(queue) = shared.filter(|_| Self::GROWS && to.receive.is_none()) {
+            report.queue = self.matcher.fallback(queue);
+        }
+        report
     }
 
     /// Moves a payload that waited elsewhere into its receive's buffer, and reports that.
     fn deliver(&mut self, id: OpId, receive: OpId) {
         let message = self.ops[id].message();
         let (body, mut room) = (&message.body, self.ops[receive].receive().room(message));
-        let has_bytes = if body.copy().is_some() { body.done() } else { body.stored_len() };
-        let stored = has_bytes.min(room.len() as u64) as usize;
-        if body.copy().is_some() {
+        let short = message.short.as_ref().filter(|_| Self::GROWS);
+        let has_bytes = match body.copy() {
+            Some(_) => body.done(),
+            None if short.is_some() => body.len,
+            None => body.stored_len(),
+        };
+        let (stored, holder) = (has_bytes.min(room.len() as u64) as usize, message.holder.filter(|_| Self::GROWS));
+        if let Some(short) = short {
+            room.scatter(0, Inbound::new(&short[..stored]));
+        } else if body.copy().is_some() {
             let mut at = Cursor::at_start(body.copy());
             self.budget.cells_mut().walk(&mut at, stored, |offset, piece| room.scatter(offset, Inbound::new(piece)));
-        } else if message.holder.is_some() {
+        } else if holder.is_some() {
             room.copy_from(&body.buffer, stored);
         }
-        let mut report = self.report_of_message(receive, id, stored);
+        let report = self.report_of_message(receive, id, stored);
+        if holder.is_some() {
+            self.ops[id].message_mut().holder = None;
+        }
+        self.report_delivery(id, receive, report);
+        // Straight after, so that the caller can tell whose message that was.
+        if let Some(holder) = holder {
+            self.ops[holder].fault = Some(Fault::Canceled);
+            self.finish_receive(holder);
+        }
+    }
+
+    #[inline(always)]
+    fn report_delivery(&mut self, id: OpId, receive: OpId, mut report: Report) {
         let taker = &mut self.ops[receive];
         let Mode::Multi { arriving, .. } = &mut taker.receive_mut().mode else {
             self.report(receive, &report);
@@ -175,7 +205,7 @@ impl<P: Platform> Engine<P> {
     #[cold]
     fn hold(&mut self, id: OpId, entry: Completion, queue: QueueId) {
         let cells = self.release_holdings(id);
-        self.ops.payer(id).into_iter().for_each(|peer| self.return_credit(peer, Credit { records: 0, cells }));
+        self.return_credit(self.ops.payer(id), Credit { records: 0, cells });
         self.reporter.hold(&mut self.ops, id, entry, queue);
     }
 
@@ -204,11 +234,19 @@ impl<P: Platform> Engine<P> {
             Role::Message(message) => {
                 let (cells, holder) =
                     (self.budget.give_back(Account::Prepaid, message.body.take_copy()), message.holder);
-                holder.into_iter().for_each(|holder| self.ops.end(holder, Some(Fault::Canceled)));
+                holder
+                    .filter(|_| Self::GROWS)
+                    .into_iter()
+                    .for_each(|holder| self.ops.end(holder, Some(Fault::Canceled)));
                 return cells;
             }
             Role::Service(service) if P::RMA || P::ATOMICS => {
-                self.budget.give_back(Account::Atomics, service.body.take_copy());
+                if let (cells @ 1.., Some(peer)) =
+                    (self.budget.give_back(Account::Atomics, service.body.take_copy()), op.peer)
+                    && let Some(open) = self.directory.peer_mut(peer).open_mut()
+                {
+                    open.session.atomic_cells -= cells;
+                }
                 self.regions.release(service);
             }
             _ => {}
@@ -216,23 +254,47 @@ impl<P: Platform> Engine<P> {
         0
     }
 
-    /// Its peer, if it has one, gets back its record and these `cells`.
+    /// Whoever was charged for the record, and for these `cells`, no longer is.
     #[inline]
     fn free(&mut self, id: OpId, cells: u32) {
-        if let Some(peer) = self.ops.free(id) {
-            self.return_credit(peer, Credit { records: 1, cells });
+        match self.ops.free(id) {
+            Payer::Caller => {}
+            payer => self.return_credit(payer, Credit { records: 1, cells }),
         }
     }
 
-    pub(super) fn return_credit(&mut self, peer: PeerId, credit: Credit) {
-        match self.directory.peer_mut(peer).release(credit) {
-            Ok(due) => due.into_iter().for_each(|link| self.schedule.touch(link)),
-            Err(unused) => {
-                self.budget.reclaim(unused);
-                if P::DATAGRAMS && self.directory.endpoint_of(peer).kind == EndpointKind::Datagram {
-                    self.held_datagrams -= credit.records;
+    fn return_credit(&mut self, payer: Payer, credit: Credit) {
+        if payer != Payer::Caller {
+            self.budget.release(credit);
+        }
+        if let Payer::Peer(id) = payer {
+            let peer = self.directory.peer_mut(id);
+            *peer.held_mut() = *peer.held_mut() - credit;
+            if let Some(session) = peer.open_mut().map(|open| open.session) {
+                let promised = session.flow.promised();
+                session.flow.release(credit);
+                self.budget.change_promise(promised, session.flow.promised());
+                if session.flow.wants_credit() {
+                    self.schedule.touch(session.link);
                 }
-                self.directory.reap(peer);
+            } else {
+                self.directory.reap(id);
+            }
+        }
+        if self.budget.take_relief(&self.limits) {
+            self.offer_credit();
+        }
+    }
+
+    /// Has the peers that run low ask the budget again.
+    #[cold]
+    pub(super) fn offer_credit(&mut self) {
+        for id in self.directory.peer_ids() {
+            if let Some(session) = self.directory.peer_mut(id).open_mut().map(|open| open.session) {
+                session.flow.ask_again();
+                if session.flow.wants_credit() {
+                    self.schedule.touch(session.link);
+                }
             }
         }
     }

@@ -128,7 +128,7 @@ impl<P: Platform> Engine<P> {
     ) -> Result<(), PostError> {
         // SAFETY: the caller's promise.
         let prepared = unsafe { self.prepare(endpoint, operation, work, false) };
-        let launched = prepared.and_then(|id| self.launch(id).inspect_err(|_| self.discard(id)));
+        let launched = prepared.and_then(|id| self.launch(id, true).inspect_err(|_| self.discard(id)));
         if launched.is_err() {
             self.flush();
         }

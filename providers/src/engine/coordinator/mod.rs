@@ -7,6 +7,7 @@ mod cancel;
 mod connection;
 mod datagram;
 mod deferred;
+mod departed;
 mod dial;
 mod finish;
 mod lend;
@@ -16,6 +17,7 @@ mod promises;
 mod receive;
 mod room;
 mod send;
+mod stall;
 mod teardown;
 
 use ringfab_core::link::{Network, Transport};
@@ -35,7 +37,7 @@ use super::timers::Timers;
 use super::triggers::Triggers;
 use super::tx::Routes;
 use crate::table::{EndpointSlab, PeerSlab, Slab};
-use crate::{CELL, EndpointId, Limits, Platform, Traffic};
+use crate::{CELL, EndpointId, Limits, Platform, Storage, Traffic};
 
 type PortOf<P> = <<P as Platform>::Network as Network>::Port;
 
@@ -60,7 +62,6 @@ pub struct Engine<P: Platform> {
     calls: Calls<P::Storage>,
     schedule: Schedule<P::Storage>,
     routes: Routes,
-    held_datagrams: u32,
     room_changes: u32,
     traffic: [Traffic; Transport::ALL.len()],
 }
@@ -75,7 +76,7 @@ pub struct Usage {
     pub announcements: u32,
     /// Bytes set aside for copies: of unexpected messages, injects, operands and connection data.
     pub copied_bytes: usize,
-    /// Bytes of the unexpected-message budget that peers hold or may use.
+    /// Bytes of the budget that peers hold or may use.
     pub granted_bytes: usize,
     /// Peers.
     pub peers: u32,
@@ -84,6 +85,8 @@ pub struct Usage {
 }
 
 impl<P: Platform> Engine<P> {
+    const GROWS: bool = <P::Storage as Storage>::GROWS;
+
     /// An engine with no endpoints.
     pub const fn new(network: P::Network, limits: Limits) -> Self {
         Self {
@@ -102,7 +105,6 @@ impl<P: Platform> Engine<P> {
             calls: Calls::new(),
             schedule: Schedule::new(),
             routes: Routes::NONE,
-            held_datagrams: 0,
             room_changes: 0,
             traffic: [Traffic::NONE; Transport::ALL.len()],
         }
@@ -135,7 +137,7 @@ impl<P: Platform> Engine<P> {
             operations: self.ops.own(),
             announcements: in_use - self.ops.own(),
             copied_bytes: self.budget.cells().in_use() as usize * CELL,
-            granted_bytes: self.budget.lent(&self.limits) as usize * CELL,
+            granted_bytes: self.budget.used(),
             peers: self.directory.peer_count(),
             links: self.links.iter().count() as u32,
         }

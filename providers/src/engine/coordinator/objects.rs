@@ -134,6 +134,16 @@ impl<P: Platform> Engine<P> {
         self.matcher.open_queue().map(SharedReceiveId)
     }
 
+    /// Names the completion queue for a shared queue's receives while no endpoint gives them one.
+    ///
+    /// # Errors
+    /// If either is closed.
+    pub fn bind_shared_receive(&mut self, shared: SharedReceiveId, queue: Option<QueueId>) -> Result<(), SetupError> {
+        self.matcher.users(shared.0).ok_or(SetupError::NotFound)?;
+        self.reporter.count_queue_users(queue, 1)?;
+        self.reporter.count_queue_users(self.matcher.set_fallback(shared.0, queue), -1)
+    }
+
     /// Closes a shared queue, and drops its receives without entries.
     ///
     /// # Errors
@@ -142,6 +152,7 @@ impl<P: Platform> Engine<P> {
         if *self.matcher.users(shared.0).ok_or(SetupError::NotFound)? > 0 {
             return Err(SetupError::InUse);
         }
+        self.bind_shared_receive(shared, None)?;
         self.matcher.fail_receives(&mut self.ops, shared.0, None, Fault::Canceled);
         self.settle();
         self.drop_messages(|engine, id| engine.ops[id].message().envelope.queue == shared.0);
@@ -186,7 +197,10 @@ impl<P: Platform> Engine<P> {
     /// # Errors
     /// If the vector is closed or full.
     pub fn insert_address(&mut self, vector: VectorId, name: SocketAddr) -> Result<Addr, SetupError> {
-        self.directory.insert_address(vector, name, |peer, to| self.matcher.readdress(&mut self.ops, peer, to))
+        self.directory.insert_address(vector, name, |peer, to| {
+            self.routes.forget();
+            self.matcher.readdress(&mut self.ops, peer, to);
+        })
     }
 
     /// Frees an index. Links to that peer stay, and its messages get a reply address.

@@ -4,6 +4,7 @@ use ringfab_core::Fault;
 use ringfab_core::link::{Link, Network, Token};
 
 use super::Engine;
+use super::send::log_stall;
 use crate::engine::directory::PortId;
 use crate::engine::op::PeerId;
 use crate::engine::peer::{LinkId, State};
@@ -88,6 +89,10 @@ impl<P: Platform> Engine<P> {
         while let Some(id) = self.timers.first_expired(&self.ops, now) {
             is_busy = true;
             self.withdraw(id, Fault::TimedOut);
+        }
+        if Self::GROWS && self.timers.take_stall_check(now) {
+            self.end_stalls();
+            is_busy = true;
         }
         if !self.timers.take_redial(now) {
             return is_busy;
@@ -174,6 +179,7 @@ impl<P: Platform> Engine<P> {
     #[cold]
     pub(super) fn read_out(&mut self, id: LinkId) -> bool {
         let owner = self.schedule.owner(id);
+        self.links[id].notify();
         (0..LAST_TURNS).all(|_| self.service(id));
         self.schedule.owner(id) != owner
     }
@@ -244,18 +250,36 @@ impl<P: Platform> Engine<P> {
 
     #[inline(never)]
     fn read_frame(&mut self, id: LinkId, peer: PeerId) -> Result<Option<bool>, Fault> {
-        let outcome = self.reader(id, peer).map_or(Ok(None), |mut reader| reader.read_frame());
+        if !Self::GROWS && !self.ops.reserve() && self.reader(id, peer).is_some_and(|mut reader| reader.needs_record())
+        {
+            self.trim_departed(0);
+        }
+        let Some(mut reader) = self.reader(id, peer) else { return Ok(None) };
+        let outcome = reader.read_frame();
+        let stall = if Self::GROWS { reader.peer.session.take_stall() } else { None };
         self.settle();
+        stall.into_iter().for_each(|are_we_stalled| log_stall(are_we_stalled, self.directory.identity(peer).name));
         outcome
     }
 
     #[inline(always)]
     fn reader(&mut self, link: LinkId, id: PeerId) -> Option<rx::Receiver<'_, P>> {
-        let Self { links, directory, ops, budget, matcher, regions, timers, traffic, .. } = self;
+        let Self { links, directory, ops, budget, matcher, regions, timers, traffic, limits, .. } = self;
         let (peer, identity, endpoints) = directory.peer_in_context(id);
         let (peer, inbox) = (peer.open_mut()?, Inbox { ops, budget, matcher });
         let traffic = &mut traffic[peer.session.transport as usize];
-        Some(rx::Receiver { link: &mut links[link], id, peer, identity, endpoints, inbox, regions, timers, traffic })
+        Some(rx::Receiver {
+            link: &mut links[link],
+            id,
+            peer,
+            identity,
+            endpoints,
+            inbox,
+            regions,
+            timers,
+            traffic,
+            limits,
+        })
     }
 
     #[inline(never)]
@@ -264,7 +288,7 @@ impl<P: Platform> Engine<P> {
         let (peer, identity, endpoints) = directory.peer_in_context(id);
         let Some(peer) = peer.open_mut() else { return Delivered::NONE };
         let traffic = &mut traffic[peer.session.transport as usize];
-        let from = (&mut links[link], peer, identity.address);
+        let from = (&mut links[link], peer, id, identity.address);
         rx::deliver_run(from, &endpoints[identity.endpoint], (ops, matcher, reporter), traffic, most)
     }
 }

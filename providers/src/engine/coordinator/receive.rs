@@ -5,8 +5,9 @@ use ringfab_core::{Addr, Completion, CompletionFlags, Fault};
 use super::{Engine, decline};
 use crate::buffer::Buffer;
 use crate::config::MatchQueueId;
-use crate::engine::directory::Endpoint;
-use crate::engine::op::{Arrival, Body, Envelope, Message, Mode, OpId, PeerId, Receive, Role, Stage};
+use crate::engine::budget::Credit;
+use crate::engine::directory::{Endpoint, Life, is_reply_address};
+use crate::engine::op::{Arrival, Body, Envelope, Message, Mode, OpId, Payer, PeerId, Receive, Role, Stage};
 use crate::{EndpointId, Flags, Operation, Peek, Platform, PostError, Receiver};
 
 impl<P: Platform> Engine<P> {
@@ -15,6 +16,7 @@ impl<P: Platform> Engine<P> {
     pub(super) fn receive_at_once(&mut self, id: EndpointId, operation: &Operation, into: Buffer) -> bool {
         let Some(endpoint) = self.directory.endpoints().get(id) else { return decline() };
         if operation.flags.intersects(Flags::MULTI_RECEIVE | Flags::FAIL)
+            || endpoint.life != Life::Open
             || !self.directory.is_lasting_source(endpoint, operation.peer)
             || !self.ops.has_room()
         {
@@ -39,7 +41,11 @@ impl<P: Platform> Engine<P> {
         let mut receive = Receive::new(id, queue, operation, into);
         let endpoint = id.map(|id| &self.directory.endpoints()[id]);
         if let Some(endpoint) = endpoint {
-            receive.filter.wanted.sender = self.directory.source(endpoint, operation.peer)?;
+            // A message can outlast the record of the stranger that sent it.
+            let may_be_stray = || is_reply_address(operation.peer) && self.matcher.has_strays(queue);
+            let source = self.directory.source(endpoint, operation.peer);
+            receive.filter.wanted.sender =
+                source.or_else(|error| may_be_stray().then_some(operation.peer).ok_or(error))?;
         }
         receive.is_shared = endpoint.is_none_or(|endpoint| endpoint.shares_queue);
         Ok(receive)
@@ -78,17 +84,32 @@ impl<P: Platform> Engine<P> {
         }
         let only_from = self.only_sender(id);
         self.matcher.post(&mut self.ops, id, only_from);
-        let is_hopeless = |(endpoint, sender): (&Endpoint, _)| {
-            !endpoint.keeps_receives && self.directory.is_spent_source(endpoint, sender)
-        };
-        if self.ops[id].stage == Stage::Posted && self.source_of(id).is_some_and(is_hopeless) {
-            self.matcher.retire(&mut self.ops, id, Some(Fault::Closed));
+        if self.ops[id].stage == Stage::Posted {
+            self.check_source(id);
         }
         self.clear_senders_now();
     }
 
+    /// Ends a posted receive that nothing can ever match. A peer that has died is dialled, since it may be back.
+    #[inline(never)]
+    fn check_source(&mut self, id: OpId) {
+        let Some((endpoint, sender)) = self.source_of(id) else { return };
+        let is_shut = endpoint.life != Life::Open;
+        let mut fault = if is_shut { Some(Fault::Closed) } else { self.directory.loss_of_source(endpoint, sender) };
+        if fault.is_none() && self.directory.has_died(endpoint, sender) {
+            let (root, name) = (endpoint.root, self.directory.name_at(endpoint.vector, sender));
+            match self.directory.known_peer(endpoint, sender).or_else(|| self.add_peer(root, name?).ok()) {
+                Some(peer) if self.directory.peer(peer).is_idle() => self.dial(peer),
+                peer => fault = peer.is_none().then_some(Fault::NoResources),
+            }
+        }
+        if fault.is_some() {
+            self.matcher.retire(&mut self.ops, id, fault);
+        }
+    }
+
     /// After a post the sender hears at once, because our caller may not come back for a while.
-    fn clear_senders_now(&mut self) {
+    pub(super) fn clear_senders_now(&mut self) {
         while let Some(peer) = self.clear_next_sender() {
             self.kick(peer, Flags::empty());
         }
@@ -148,7 +169,8 @@ impl<P: Platform> Engine<P> {
             }
             _ => None,
         });
-        let Some((id, message)) = matched else { return self.cancel(receiver, context) };
+        let Some((id, message)) = matched.filter(|_| Self::GROWS) else { return self.cancel(receiver, context) };
+        self.charge_to_budget(id, None);
         self.matcher.take_back(&mut self.ops, id, message, rank);
         true
     }
@@ -170,7 +192,13 @@ impl<P: Platform> Engine<P> {
         true
     }
 
-    /// Its two records are past the limit of operations: the caller bounds how many it gives back.
+    /// Takes a record off the caller's account: it must never keep the caller from receiving its message.
+    fn charge_to_budget(&mut self, id: OpId, peer: Option<PeerId>) {
+        self.ops.charge_to(id, peer.map_or(Payer::Budget, Payer::Peer));
+        self.budget.hold(Credit::RECORD);
+        peer.into_iter().for_each(|peer| self.directory.peer_mut(peer).held_mut().records += 1);
+    }
+
     pub(super) fn readmit(
         &mut self,
         receiver: Receiver,
@@ -180,16 +208,27 @@ impl<P: Platform> Engine<P> {
     ) -> Result<(), PostError> {
         let is_tagged = entry.flags.contains(CompletionFlags::TAGGED);
         let holder = self.new_receive(receiver, &Operation::new(Addr::ANY, entry.context), bytes)?;
-        let envelope = Envelope { queue: holder.filter.wanted.queue, is_tagged, tag: entry.tag, sender: entry.source };
+        // Which endpoint of a shared queue it came to is not known.
+        let lane = holder.posting.endpoint.filter(|_| !holder.is_shared);
+        let peer = lane.map(|lane| &self.directory.endpoints()[lane]).and_then(|endpoint| {
+            self.directory
+                .stranger(endpoint, entry.source)
+                .or_else(|| self.directory.known_peer(endpoint, entry.source))
+        });
+        let peer = peer.filter(|peer| self.matcher.reserve_peer(*peer));
+        let sender = peer.map_or(entry.source, |peer| self.directory.identity(peer).address);
+        let envelope = Envelope { queue: holder.filter.wanted.queue, is_tagged, tag: entry.tag, sender };
         let data = entry.flags.contains(CompletionFlags::HAS_DATA).then_some(entry.data);
         let body = Body::new(bytes, entry.len as u64 + entry.overflow, None);
-        let message = Message { is_counted: true, ..Message::new(envelope, holder.posting.endpoint, data, body) };
+        let message = Message { is_counted: true, ..Message::new(envelope, lane, data, body) };
         let holder = self.ops.reserve().then(|| self.ops.take(Role::Receive(holder), None)).ok_or(PostError::Busy)?;
         if !self.ops.reserve() {
             self.ops.free(holder);
             return Err(PostError::Busy);
         }
         let message = self.ops.take(Role::Message(message), None);
+        self.charge_to_budget(holder, None);
+        self.charge_to_budget(message, peer);
         self.matcher.take_back(&mut self.ops, holder, message, rank);
         self.settle();
         Ok(())

@@ -1,14 +1,14 @@
 //! Starting requests, and having a peer's link written to.
 
-use ringfab_core::Fault;
 use ringfab_core::link::{Link, Network};
+use ringfab_core::{Fault, log};
 use zerocopy::IntoBytes;
 
 use super::{Engine, decline};
 use crate::engine::op::{Action, OpId, PeerId, Role};
 use crate::engine::peer::State;
 use crate::engine::report::entry;
-use crate::engine::tx::Transmitter;
+use crate::engine::tx::{Transmitter, may_leave};
 use crate::limits::cells_for;
 use crate::wire::frame::{self, Header};
 use crate::{CounterSink, EndpointId, EndpointKind, Flags, Operation, Platform, PostError, QueueBinding, QueueId};
@@ -68,7 +68,7 @@ impl<P: Platform> Engine<P> {
     }
 
     /// Starts a prepared operation. After an error it is still loose, and the caller's to end.
-    pub(super) fn launch(&mut self, id: OpId) -> Result<(), PostError> {
+    pub(super) fn launch(&mut self, id: OpId, may_refuse: bool) -> Result<(), PostError> {
         let Role::Request(request) = &self.ops[id].role else {
             self.launch_receive(id);
             return Ok(());
@@ -83,6 +83,8 @@ impl<P: Platform> Engine<P> {
         if P::DATAGRAMS && endpoint.kind == EndpointKind::Datagram {
             return self.send_datagram(id);
         }
+        let must_leave_now =
+            may_refuse && endpoint.refuses_waiting_injects && flags.contains(Flags::INJECT | Flags::SILENT);
         let (root, vector) = (endpoint.root, endpoint.vector);
         // The peer may have restarted while our caller made no progress. A device polls too often for that.
         if P::Network::REPORTS_READY
@@ -91,14 +93,41 @@ impl<P: Platform> Engine<P> {
             && self.directory.name_at(vector, to).is_some()
             && self.read_out(link)
         {
-            return self.launch(id);
+            return self.launch(id, may_refuse);
         }
-        let Some(peer) =
-            known.or_else(|| self.directory.add_peer(root, self.directory.name_at(vector, to)?, false).ok())
-        else {
+        let Some(peer) = known.or_else(|| self.add_peer(root, self.directory.name_at(vector, to)?).ok()) else {
             self.fail(id, Fault::NoResources);
             return Ok(());
         };
+        if Self::GROWS && must_leave_now {
+            return self.inject_or_refuse(id, peer);
+        }
+        self.enqueue(id, peer, flags, action);
+        Ok(())
+    }
+
+    /// An inject is over for its caller once it is accepted, so it must need nothing more from the peer. While a link is
+    /// being made it is refused. If that fails, the next one is accepted and fails too, so that its caller hears.
+    #[inline(never)]
+    fn inject_or_refuse(&mut self, id: OpId, peer: PeerId) -> Result<(), PostError> {
+        let (request, record) = (self.ops[id].request(), self.directory.peer_mut(peer));
+        let (flags, action) = (request.posting.flags, request.action);
+        if let Some(fault) = record.take_failed_dial() {
+            self.fail(id, fault);
+            self.directory.reap(peer);
+        } else if record.open_mut().is_some_and(|open| open.is_clear() && may_leave(request, open.session)) {
+            self.enqueue(id, peer, flags, action);
+        } else {
+            if record.want_for_inject() {
+                self.dial(peer);
+            }
+            return Err(PostError::Busy);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn enqueue(&mut self, id: OpId, peer: PeerId, flags: Flags, action: Action) {
         self.ops[id].peer = Some(peer);
         if let Action::Send { timeout: timeout @ 1.., .. } = action {
             self.timers.start(&mut self.ops, id, self.network.now().saturating_add(timeout));
@@ -112,7 +141,6 @@ impl<P: Platform> Engine<P> {
             self.kick(peer, flags)
         }
         self.owe_if_waiting(id);
-        Ok(())
     }
 
     /// Writes what a post has queued for a peer, if its link is open.
@@ -126,12 +154,20 @@ impl<P: Platform> Engine<P> {
 
     /// Says whether it wrote any bytes.
     #[inline(never)]
-    pub(super) fn pump(&mut self, peer: PeerId) -> bool {
-        let Some(peer) = self.directory.peer_mut(peer).open_mut() else { return false };
-        let (id, traffic) = (peer.session.link, &mut self.traffic[peer.session.transport as usize]);
-        let (link, ops, budget) = (&mut self.links[id], &mut self.ops, &mut self.budget);
-        let written = Transmitter::<P> { link, peer, ops, budget, traffic }.pump();
-        self.schedule.after_writing(id, written.wants_room, written.has_more);
+    pub(super) fn pump(&mut self, id: PeerId) -> bool {
+        let Self { links, directory, ops, budget, matcher, traffic, limits, .. } = self;
+        let peers = directory.peer_count();
+        let Some(peer) = directory.peer_mut(id).open_mut() else { return false };
+        let (link, traffic) = (peer.session.link, &mut traffic[peer.session.transport as usize]);
+        let mut transmitter =
+            Transmitter::<P> { link: &mut links[link], peer, ops, budget, matcher, traffic, limits, peers };
+        let written = transmitter.pump();
+        self.schedule.after_writing(link, written.wants_room, written.has_more);
+        if Self::GROWS
+            && let Some(are_we_stalled) = transmitter.peer.session.take_stall()
+        {
+            log_stall(are_we_stalled, self.directory.identity(id).name);
+        }
         if written.any {
             self.note_room();
         }
@@ -144,5 +180,15 @@ impl<P: Platform> Engine<P> {
             let id = self.schedule.link_at(position);
             self.schedule.flush_if_dirty(id, &mut self.links[id], false);
         }
+    }
+}
+
+#[cold]
+pub(super) fn log_stall(are_we_stalled: bool, peer: core::net::SocketAddr) {
+    const SETTING: &str = "FI_RINGFAB_UNEXPECTED_BYTES";
+    if are_we_stalled {
+        log::warn!("sends to {peer} wait: it holds all the unmatched messages that its {SETTING} allows");
+    } else {
+        log::warn!("{peer} has to wait until receives take some of the unmatched messages here: see {SETTING}");
     }
 }

@@ -6,11 +6,11 @@ use ringfab_core::{Fault, log};
 use super::Engine;
 use super::cancel::is_unmatched_send;
 use crate::engine::LinkOf;
-use crate::engine::budget::Account;
+use crate::engine::budget::{Account, Credit};
 use crate::engine::connect::policy;
 use crate::engine::directory::Life;
 use crate::engine::op::{Arrival, FROM_PEER, List, OpId, PeerId, Role, Stage};
-use crate::engine::peer::{Credit, LinkId, Shutdown, State};
+use crate::engine::peer::{LinkId, Shutdown, State};
 use crate::engine::schedule::Owner;
 use crate::{EndpointId, EndpointKind, Flags, Platform, SetupError};
 
@@ -64,19 +64,21 @@ impl<P: Platform> Engine<P> {
     pub fn close_endpoint(&mut self, endpoint: EndpointId) -> Result<(), SetupError> {
         let root = self.directory.set_life(endpoint, Life::Closing)?;
         self.end_operations(root);
-        self.drop_messages(|engine, id| engine.is_at(id, root));
+        // A message that was taken back has been received, so on a shared queue it stays.
+        let stays = |engine: &Self, id: OpId| {
+            Self::GROWS && engine.ops[id].message().holder.is_some_and(|it| engine.ops[it].receive().is_shared)
+        };
+        self.drop_messages(|engine, id| engine.is_at(id, root) && !stays(engine, id));
         for id in self.ops.ids() {
-            if let Some(peer) = self.ops.payer(id).filter(|peer| self.directory.identity(*peer).endpoint == root) {
-                // A finished operation that waits for room in its queue outlives its peer.
-                self.ops.adopt(id);
-                self.return_credit(peer, Credit { records: 1, cells: 0 });
-            } else if self.is_at(id, root) {
-                self.ops[id].posting().into_iter().for_each(|posting| posting.endpoint = None);
+            if self.is_at(id, root) {
+                self.ops[id].forget_endpoint();
             }
         }
         for id in self.directory.peer_ids() {
             if self.directory.identity(id).endpoint == root {
                 self.budget.give_back(Account::Prepaid, self.directory.peer_mut(id).notices.take_private_data());
+                // A finished operation that waits for room in its queue outlives its peer.
+                self.disown(id);
                 self.directory.remove_peer(id);
             }
         }
@@ -85,18 +87,21 @@ impl<P: Platform> Engine<P> {
     }
 
     /// Whether an operation was posted on, or came to, a lane of `root`.
-    fn is_at(&mut self, id: OpId, root: EndpointId) -> bool {
+    pub(super) fn is_at(&mut self, id: OpId, root: EndpointId) -> bool {
         self.ops[id].endpoint().is_some_and(|lane| self.directory.endpoints()[lane].root == root)
     }
 
-    /// Drops the unexpected and claimed messages that are `doomed`.
-    pub(super) fn drop_messages(&mut self, is_doomed: impl Fn(&mut Self, OpId) -> bool) {
+    /// Drops the unexpected and claimed messages that are `doomed`, and says how many.
+    pub(super) fn drop_messages(&mut self, is_doomed: impl Fn(&mut Self, OpId) -> bool) -> usize {
+        let mut count = 0;
         for id in self.ops.ids() {
             if matches!(self.ops[id].stage, Stage::Unexpected | Stage::Claimed) && is_doomed(self, id) {
                 self.matcher.unlist(&mut self.ops, id);
                 self.fail(id, Fault::Canceled);
+                count += 1;
             }
         }
+        count
     }
 
     fn end_operations(&mut self, root: EndpointId) {
@@ -191,13 +196,24 @@ impl<P: Platform> Engine<P> {
         while let Some(op) = self.directory.peer(id).next_under_way() {
             self.cut_off(id, op, fault);
         }
-        self.budget.reclaim(self.directory.peer_mut(id).close());
-        if was_open || self.directory.endpoint_of(id).kind == EndpointKind::Connected {
-            self.fail_receives_from(id, fault);
+        self.budget.change_promise(self.directory.peer_mut(id).close(fault), Credit::NONE);
+        let (endpoint, address) = (self.directory.endpoint_of(id), self.directory.identity(id).address);
+        let is_news = was_open || endpoint.kind == EndpointKind::Connected;
+        if is_news || self.directory.has_died(endpoint, address) {
+            let has_died = self.fail_receives_from(id, fault);
+            self.directory.note_loss(id, has_died);
+        }
+        if is_news {
             self.notice(id, Some(fault));
         }
         self.release_crossed(id);
         self.settle();
+        if !Self::GROWS {
+            self.trim_departed(self.limits.announcements.saturating_mul(self.limits.peers) as usize);
+        }
+        if self.budget.take_relief(&self.limits) {
+            self.offer_credit();
+        }
         self.tell_about(id);
         if !matches!(fault, Fault::Closed | Fault::Canceled) {
             log::warn!("{} {name}: {fault}", if was_open { "lost the link to" } else { "cannot reach" });
@@ -217,8 +233,8 @@ impl<P: Platform> Engine<P> {
         }
     }
 
-    /// Fails the receives that only this peer could have matched.
-    fn fail_receives_from(&mut self, id: PeerId, fault: Fault) {
+    /// Fails the receives that only this peer could have matched, and says whether later ones are to fail too.
+    fn fail_receives_from(&mut self, id: PeerId, fault: Fault) -> bool {
         let (directory, address) = (&self.directory, self.directory.identity(id).address);
         let endpoint = directory.endpoint_of(id);
         let has_other_link = directory.peers_at(endpoint, address).any(|peer| directory.peer(peer).session().is_some());
@@ -228,5 +244,6 @@ impl<P: Platform> Engine<P> {
             self.matcher.fail_receives(&mut self.ops, lane.queue, Some(address), fault);
             next = lane.next_lane;
         }
+        !is_kept && endpoint.life == Life::Open
     }
 }

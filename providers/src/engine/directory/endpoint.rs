@@ -38,6 +38,7 @@ pub(crate) struct Endpoint {
     pub(crate) shares_queue: bool,
     pub(crate) flags_unknown_senders: bool,
     pub(crate) keeps_receives: bool,
+    pub(crate) refuses_waiting_injects: bool,
     /// How many senders of datagrams are remembered, and where the search for one to forget goes on.
     pub(super) senders: (u32, u32),
     /// What was reported as over, and has been lost since the endpoint began to drain.
@@ -98,6 +99,7 @@ impl<S: Storage> Endpoints<S> {
             shares_queue: config.shared_receive.is_some(),
             flags_unknown_senders: config.flag_unknown_senders && config.kind != EndpointKind::Connected,
             keeps_receives: config.keep_receives_on_close,
+            refuses_waiting_injects: config.refuse_waiting_injects,
             senders: (0, 0),
             lost: Promised::NONE,
             context: config.context,

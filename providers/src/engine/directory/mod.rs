@@ -9,7 +9,7 @@ mod vector;
 use core::net::SocketAddr;
 
 pub(super) use endpoint::{Endpoint, Endpoints, Life, PortId};
-pub(super) use peers::Identity;
+pub(super) use peers::{Identity, is_reply_address};
 use ringfab_core::{Addr, Fault};
 pub(super) use vector::canonical;
 
@@ -25,8 +25,9 @@ use crate::{Bindings, EndpointConfig, EndpointId, EndpointKind, PostError, Setup
 /// How many recent senders of datagrams keep a reply address.
 const REMEMBERED_SENDERS: u32 = 256;
 
-/// - A peer whose name is in its endpoint's vector has that index as its address, and is in the entry's chain.
-///   Any other has a reply address, but for the peer of a connection.
+/// - A peer whose name is in its endpoint's vector has that index as its address, and is in the entry's chain,
+///   unless another incarnation has as good a claim. Any other has a reply address, but for the peer of a connection.
+/// - A reply address names one incarnation.
 /// - A peer's record goes when it is [reaped](Self::reap) and nothing refers to it.
 pub(super) struct Directory<S: Storage> {
     endpoints: Endpoints<S>,
@@ -88,7 +89,7 @@ impl<S: Storage> Directory<S> {
         name: SocketAddr,
         called: Option<SocketAddr>,
     ) -> Result<PeerId, SetupError> {
-        let id = self.add_peer(root, name, false).map_err(|_| SetupError::NoResources)?;
+        let id = self.add_peer(root, name).map_err(|_| SetupError::NoResources)?;
         self.peers[id].identity.is_pinned = true;
         self.endpoints
             .change_lanes(root, |lane| (lane.connection, lane.name) = (Some(id), called.unwrap_or(lane.name)));
@@ -115,15 +116,17 @@ impl<S: Storage> Directory<S> {
         mut moved: impl FnMut(PeerId, Addr),
     ) -> Result<Addr, SetupError> {
         let table = self.vectors.get_mut(vector).ok_or(SetupError::NotFound)?;
-        let (address, is_new) = table.insert(name)?;
+        let address = table.insert(name)?;
         // The peer of a connection never gets an index.
         let uses_it = |endpoint: &Endpoint| endpoint.vector == Some(vector) && endpoint.kind != EndpointKind::Connected;
         for endpoint in self.endpoints.ids() {
-            while is_new
-                && self.endpoints.get(endpoint).is_some_and(uses_it)
-                && let Some(stranger) = self.peers.find(endpoint, name, |peer| peer.address.index().is_none())
+            let is_misplaced =
+                |directory: &Self, id| directory.identity(id).address.index().is_some() == directory.has_rival(id);
+            while self.endpoints.get(endpoint).is_some_and(uses_it)
+                && let Some(id) = self.peers.find(endpoint, name, &|id| is_misplaced(self, id))
             {
-                moved(stranger, self.assign_address(stranger));
+                let is_stranger = self.identity(id).address.index().is_none();
+                moved(id, if is_stranger { self.assign_address(id) } else { self.make_stranger(id) });
             }
         }
         Ok(address)
@@ -201,18 +204,75 @@ impl<S: Storage> Directory<S> {
         &self.endpoints[self.identity(id).endpoint]
     }
 
-    pub(super) fn add_peer(&mut self, root: EndpointId, name: SocketAddr, is_extra: bool) -> Result<PeerId, Fault> {
-        let has_room = self.peers.len() < self.max_peers;
-        let id = has_room.then(|| self.peers.insert(root, name, is_extra)).flatten().ok_or(Fault::NoResources)?;
+    pub(super) fn is_full(&self) -> bool {
+        self.peers.len() >= self.max_peers
+    }
+
+    pub(super) fn add_peer(&mut self, root: EndpointId, name: SocketAddr) -> Result<PeerId, Fault> {
+        let id = (!self.is_full()).then(|| self.peers.insert(root, name)).flatten().ok_or(Fault::NoResources)?;
         if self.endpoints[root].kind != EndpointKind::Connected {
             self.assign_address(id);
         }
         Ok(id)
     }
 
+    /// A second link from a peer that has one.
+    pub(super) fn make_extra(&mut self, id: PeerId) {
+        self.peers[id].identity.is_extra = true;
+    }
+
+    /// Takes its name from a peer, and gives it its reply address.
+    pub(super) fn make_stranger(&mut self, id: PeerId) -> Addr {
+        self.unchain(id);
+        let address = self.peers.reply_address(id);
+        (self.peers[id].identity.is_extra, self.peers[id].identity.address) = (true, address);
+        address
+    }
+
+    /// Whether another incarnation claims the name of an open peer, with at least as much proof.
+    fn has_rival(&self, id: PeerId) -> bool {
+        let (identity, terms) = (self.identity(id), |id| self.peer(id).session().map(|session| &session.terms));
+        let Some(own) = terms(id).filter(|own| !own.is_name_proved) else { return false };
+        let is_rival = |other| terms(other).is_some_and(|other| other.incarnation != own.incarnation);
+        self.peers.find(identity.endpoint, identity.name, &is_rival).is_some()
+    }
+
+    /// A peer's link has opened. If it had one before, its old reply address goes stale.
+    pub(super) fn note_open(&mut self, id: PeerId) {
+        self.set_died(id, false);
+        if self.peer(id).loss().is_some() && self.identity(id).address.index().is_some() {
+            self.peers.expire(id);
+        }
+    }
+
+    /// A peer's open link has ended. Whoever comes next under a stranger's name is another peer.
+    pub(super) fn note_loss(&mut self, id: PeerId, has_died: bool) {
+        self.set_died(id, has_died);
+        let identity = &mut self.peers[id].identity;
+        identity.is_extra |= is_reply_address(identity.address);
+    }
+
+    fn set_died(&mut self, id: PeerId, has_died: bool) {
+        let (vector, address) = (self.endpoint_of(id).vector, self.identity(id).address);
+        if let Some(entry) = vector.and_then(|vector| self.vectors[vector].entry_mut(address)) {
+            entry.has_died = has_died;
+        }
+    }
+
+    /// Whether the last link to an index has ended, in a way that fails the receives which name it.
+    #[inline]
+    pub(super) fn has_died(&self, endpoint: &Endpoint, address: Addr) -> bool {
+        self.entry(endpoint.vector, address).is_some_and(|entry| entry.has_died)
+    }
+
+    /// Whether only what it has left behind keeps a peer's record.
+    pub(super) fn has_departed(&self, id: PeerId) -> bool {
+        self.peer(id).has_departed() && !self.identity(id).is_pinned
+    }
+
     /// The peer that is dialled under this name.
     pub(super) fn find_peer(&self, root: EndpointId, name: SocketAddr) -> Option<PeerId> {
-        self.peers.find(root, name, |peer| !peer.is_extra)
+        self.peers.find(root, name, &|id| !self.identity(id).is_extra)
     }
 
     /// Gives a new or unknown peer its index, if its name has one, or else its reply address.
@@ -242,15 +302,19 @@ impl<S: Storage> Directory<S> {
 
     /// Frees a peer's record if nothing refers to it any more.
     pub(super) fn reap(&mut self, id: PeerId) {
-        let record = &mut self.peers[id];
+        let record = &self.peers[id];
         if record.peer.is_in_use() || record.is_free || record.identity.is_pinned {
             return;
         }
-        let (next, address) = (record.next.take(), record.identity.address);
+        self.unchain(id);
+        self.peers.remove(id);
+    }
+
+    fn unchain(&mut self, id: PeerId) {
+        let (next, address) = (self.peers[id].next.take(), self.identity(id).address);
         if let Some(entry) = self.endpoint_of(id).vector.and_then(|vector| self.vectors[vector].entry_mut(address)) {
             Self::relink(&mut self.peers, entry, Some(id), next);
         }
-        self.peers.remove(id);
     }
 
     /// Frees a peer whose endpoint closes, and its reply address with it.
@@ -283,7 +347,7 @@ impl<S: Storage> Directory<S> {
     }
 
     #[cold]
-    fn stranger(&self, endpoint: &Endpoint, address: Addr) -> Option<PeerId> {
+    pub(super) fn stranger(&self, endpoint: &Endpoint, address: Addr) -> Option<PeerId> {
         self.peers.at_reply_address(endpoint.root, address).filter(|id| !self.peers[*id].is_free)
     }
 
@@ -302,25 +366,30 @@ impl<S: Storage> Directory<S> {
     pub(super) fn source(&self, endpoint: &Endpoint, address: Addr) -> Result<Addr, PostError> {
         match endpoint.kind {
             EndpointKind::Connected => Ok(Addr::ANY),
-            _ if self.is_lasting_source(endpoint, address) => Ok(address),
+            _ if address == Addr::ANY || self.entry(endpoint.vector, address).is_some() => Ok(address),
             // A stranger that has gone may have left messages behind.
             _ => self.stranger(endpoint, address).map(|id| self.identity(id).address).ok_or(PostError::UnknownAddress),
         }
     }
 
-    /// Whether messages that carry `address` can always still come.
+    /// Whether messages that carry `address` can be counted on to come.
     #[inline(always)]
     pub(super) fn is_lasting_source(&self, endpoint: &Endpoint, address: Addr) -> bool {
         if address == Addr::ANY {
             return endpoint.connection.is_none_or(|id| !self.peer(id).is_idle());
         }
-        endpoint.kind != EndpointKind::Connected && self.entry(endpoint.vector, address).is_some()
+        endpoint.kind != EndpointKind::Connected && self.entry(endpoint.vector, address).is_some_and(|it| !it.has_died)
     }
 
-    /// Whether no message that carries `address` can come any more.
-    pub(super) fn is_spent_source(&self, endpoint: &Endpoint, address: Addr) -> bool {
-        let is_gone = |id: PeerId| self.peer(id).is_idle() && endpoint.kind != EndpointKind::Datagram;
-        !self.is_lasting_source(endpoint, address) && self.known_peer(endpoint, address).is_none_or(is_gone)
+    /// The fault for a receive from a stranger or a connection that has gone.
+    pub(super) fn loss_of_source(&self, endpoint: &Endpoint, address: Addr) -> Option<Fault> {
+        let peer = endpoint.connection.or_else(|| self.stranger(endpoint, address));
+        let fault = match peer.map(|id| self.peer(id)) {
+            _ if endpoint.kind == EndpointKind::Datagram => None,
+            Some(peer) => peer.loss().filter(|_| peer.is_idle()),
+            None => is_reply_address(address).then_some(Fault::Closed),
+        };
+        fault.filter(|fault| *fault != Fault::Closed || !endpoint.keeps_receives)
     }
 
     /// The one peer whose messages carry `address`, if there is just one.
@@ -344,7 +413,7 @@ impl<S: Storage> Directory<S> {
             (count, hand, self.peers[id].identity.is_pinned) = (count - 1, id.number(), false);
             self.reap(id);
         }
-        let id = known.or_else(|| self.add_peer(root, name, false).ok());
+        let id = known.or_else(|| self.add_peer(root, name).ok());
         self.endpoints.get_mut(root)?.senders = (count + u32::from(id.is_some()), hand);
         id.inspect(|id| self.peers[*id].identity.is_pinned = true)
     }

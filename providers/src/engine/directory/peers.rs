@@ -14,13 +14,17 @@ use crate::{EndpointId, Storage, Store};
 const REPLY_BIT: u64 = 1 << 62;
 const REPLY_GENERATIONS: u32 = (1 << 30) - 1;
 
+pub(crate) fn is_reply_address(address: Addr) -> bool {
+    address.to_raw() >> 62 == 1
+}
+
 /// Who a peer is. Only the directory changes it.
 pub(crate) struct Identity {
     /// Its index in the address vector, or else its reply address.
     pub(crate) address: Addr,
     /// The root of our endpoint.
     pub(crate) endpoint: EndpointId,
-    /// A second link from one name, which reached us under another of ours. It is never dialled.
+    /// It is not the peer that its name is dialled for: a second link from that name, or a stranger that has gone.
     pub(crate) is_extra: bool,
     /// Kept without a link: the peer of a connected endpoint, or a recent sender of datagrams.
     pub(crate) is_pinned: bool,
@@ -59,8 +63,8 @@ impl<S: Storage> Peers<S> {
         self.records.len()
     }
 
-    pub(super) fn insert(&mut self, endpoint: EndpointId, name: SocketAddr, is_extra: bool) -> Option<PeerId> {
-        let identity = || Identity { address: Addr::ANY, endpoint, is_extra, is_pinned: false, name };
+    pub(super) fn insert(&mut self, endpoint: EndpointId, name: SocketAddr) -> Option<PeerId> {
+        let identity = || Identity { address: Addr::ANY, endpoint, is_extra: false, is_pinned: false, name };
         if self.free.is_none() {
             let id = PeerId::at(self.end());
             let record = Record { identity: identity(), peer: Peer::new(), next: None, is_free: true, generation: 0 };
@@ -90,11 +94,11 @@ impl<S: Storage> Peers<S> {
         &self,
         endpoint: EndpointId,
         name: SocketAddr,
-        is_wanted: fn(&Identity) -> bool,
+        is_wanted: &dyn Fn(PeerId) -> bool,
     ) -> Option<PeerId> {
         self.by_name.find(name_hash(name, endpoint.number()), |id| {
             let identity = &self[id].identity;
-            identity.endpoint == endpoint && canonical(identity.name) == canonical(name) && is_wanted(identity)
+            identity.endpoint == endpoint && canonical(identity.name) == canonical(name) && is_wanted(id)
         })
     }
 
@@ -109,7 +113,7 @@ impl<S: Storage> Peers<S> {
         Some(PeerId::at(index)).filter(|id| is_ours && self.reply_address(*id) == address)
     }
 
-    /// Makes the reply address of a freed peer stale.
+    /// Makes a peer's reply address stale.
     pub(super) fn expire(&mut self, id: PeerId) {
         self[id].generation = self[id].generation.wrapping_add(1);
     }

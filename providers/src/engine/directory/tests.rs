@@ -11,7 +11,7 @@ fn open(kind: EndpointKind) -> (Directory<Small>, EndpointId, VectorId) {
 #[test]
 fn a_stranger_gets_an_index_and_loses_it_again() {
     let ((mut directory, root, vector), mut moves) = (open(EndpointKind::Reliable), Vec::new());
-    let peer = directory.add_peer(root, name(2), false).unwrap();
+    let peer = directory.add_peer(root, name(2)).unwrap();
     let reply_address = directory.identity(peer).address;
     let index = directory.insert_address(vector, name(2), |peer, to| moves.push((peer, to))).unwrap();
     assert_eq!(directory.known_peer(&directory.endpoints()[root], index), Some(peer));
@@ -24,11 +24,11 @@ fn a_stranger_gets_an_index_and_loses_it_again() {
 #[test]
 fn a_reply_address_never_names_the_next_peer_in_its_record() {
     let (mut directory, root, _) = open(EndpointKind::Reliable);
-    let first = directory.add_peer(root, name(2), false).unwrap();
+    let first = directory.add_peer(root, name(2)).unwrap();
     let address = directory.identity(first).address;
     directory.reap(first);
     assert_eq!(directory.peer_name(&directory.endpoints()[root], address), Some(name(2)));
-    assert_eq!(directory.add_peer(root, name(3), false), Ok(first));
+    assert_eq!(directory.add_peer(root, name(3)), Ok(first));
     assert_eq!(directory.peer_name(&directory.endpoints()[root], address), None);
 }
 

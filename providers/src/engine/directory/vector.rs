@@ -33,6 +33,8 @@ pub(super) struct Entry {
     inserts: u32,
     /// The first of the peers, of any endpoint, that have this address.
     pub(super) first_peer: Option<PeerId>,
+    /// The last link to it has ended, in a way that fails the receives which name it.
+    pub(super) has_died: bool,
 }
 
 /// A name has at most one index.
@@ -63,21 +65,21 @@ impl<S: Storage> Vector<S> {
         self.by_name.find(name_hash(name, 0), is_it).map(|id| Addr::from_raw(id.index() as u64))
     }
 
-    /// Gives a name the lowest free index, unless it has one. Says whether it is new.
-    pub(super) fn insert(&mut self, name: SocketAddr) -> Result<(Addr, bool), SetupError> {
+    /// Gives a name the lowest free index, unless it has one.
+    pub(super) fn insert(&mut self, name: SocketAddr) -> Result<Addr, SetupError> {
         if let Some(address) = self.find(name) {
             self.entry_mut(address).into_iter().for_each(|entry| entry.inserts = entry.inserts.saturating_add(1));
-            return Ok((address, false));
+            return Ok(address);
         }
         while self.entries.get(self.first_vacant as usize).is_some_and(|entry| entry.inserts > 0) {
             self.first_vacant += 1;
         }
         let index =
             Some(self.first_vacant).filter(|index| *index < MAX_ADDRESSES).ok_or(SetupError::NoResources)? as usize;
-        let entry = grow_to(&mut self.entries, index, || Entry { name, inserts: 0, first_peer: None });
+        let entry = grow_to(&mut self.entries, index, || Entry { name, inserts: 0, first_peer: None, has_died: false });
         let entry = entry.filter(|_| self.by_name.insert(EntryId::at(index), name_hash(name, 0)));
-        *entry.ok_or(SetupError::NoResources)? = Entry { name, inserts: 1, first_peer: None };
-        Ok((Addr::from_raw(index as u64), true))
+        *entry.ok_or(SetupError::NoResources)? = Entry { name, inserts: 1, first_peer: None, has_died: false };
+        Ok(Addr::from_raw(index as u64))
     }
 
     /// Undoes one insert. After the last, gives the first of the peers that had the address.

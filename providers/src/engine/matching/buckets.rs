@@ -27,6 +27,11 @@ impl<S: Storage> Buckets<S> {
     }
 
     #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
     pub(super) fn bucket(&self, hash: u32) -> List<MAIN> {
         self.lists[(hash & self.mask) as usize]
     }

@@ -1,6 +1,7 @@
 //! The [`Matcher`]: which message goes to which receive. It moves no bytes.
 
 mod buckets;
+mod capture;
 mod posted;
 #[cfg(test)]
 mod tests;
@@ -16,7 +17,7 @@ use super::op::{
 };
 use crate::config::MatchQueueId;
 use crate::table::{EndpointSlab, Id, PerPeer, Slab, grow_to, index_of};
-use crate::{SetupError, Storage, Store};
+use crate::{QueueId, SetupError, Storage, Store};
 
 /// The tagged or the untagged half of a queue.
 #[derive(Clone, Copy)]
@@ -30,6 +31,16 @@ struct Queue {
     claimed: List<ORDER>,
     min_multi_receive: usize,
     users: u32,
+    /// Where the receives of a shared queue are reported while it has no endpoint.
+    fallback: Option<QueueId>,
+}
+
+#[derive(Clone, Copy)]
+struct Sender {
+    /// Its unexpected and claimed messages.
+    messages: List<FROM_PEER>,
+    /// Those whose match may be undone.
+    captures: List<ORDER>,
 }
 
 /// - No posted receive could take an unexpected message.
@@ -40,8 +51,9 @@ pub(super) struct Matcher<S: Storage> {
     queues: EndpointSlab<S, MatchQueueId, Queue>,
     posted: Buckets<S>,
     unexpected: Buckets<S>,
-    /// The unexpected and the claimed messages of each peer.
-    by_peer: PerPeer<S, List<FROM_PEER>>,
+    by_peer: PerPeer<S, Sender>,
+    /// How many messages are withheld, or have a match that may be undone.
+    unsettled: u32,
     to_clear: List<MAIN>,
     serial: u64,
 }
@@ -132,6 +144,7 @@ impl<S: Storage> Matcher<S> {
             posted: Buckets::new(),
             unexpected: Buckets::new(),
             by_peer: Store::EMPTY,
+            unsettled: 0,
             to_clear: List::EMPTY,
             serial: 0,
         }
@@ -139,7 +152,7 @@ impl<S: Storage> Matcher<S> {
 
     pub(super) fn open_queue(&mut self) -> Result<MatchQueueId, SetupError> {
         let halves = [Half { posted: Posted::EMPTY, unexpected: Unexpected::EMPTY }; 2];
-        let queue = Queue { halves, claimed: List::EMPTY, min_multi_receive: 64, users: 0 };
+        let queue = Queue { halves, claimed: List::EMPTY, min_multi_receive: 64, users: 0, fallback: None };
         let has_buckets = self.posted.reserve() && self.unexpected.reserve();
         has_buckets.then(|| self.queues.insert(queue)).flatten().ok_or(SetupError::NoResources)
     }
@@ -152,6 +165,20 @@ impl<S: Storage> Matcher<S> {
     /// How many endpoints take from a queue, if it is open.
     pub(super) fn users(&mut self, queue: MatchQueueId) -> Option<&mut u32> {
         Some(&mut self.queues.get_mut(queue)?.users)
+    }
+
+    pub(super) fn fallback(&self, queue: MatchQueueId) -> Option<QueueId> {
+        self.queues[queue].fallback
+    }
+
+    /// Returns the one that it had.
+    pub(super) fn set_fallback(&mut self, queue: MatchQueueId, fallback: Option<QueueId>) -> Option<QueueId> {
+        core::mem::replace(&mut self.queues[queue].fallback, fallback)
+    }
+
+    /// Whether a queue has messages whose sender's record has gone.
+    pub(super) fn has_strays(&self, queue: MatchQueueId) -> bool {
+        self.queues[queue].halves.iter().any(|half| half.unexpected.has_strays())
     }
 
     pub(super) fn min_multi_receive(&self, queue: MatchQueueId) -> Option<usize> {
@@ -203,19 +230,24 @@ impl<S: Storage> Matcher<S> {
     /// The oldest message that a receive would get.
     pub(super) fn find_unexpected(&mut self, ops: &[Op], receive: OpId, only_from: Option<PeerId>) -> Option<OpId> {
         let filter = &ops[receive].receive().filter;
-        let from_peer = only_from.map(|peer| self.by_peer.get(peer.index()).copied().unwrap_or(List::EMPTY));
+        let from_peer =
+            only_from.map(|peer| self.by_peer.get(peer.index()).map_or(List::EMPTY, |sender| sender.messages));
         half::<S>(&mut self.queues, &filter.wanted).unexpected.find(ops, &self.unexpected, filter, from_peer)
     }
 
-    /// The receives of a queue, unless a message there needs more care than [`Receives`] takes.
+    /// The receives of a queue, unless the messages of `peer` need more care than [`Receives`] takes.
     #[inline(always)]
-    pub(super) fn receives(&mut self, queue: MatchQueueId) -> Option<Receives<'_, S>> {
-        let halves = &mut self.queues[queue].halves;
-        if halves[0].unexpected.has_withheld() | halves[1].unexpected.has_withheld() {
-            core::hint::cold_path();
+    pub(super) fn receives(&mut self, ops: &[Op], queue: MatchQueueId, peer: PeerId) -> Option<Receives<'_, S>> {
+        if S::GROWS && self.unsettled > 0 && self.is_unsettled(ops, queue, peer) {
             return None;
         }
-        Some(Receives { halves, buckets: &mut self.posted })
+        Some(Receives { halves: &mut self.queues[queue].halves, buckets: &mut self.posted })
+    }
+
+    #[cold]
+    fn is_unsettled(&self, ops: &[Op], queue: MatchQueueId, peer: PeerId) -> bool {
+        self.first_capture(peer).is_some()
+            || self.queues[queue].halves.iter().any(|half| half.unexpected.withholds_from(ops, peer))
     }
 
     /// Matches a new message with a posted receive. After `false`, [keep](Self::keep) or end it.
@@ -240,14 +272,14 @@ impl<S: Storage> Matcher<S> {
 
     /// Makes sure that the messages of a peer can be kept.
     pub(super) fn reserve_peer(&mut self, peer: PeerId) -> bool {
-        grow_to(&mut self.by_peer, peer.index(), || List::EMPTY).is_some()
+        grow_to(&mut self.by_peer, peer.index(), || Sender { messages: List::EMPTY, captures: List::EMPTY }).is_some()
     }
 
     /// Keeps a message for a later receive.
     pub(super) fn keep(&mut self, ops: &mut [Op], id: OpId) {
         half::<S>(&mut self.queues, &ops[id].message().envelope).unexpected.add(ops, &mut self.unexpected, id);
-        if let Some(list) = self.by_peer.get_mut(index_of(ops[id].peer)) {
-            list.insert_in_order(ops, id);
+        if let Some(sender) = self.by_peer.get_mut(index_of(ops[id].peer)) {
+            sender.messages.insert_in_order(ops, id);
         }
     }
 
@@ -274,8 +306,8 @@ impl<S: Storage> Matcher<S> {
             _ => return,
         }
         ops[id].stage = Stage::Loose;
-        if let Some(list) = self.by_peer.get_mut(index_of(ops[id].peer)) {
-            list.remove(ops, id);
+        if let Some(sender) = self.by_peer.get_mut(index_of(ops[id].peer)) {
+            sender.messages.remove(ops, id);
         }
     }
 
@@ -305,9 +337,12 @@ impl<S: Storage> Matcher<S> {
             message.body.buffer = room;
         }
         match message.arrival {
-            Arrival::Eager => {}
+            Arrival::Eager | Arrival::Retracted => {}
             Arrival::Rendezvous => self.to_clear.push_back(ops, id),
             Arrival::Whole => ops.end(id, None),
+        }
+        if S::GROWS {
+            self.note_match(ops, receive, id);
         }
     }
 
@@ -347,30 +382,59 @@ impl<S: Storage> Matcher<S> {
 
     /// No more of a message will come, with a `fault` because its payload is lost. Its link has let go of it.
     pub(super) fn complete(&mut self, ops: &mut Pool<S>, id: OpId, fault: Option<Fault>) {
+        self.finalize(ops, id);
+        let was_withheld = self.stop_withholding(ops, id);
         ops[id].fault = fault;
         let message = ops[id].message_mut();
         message.arrival = Arrival::Whole;
-        let (envelope, is_matched, is_withheld) =
-            (message.envelope, message.receive.is_some(), message.holder.is_some());
-        if is_withheld {
-            half::<S>(&mut self.queues, &envelope).unexpected.release(ops, id);
-        }
+        let (envelope, is_matched) = (message.envelope, message.receive.is_some());
         // Whoever has claimed a lost message is told when they come for it.
         if is_matched || (fault.is_some() && ops[id].stage != Stage::Claimed) {
             self.unlist(ops, id);
             ops.end(id, None);
-        } else if is_withheld {
+        } else if was_withheld {
             self.keep(ops, id);
         }
-        let mut next = half::<S>(&mut self.queues, &envelope).unexpected.first().filter(|_| is_withheld);
-        while let Some(waiting) = next {
+        if was_withheld {
+            self.offer_all(ops, envelope);
+        }
+    }
+
+    fn withhold(&mut self, ops: &mut [Op], id: OpId) {
+        ops[id].message_mut().is_withheld = true;
+        half::<S>(&mut self.queues, &ops[id].message().envelope).unexpected.withhold(ops, id);
+        self.unsettled += 1;
+    }
+
+    #[inline]
+    fn stop_withholding(&mut self, ops: &mut [Op], id: OpId) -> bool {
+        let was_withheld = S::GROWS && core::mem::take(&mut ops[id].message_mut().is_withheld);
+        if was_withheld {
+            half::<S>(&mut self.queues, &ops[id].message().envelope).unexpected.release(ops, id);
+            self.unsettled -= 1;
+        }
+        was_withheld
+    }
+
+    /// Matches the messages that a withheld one, which was like this, has kept from their receives.
+    #[cold]
+    fn offer_all(&mut self, ops: &mut Pool<S>, like: Envelope) {
+        let mut next = half::<S>(&mut self.queues, &like).unexpected.first();
+        while let Some(waiting) = next.filter(|_| !half::<S>(&mut self.queues, &like).posted.is_empty()) {
             next = List::<ORDER>::after(ops, waiting);
             self.offer(ops, waiting);
         }
     }
 
-    /// The sender has taken a message back. A receive that had matched it waits again, if it can.
+    /// The sender has taken a message back.
     pub(super) fn withdraw(&mut self, ops: &mut Pool<S>, id: OpId) {
+        self.forget_capture(ops, id);
+        self.restore_receive(ops, id);
+        self.complete(ops, id, Some(Fault::Canceled));
+    }
+
+    /// Has the receive that matched a message wait again, if it can.
+    fn restore_receive(&mut self, ops: &mut Pool<S>, id: OpId) {
         let may_wait = |receive: &OpId| matches!(ops[*receive].receive().mode, Mode::Plain | Mode::Triggered);
         if let Some(receive) = ops[id].message().receive.filter(may_wait) {
             (ops[id].message_mut().receive, ops[receive].receive_mut().message) = (None, None);
@@ -378,26 +442,35 @@ impl<S: Storage> Matcher<S> {
             half::<S>(&mut self.queues, &wanted).posted.restore(ops, &mut self.posted, receive);
             self.fill(ops, receive, None);
         }
-        self.complete(ops, id, Some(Fault::Canceled));
     }
 
     /// Takes a message from its receive, which keeps the payload until another has it. Such messages
-    /// come before all others, by rising `rank`.
+    /// come before all others, by rising `rank`. The tables must be ones that grow.
     pub(super) fn take_back(&mut self, ops: &mut Pool<S>, receive: OpId, id: OpId, rank: u64) {
+        self.forget_capture(ops, id);
         ops[receive].receive_mut().mode = Mode::Abandoned;
         ops[id].order = rank.min(ARRIVED - 1);
         let message = ops[id].message_mut();
         (message.receive, message.holder) = (None, Some(receive));
         if message.arrival != Arrival::Whole {
-            half::<S>(&mut self.queues, &message.envelope).unexpected.withhold(ops, id);
+            self.withhold(ops, id);
         } else if !self.offer(ops, id) {
             self.keep(ops, id);
         }
     }
 
+    /// A peer's messages are about to lose it.
+    pub(super) fn disown(&mut self, ops: &mut [Op], peer: PeerId) {
+        while let Some(id) = self.by_peer.get_mut(peer.index()).and_then(|sender| sender.messages.pop_front(ops)) {
+            if ops[id].stage == Stage::Unexpected {
+                half::<S>(&mut self.queues, &ops[id].message().envelope).unexpected.count_stray();
+            }
+        }
+    }
+
     /// The first of a peer's unexpected and claimed messages. [`List::after`] gives the others.
     pub(super) fn first_from(&self, peer: PeerId) -> Option<OpId> {
-        self.by_peer.get(peer.index())?.first()
+        self.by_peer.get(peer.index())?.messages.first()
     }
 
     /// A peer's messages carry another address from now on.

@@ -1,16 +1,16 @@
 use super::*;
 use crate::buffer::Buffer;
-use crate::engine::fixtures::{Small, Vec, pool};
+use crate::engine::fixtures::{Growing, Vec};
 use crate::engine::op::{Body, Message};
 use crate::{Flags, Operation};
 
-struct Rig(Matcher<Small>, Pool<Small>, MatchQueueId);
+struct Rig(Matcher<Growing>, Pool<Growing>, MatchQueueId);
 
 impl Rig {
     fn new() -> Self {
         let mut matcher = Matcher::new();
         let queue = matcher.open_queue().unwrap();
-        Self(matcher, pool(), queue)
+        Self(matcher, Pool::new(32), queue)
     }
 
     fn post(&mut self, tag: u64, ignore: u64, from: Option<u64>) -> OpId {
@@ -23,7 +23,11 @@ impl Rig {
 
     fn arrive(&mut self, tag: u64, from: u64, arrival: Arrival) -> OpId {
         let envelope = Envelope { queue: self.2, is_tagged: true, tag, sender: Addr::from_raw(from) };
-        let message = Message { arrival, ..Message::new(envelope, None, None, Body::new(Buffer::EMPTY, 0, None)) };
+        let message = Message {
+            arrival,
+            is_retractable: true,
+            ..Message::new(envelope, None, None, Body::new(Buffer::EMPTY, 0, None))
+        };
         let peer = PeerId::at(from as usize);
         assert!(self.1.reserve() && self.0.reserve_peer(peer));
         let id = self.1.take(Role::Message(message), Some(peer));
@@ -85,4 +89,31 @@ fn a_message_that_is_taken_back_holds_up_only_what_must_follow_it() {
     assert_eq!(rig.ended(), [(other_tag, Some(b)), (other_sender, Some(a))]);
     rig.0.complete(&mut rig.1, arriving, None);
     assert_eq!(rig.ended(), [(arriving, Some(c)), (follower, Some(d))]);
+}
+
+#[test]
+fn a_stalled_senders_receive_goes_to_another_and_its_order_holds() {
+    let (mut rig, stalled) = (Rig::new(), PeerId::FIRST);
+    let (receive, long) = (rig.post(1, 0, None), rig.arrive(1, 0, Arrival::Rendezvous));
+    rig.0.next_to_clear(&mut rig.1);
+    let follower = rig.arrive(1, 0, Arrival::Whole);
+    assert!(!rig.0.is_starved_by(&rig.1, stalled));
+    let other = rig.arrive(1, 1, Arrival::Whole);
+    assert!(rig.0.may_be_starving() && rig.0.is_starved_by(&rig.1, stalled));
+    rig.0.retract(&mut rig.1, long);
+    let [a, b] = [(); 2].map(|()| rig.post(1, 0, None));
+    assert_eq!(rig.ended(), [(other, Some(receive))]);
+    rig.0.resume(&mut rig.1, long);
+    assert_eq!((rig.1[long].message().receive, rig.ended()), (Some(a), [(follower, Some(b))].into()));
+}
+
+#[test]
+fn a_match_is_final_once_a_later_message_has_passed_it() {
+    let mut rig = Rig::new();
+    let _receives = [1, 2, 1].map(|tag| rig.post(tag, 0, None));
+    let long = rig.arrive(1, 0, Arrival::Rendezvous);
+    rig.arrive(2, 0, Arrival::Whole);
+    assert_eq!(rig.0.first_capture(PeerId::FIRST), Some(long));
+    rig.arrive(1, 0, Arrival::Whole);
+    assert_eq!(rig.0.first_capture(PeerId::FIRST), None);
 }

@@ -4,7 +4,7 @@ use ringfab_core::Addr;
 
 use super::buckets::{Buckets, hash_of};
 use crate::Storage;
-use crate::engine::op::{FROM_PEER, Filter, List, MAIN, ORDER, Op, OpId, Stage};
+use crate::engine::op::{FROM_PEER, Filter, List, MAIN, ORDER, Op, OpId, PeerId, Stage};
 
 /// Messages are hashed without at most this many bits of their tags.
 const MAX_UNHASHED_BITS: u32 = 4;
@@ -15,24 +15,25 @@ pub(super) const ARRIVED: u64 = 1 << 63;
 #[derive(Clone, Copy)]
 pub(super) struct Unexpected {
     messages: List<ORDER>,
-    /// Those that are still arriving in the buffer of an abandoned receive. No receive can take one
+    /// Those that were taken from a receive while they were arriving. No receive can take one
     /// yet, and a receive that would take it takes nothing later from its sender.
     withheld: List<ORDER>,
+    /// How many of the messages have no peer.
+    strays: u32,
     /// Tag bits that the hash of a message takes in.
     hashed: u64,
 }
 
 impl Unexpected {
-    pub(super) const EMPTY: Self = Self { messages: List::EMPTY, withheld: List::EMPTY, hashed: !0 };
+    pub(super) const EMPTY: Self = Self { messages: List::EMPTY, withheld: List::EMPTY, strays: 0, hashed: !0 };
 
     #[inline(always)]
     pub(super) fn first(&self) -> Option<OpId> {
         self.messages.first()
     }
 
-    #[inline(always)]
-    pub(super) fn has_withheld(&self) -> bool {
-        !self.withheld.is_empty()
+    pub(super) fn withholds_from(&self, ops: &[Op], peer: PeerId) -> bool {
+        self.withheld.iter(ops).any(|id| ops[id].peer == Some(peer))
     }
 
     /// Lets later receives that ignore these few bits find their messages by hash.
@@ -48,14 +49,34 @@ impl Unexpected {
 
     pub(super) fn add(&mut self, ops: &mut [Op], buckets: &mut Buckets<impl Storage>, id: OpId) {
         ops[id].stage = Stage::Unexpected;
+        self.strays += u32::from(ops[id].peer.is_none());
         self.messages.insert_in_order(ops, id);
         buckets.insert(ops, id, hash_of(&ops[id].message().envelope, !self.hashed, Addr::ANY));
     }
 
     pub(super) fn remove(&mut self, ops: &mut [Op], buckets: &mut Buckets<impl Storage>, id: OpId) {
         ops[id].stage = Stage::Loose;
+        self.strays -= u32::from(ops[id].peer.is_none());
         self.messages.remove(ops, id);
         buckets.remove(ops, id);
+    }
+
+    pub(super) fn has_strays(&self) -> bool {
+        self.strays > 0
+    }
+
+    /// One of the messages is about to lose its peer.
+    pub(super) fn count_stray(&mut self) {
+        self.strays += 1;
+    }
+
+    /// Whether a receive would take a message that is not from `peer`.
+    pub(super) fn has_from_other(&self, ops: &[Op], receive: &Filter, peer: PeerId) -> bool {
+        self.messages.iter(ops).any(|id| {
+            ops[id].peer != Some(peer)
+                && receive.takes(&ops[id].message().envelope)
+                && self.is_in_turn(ops, id, receive)
+        })
     }
 
     pub(super) fn withhold(&mut self, ops: &mut [Op], id: OpId) {
@@ -87,9 +108,8 @@ impl Unexpected {
         receive: &Filter,
         from_peer: Option<List<FROM_PEER>>,
     ) -> Option<OpId> {
-        // A message that came back has no peer.
-        let is_by_peer = ops[self.first()?].order > ARRIVED;
-        let mut by_peer = from_peer.filter(|_| is_by_peer).map(|list| list.iter(ops));
+        self.first()?;
+        let mut by_peer = from_peer.filter(|_| !self.has_strays()).map(|list| list.iter(ops));
         let is_hashed = receive.ignore & self.hashed == 0;
         let bucket = || buckets.bucket(hash_of(&receive.wanted, !self.hashed, Addr::ANY)).first();
         let mut by_tag = if is_hashed { bucket() } else { self.first() }?;

@@ -60,6 +60,12 @@ impl Body {
         self.rewind();
     }
 
+    /// Moves what has come so far from the buffer to a copy, where the rest will go too.
+    pub(crate) fn move_to_copy(&mut self, cells: &mut Cells<impl Store<Cell>>, copy: Option<CellId>) {
+        (self.copy, self.cursor) = (copy, Cursor::at_start(copy));
+        cells.walk(&mut self.cursor, self.done as usize, |offset, piece| self.buffer.gather(offset, piece));
+    }
+
     pub(crate) fn rewind(&mut self) {
         (self.done, self.cursor) = (0, Cursor::at_start(self.copy));
     }

@@ -9,10 +9,11 @@ mod tests;
 
 pub(super) use body::{Body, Path};
 pub(super) use list::{FROM_PEER, List, MAIN, ORDER};
-pub(super) use pool::{FreeList, Pool};
+pub(super) use pool::{FreeList, Payer, Pool};
 use ringfab_core::Fault;
 pub(super) use role::{
-    Action, Arrival, Envelope, Filter, Message, Mode, OneSided, Posting, Receive, Request, Role, Service, Update,
+    Action, Arrival, Clearance, Envelope, Filter, Message, Mode, OneSided, Posting, Receive, Request, Role, SHORT,
+    Service, Update,
 };
 
 use crate::table::{Id, ids};
@@ -49,7 +50,7 @@ pub(super) enum Stage {
 pub(crate) struct Op {
     links: [list::Links; 3],
     generation: u32,
-    /// It counts against the caller's limit. If not, against its peer's credit.
+    /// It counts against the caller's limit. If not, it is charged to the budget, and to its peer if it has one.
     is_own: bool,
     pub(super) stage: Stage,
     /// The first thing that went wrong with it.
@@ -111,6 +112,13 @@ impl Op {
             Role::Message(message) => message.endpoint,
             Role::Service(service) => Some(service.endpoint),
             _ => self.posting()?.endpoint,
+        }
+    }
+
+    pub(super) fn forget_endpoint(&mut self) {
+        match &mut self.role {
+            Role::Message(message) => message.endpoint = None,
+            _ => self.posting().into_iter().for_each(|posting| posting.endpoint = None),
         }
     }
 

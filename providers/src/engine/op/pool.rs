@@ -21,6 +21,22 @@ pub(crate) struct Pool<S: Storage> {
     ended: List<MAIN>,
 }
 
+/// Who is charged for a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Payer {
+    Caller,
+    Peer(PeerId),
+    /// Its peer has gone, or its caller has.
+    Budget,
+}
+
+impl Op {
+    #[inline(always)]
+    fn payer(&self) -> Payer {
+        if self.is_own { Payer::Caller } else { self.peer.map_or(Payer::Budget, Payer::Peer) }
+    }
+}
+
 pub(crate) struct FreeList {
     first: Option<OpId>,
     own: u32,
@@ -37,12 +53,12 @@ impl FreeList {
     }
 
     #[inline(always)]
-    pub(crate) fn give_back(&mut self, ops: &mut [Op], id: OpId) -> Option<PeerId> {
+    pub(crate) fn give_back(&mut self, ops: &mut [Op], id: OpId) -> Payer {
         let op = &mut ops[id];
         (op.role, op.stage, op.generation) = (Role::Free, Stage::Loose, op.generation.wrapping_add(1));
         op.links[MAIN].next = self.first.replace(id);
         self.own -= u32::from(op.is_own);
-        op.peer.filter(|_| !op.is_own)
+        op.payer()
     }
 }
 
@@ -99,23 +115,28 @@ impl<S: Storage> Pool<S> {
         if self.has_room() { Ok(self.take(role, None)) } else { Err(PostError::Busy) }
     }
 
-    /// Frees a record that is in no list and holds nothing, and says which peer was charged for it.
+    /// Frees a record that is in no list and holds nothing, and says who was charged for it.
     #[inline(always)]
-    pub(crate) fn free(&mut self, id: OpId) -> Option<PeerId> {
+    pub(crate) fn free(&mut self, id: OpId) -> Payer {
         self.free.give_back(&mut self.records, id)
     }
 
-    /// The peer that is charged for a record.
-    pub(crate) fn payer(&self, id: OpId) -> Option<PeerId> {
+    pub(crate) fn payer(&self, id: OpId) -> Payer {
         let op = &self.records[id];
-        op.peer.filter(|_| !op.is_own && !matches!(op.role, Role::Free))
+        if matches!(op.role, Role::Free) { Payer::Caller } else { op.payer() }
     }
 
-    /// Charges the caller for a record that is to outlive its peer.
-    pub(crate) fn adopt(&mut self, id: OpId) {
+    /// Takes a record off the caller's account, or off its peer's.
+    pub(crate) fn charge_to(&mut self, id: OpId, payer: Payer) {
+        debug_assert_ne!(payer, Payer::Caller);
         let op = &mut self.records[id];
-        self.free.own += u32::from(!op.is_own);
-        (op.is_own, op.peer) = (true, None);
+        self.free.own -= u32::from(op.is_own);
+        (op.is_own, op.peer) = (false, if let Payer::Peer(peer) = payer { Some(peer) } else { None });
+    }
+
+    /// Whether so few of the caller's records are left that they are kept for peers with little pending.
+    pub(crate) fn is_down_to_last(&self) -> bool {
+        self.limit.saturating_sub(self.free.own) < self.limit / 16
     }
 
     /// Ends an operation that is in no list. A fault that it already carries comes first.

@@ -5,6 +5,7 @@ use ringfab_core::{Addr, Completion};
 use super::{Body, OpId};
 use crate::buffer::Buffer;
 use crate::config::MatchQueueId;
+use crate::limits::cells_for;
 use crate::table::CellId;
 use crate::{CounterId, CounterUpdate, EndpointId, Flags, MAX_SEGMENTS, Operation, RegionId};
 
@@ -60,6 +61,17 @@ pub(crate) struct Request {
     pub(crate) is_timed: bool,
     /// It is an inject that did not leave in its call, and counts as a debt.
     pub(crate) is_owed: bool,
+    pub(crate) clearance: Clearance,
+}
+
+/// On what terms a rendezvous send was cleared.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Clearance {
+    Final,
+    /// It ends only once the peer has acknowledged its last byte.
+    Provisional,
+    /// It sends no further frame of data, and then tells the peer so.
+    Retracted,
 }
 
 #[derive(Clone, Copy)]
@@ -91,6 +103,19 @@ impl OneSided {
 }
 
 impl Request {
+    /// Whether a send waits for its peer's acknowledgement.
+    #[inline]
+    pub(crate) fn wants_ack(&self) -> bool {
+        self.posting.flags.intersects(Flags::WANTS_ACK) || self.clearance != Clearance::Final
+    }
+
+    /// The cells that its answer takes at the target, if it fetches.
+    #[inline]
+    pub(crate) fn fetch_cells(&self) -> u32 {
+        // As for an operation that compares, whose operands are twice as long.
+        if self.one_sided() == Some(OneSided::Fetch) { cells_for(2 * self.body.buffer.len()) } else { 0 }
+    }
+
     /// `None` for a send.
     #[inline]
     pub(crate) fn one_sided(&self) -> Option<OneSided> {
@@ -184,6 +209,9 @@ impl Receive {
     }
 }
 
+/// Firmware has no room for it.
+pub(crate) const SHORT: usize = if cfg!(target_os = "none") { 0 } else { 16 };
+
 pub(crate) struct Message {
     pub(crate) envelope: Envelope,
     pub(crate) endpoint: Option<EndpointId>,
@@ -199,6 +227,13 @@ pub(crate) struct Message {
     pub(crate) claimant: u64,
     /// A receive has been counted for it already.
     pub(crate) is_counted: bool,
+    /// Its sender can bear the undoing of a match, and its present match may be undone.
+    pub(crate) is_retractable: bool,
+    pub(crate) is_provisional: bool,
+    /// It was taken from a receive, and no other can have it yet.
+    pub(crate) is_withheld: bool,
+    /// A payload so short that it needs no cell.
+    pub(crate) short: Option<[u8; SHORT]>,
 }
 
 /// How far a message's payload has come.
@@ -208,6 +243,8 @@ pub(crate) enum Arrival {
     Eager,
     /// It comes once the sender is cleared to send.
     Rendezvous,
+    /// What comes is dropped, until the sender says that it has stopped.
+    Retracted,
     /// No more will come.
     Whole,
 }
@@ -215,7 +252,22 @@ pub(crate) enum Arrival {
 impl Message {
     pub(crate) fn new(envelope: Envelope, endpoint: Option<EndpointId>, data: Option<u64>, body: Body) -> Self {
         let (arrival, receive, holder) = (Arrival::Whole, None, None);
-        Self { envelope, endpoint, data, body, arrival, receive, offset: 0, holder, claimant: 0, is_counted: false }
+        Self {
+            envelope,
+            endpoint,
+            data,
+            body,
+            arrival,
+            receive,
+            offset: 0,
+            holder,
+            claimant: 0,
+            is_counted: false,
+            is_retractable: false,
+            is_provisional: false,
+            is_withheld: false,
+            short: None,
+        }
     }
 }
 

@@ -11,9 +11,9 @@ fn the_limit_binds_the_caller_and_not_peers() {
     assert_eq!(ops.post(Role::Free), Err(PostError::Busy));
     assert!(ops.reserve());
     let theirs = ops.take(Role::Withdrawal(0), Some(PeerId::FIRST));
-    assert_eq!((ops.own(), ops.payer(own), ops.payer(theirs)), (1, None, Some(PeerId::FIRST)));
-    ops.adopt(theirs);
-    assert_eq!((ops.own(), ops.free(theirs), ops.free(own), ops.own()), (2, None, None, 0));
+    assert_eq!((ops.own(), ops.payer(own), ops.payer(theirs)), (1, Payer::Caller, Payer::Peer(PeerId::FIRST)));
+    ops.charge_to(theirs, Payer::Budget);
+    assert_eq!((ops.own(), ops.free(theirs), ops.free(own), ops.own()), (1, Payer::Budget, Payer::Caller, 0));
 }
 
 #[test]

@@ -2,84 +2,126 @@
 
 use ringfab_core::Fault;
 
-/// A record for each message or request, and a cell for each [`CELL`](crate::CELL) bytes of eager payload.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Credit {
-    pub(crate) records: u32,
-    pub(crate) cells: u32,
+use crate::engine::budget::Credit;
+
+#[inline(always)]
+fn covers(credit: &Credit, cells: u32) -> bool {
+    credit.records > 0 && credit.cells >= cells
 }
 
-impl Credit {
-    pub(crate) const NONE: Self = Self { records: 0, cells: 0 };
-
-    /// Whether it covers one frame with this many cells.
-    #[inline(always)]
-    fn covers(&self, cells: u32) -> bool {
-        self.records > 0 && self.cells >= cells
-    }
-
-    #[inline(always)]
-    fn spend(&mut self, cells: u32) {
-        self.records -= 1;
-        self.cells -= cells;
-    }
+#[inline(always)]
+fn spend(credit: &mut Credit, cells: u32) {
+    credit.records -= 1;
+    credit.cells -= cells;
 }
 
-/// What the peer may still send, and what it has sent that is `held` here, never add up to more than `limit`.
+/// What a credit frame says of the credit to come. A peer of the first release says nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Outlook {
+    /// Another frame follows once the sender has fewer cells than half of 2 to this power.
+    pub(crate) cells: u8,
+    /// The sender has no record left, and the budget has none to spare.
+    pub(crate) is_stalled: bool,
+}
+
+/// What the peer may still send never exceeds what the budget has `promised` it.
 pub(crate) struct Flow {
     ours: Credit,
     theirs: Credit,
-    limit: Credit,
-    /// Half of the limit.
+    promised: Credit,
+    /// What the budget last promised, and the level at which the peer is given more.
+    share: Credit,
     low: Credit,
+    /// The budget may give another share now.
+    is_stale: bool,
     /// Frames that are in, and that the peer wants acknowledged.
     acks: u32,
+    told: Outlook,
+    /// The cells that we can wait for, since they are sure to come.
+    coming: u32,
 }
 
 impl Flow {
-    pub(crate) fn new(limit: Credit) -> Self {
-        let low = Credit { records: limit.records / 2, cells: limit.cells / 2 };
-        Self { ours: Credit::NONE, theirs: Credit::NONE, limit, low, acks: 0 }
+    pub(crate) const NEW: Self = Self {
+        ours: Credit::NONE,
+        theirs: Credit::NONE,
+        promised: Credit::NONE,
+        share: Credit::NONE,
+        low: Credit::NONE,
+        is_stale: true,
+        acks: 0,
+        told: Outlook { cells: 0, is_stalled: false },
+        coming: 0,
+    };
+
+    #[inline]
+    pub(crate) fn promised(&self) -> Credit {
+        self.promised
     }
 
-    pub(crate) fn limit(&self) -> Credit {
-        self.limit
+    /// The peer has spent this credit on something that we keep.
+    #[inline]
+    pub(crate) fn hold(&mut self, credit: Credit) {
+        (self.promised, self.is_stale) = (self.promised - credit, true);
+    }
+
+    /// What we kept is free again. It goes back to the peer, up to its share.
+    #[inline]
+    pub(crate) fn release(&mut self, credit: Credit) {
+        self.promised = (self.promised + credit).min(self.share);
+        self.is_stale = true;
+    }
+
+    pub(crate) fn ask_again(&mut self) {
+        self.is_stale = true;
     }
 
     #[inline(always)]
-    fn owed(&self, held: Credit) -> Credit {
-        let Self { limit, theirs, .. } = self;
-        Credit {
-            records: limit.records - held.records - theirs.records,
-            cells: limit.cells - held.cells - theirs.cells,
-        }
+    fn is_low(&self) -> [bool; 2] {
+        [self.theirs.records <= self.low.records, self.theirs.cells <= self.low.cells]
     }
 
     /// Credit goes back in batches, but a peer that runs low gets every unit at once.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(crate) fn is_due(&self, held: Credit) -> bool {
-        let is_low = [self.theirs.records <= self.low.records, self.theirs.cells <= self.low.cells];
-        if is_low[0] || is_low[1] {
-            core::hint::cold_path();
-            let owed = self.owed(held);
-            return self.acks != 0 || (is_low[0] && owed.records > 0) || (is_low[1] && owed.cells > 0);
-        }
-        self.acks != 0
+    #[inline(always)]
+    pub(crate) fn is_due(&self) -> bool {
+        self.acks != 0 || self.wants_credit()
     }
 
-    /// The credit and the acknowledgements for a credit frame.
-    pub(crate) fn grant(&mut self, held: Credit) -> (Credit, u32) {
-        let owed = self.owed(held);
-        self.theirs = Credit { records: self.theirs.records + owed.records, cells: self.theirs.cells + owed.cells };
-        (owed, core::mem::take(&mut self.acks))
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub(crate) fn wants_credit(&self) -> bool {
+        let is_low = self.is_low();
+        if is_low[0] || is_low[1] {
+            core::hint::cold_path();
+            let owed = self.promised - self.theirs;
+            return self.is_stale || (is_low[0] && owed.records > 0) || (is_low[1] && owed.cells > 0);
+        }
+        false
+    }
+
+    /// Takes a new share. More is given once half is left of that and `beside` together.
+    pub(crate) fn set_share(&mut self, share: Credit, beside: Credit) {
+        self.share = share.max(self.theirs);
+        let whole = self.share + beside;
+        self.low = Credit { records: whole.records / 2, cells: whole.cells / 2 };
+        (self.promised, self.is_stale) = (self.share, false);
+    }
+
+    /// The credit, the acknowledgements and the outlook for a credit frame, unless there is no news.
+    #[inline]
+    pub(crate) fn grant(&mut self, tells_outlook: bool) -> Option<(Credit, u32, Outlook)> {
+        let owed = self.promised - core::mem::replace(&mut self.theirs, self.promised);
+        let cells = (u32::BITS - self.low.cells.leading_zeros()) as u8;
+        let outlook = if tells_outlook { Outlook { cells, is_stalled: self.theirs.records == 0 } } else { self.told };
+        let is_news = core::mem::replace(&mut self.told, outlook) != outlook || owed != Credit::NONE || self.acks != 0;
+        is_news.then_some((owed, core::mem::take(&mut self.acks), outlook))
     }
 
     /// Takes in what a credit frame grants.
-    pub(crate) fn receive_grant(&mut self, records: u64, cells: u64) -> Result<(), Fault> {
+    pub(crate) fn receive_grant(&mut self, records: u64, cells: u64, outlook: u8) -> Result<(), Fault> {
         let add = |have: u32, more: u64| have.checked_add(more.try_into().ok()?);
         let (records, cells) =
             add(self.ours.records, records).zip(add(self.ours.cells, cells)).ok_or(Fault::Protocol)?;
-        self.ours = Credit { records, cells };
+        (self.ours, self.coming) = (Credit { records, cells }, (1 << outlook.min(31)) >> 1);
         Ok(())
     }
 
@@ -97,22 +139,28 @@ impl Flow {
 
     #[inline(always)]
     pub(crate) fn can_charge(&self, cells: u32) -> bool {
-        self.theirs.covers(cells)
+        covers(&self.theirs, cells)
     }
 
     /// Charges the peer for a message or request, after [`Flow::can_charge`].
     #[inline(always)]
     pub(crate) fn charge(&mut self, cells: u32) {
-        self.theirs.spend(cells);
+        spend(&mut self.theirs, cells);
     }
 
     #[inline(always)]
     pub(crate) fn can_spend(&self, cells: u32) -> bool {
-        self.ours.covers(cells)
+        covers(&self.ours, cells)
+    }
+
+    /// Whether a frame that would like this many cells can leave. It waits for cells that are sure to come.
+    #[inline]
+    pub(crate) fn lets_out(&self, cells: u32) -> bool {
+        self.can_spend(if cells <= self.coming { cells } else { 0 })
     }
 
     #[inline(always)]
     pub(crate) fn spend(&mut self, cells: u32) {
-        self.ours.spend(cells);
+        spend(&mut self.ours, cells);
     }
 }

@@ -18,11 +18,14 @@ pub(crate) struct Carried {
 pub(crate) struct Reader {
     body: Option<Carried>,
     wants_ack: bool,
+    /// The looks in a row that found no new byte of a body, and the stalls so far.
+    quiet_looks: u8,
+    stalls: u8,
     head: Head,
 }
 
 impl Reader {
-    pub(super) const IDLE: Self = Self { body: None, wants_ack: false, head: Head::EMPTY };
+    pub(super) const IDLE: Self = Self { body: None, wants_ack: false, quiet_looks: 0, stalls: 0, head: Head::EMPTY };
 
     #[inline]
     pub(crate) fn is_between_frames(&self) -> bool {
@@ -37,6 +40,12 @@ impl Reader {
     /// How long the head is, as far as the bytes so far tell.
     fn head_len(&self) -> Result<usize, Fault> {
         if usize::from(self.head.len) < HEADER { Ok(HEADER) } else { self.head.header().head_len() }
+    }
+
+    /// The kind of the head that is being read, or is next.
+    pub(crate) fn next_kind(&self, link: &mut impl Link) -> Option<u8> {
+        let start = if self.head.len > 0 { Some([self.head.bytes[0]]) } else { link.input().first() };
+        start.filter(|_| self.body.is_none()).map(|[kind]| kind)
     }
 
     /// Reads some of a head, and says whether there was any. A whole one is put in `whole`.
@@ -62,6 +71,21 @@ impl Reader {
 
     pub(super) fn forget(&mut self, op: OpId) {
         self.body.take_if(|body| body.op == op);
+    }
+
+    #[inline]
+    pub(crate) fn note_headway(&mut self) {
+        self.quiet_looks = 0;
+    }
+
+    /// Whether the payloads have stopped for long enough. Each time takes twice as long, so a slow sender gets through.
+    pub(crate) fn look_for_stall(&mut self) -> bool {
+        self.quiet_looks += 1;
+        let is_stalled = self.quiet_looks > 2 << self.stalls;
+        if is_stalled {
+            (self.quiet_looks, self.stalls) = (0, (self.stalls + 1).min(6));
+        }
+        is_stalled
     }
 
     /// Notes that `count` bytes of the body are in. After the last, says whether it is to be acknowledged.

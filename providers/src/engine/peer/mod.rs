@@ -7,12 +7,14 @@ mod pending;
 #[cfg(test)]
 mod tests;
 
-pub(super) use flow::{Credit, Flow};
+pub(super) use flow::Flow;
 pub(super) use framing::{Carried, Reader, Shutdown, Writer};
 pub(super) use notices::Notices;
 pub(super) use pending::{Backlog, Pending};
+use ringfab_core::Fault;
 use ringfab_core::link::Transport;
 
+use super::budget::Credit;
 use super::op::{Op, OpId, Stage};
 use crate::table::ids;
 
@@ -30,6 +32,14 @@ pub(super) struct Terms {
     pub(super) eager_bytes: u32,
     pub(super) features: u16,
     pub(super) lanes: u8,
+    /// Its name is more than a claim: we dialled it, or its link comes straight from there.
+    pub(super) is_name_proved: bool,
+}
+
+impl Terms {
+    pub(super) fn is_elastic(&self) -> bool {
+        self.features & crate::wire::greeting::FEATURE_ELASTIC != 0
+    }
 }
 
 #[repr(u8)]
@@ -54,6 +64,35 @@ pub(super) struct Session {
     pub(super) pending: Pending,
     pub(super) reader: Reader,
     pub(super) writer: Writer,
+    /// The cells that the answers to its atomic operations take here.
+    pub(super) atomic_cells: u32,
+    stalls: [Stall; 2],
+}
+
+/// Whether a budget has stalled the link, and the log has been told.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stall {
+    Never,
+    Unlogged,
+    Logged,
+}
+
+impl Session {
+    /// The peer's budget has stalled us, or ours the peer.
+    pub(super) fn note_stall(&mut self, are_we_stalled: bool) {
+        let stall = &mut self.stalls[usize::from(are_we_stalled)];
+        if *stall == Stall::Never {
+            *stall = Stall::Unlogged;
+        }
+    }
+
+    /// Says once for each side that it was stalled: `true` for ours.
+    #[inline]
+    pub(super) fn take_stall(&mut self) -> Option<bool> {
+        let side = self.stalls.iter().position(|stall| *stall == Stall::Unlogged)?;
+        self.stalls[side] = Stall::Logged;
+        Some(side == 1)
+    }
 }
 
 /// It has at most one link at a time, and the [`State`] says which.
@@ -63,6 +102,10 @@ pub(super) struct Peer {
     attempts: u8,
     /// What its messages and requests occupy here. That can outlast their link.
     held: Credit,
+    /// Why its last link ended, until it has another.
+    loss: Option<Fault>,
+    /// A caller waits for the outcome of a dial, with no operation queued.
+    is_wanted: bool,
     pub(super) backlog: Backlog,
     pub(super) notices: Notices,
 }
@@ -90,13 +133,21 @@ impl Open<'_> {
         self.backlog.len() != 0
             || !self.session.pending.list(Stage::Replying).is_empty()
             || !self.session.pending.list(Stage::Streaming).is_empty()
-            || self.session.flow.is_due(*self.held)
+            || self.session.flow.is_due()
     }
 }
 
 impl Peer {
     pub(super) const fn new() -> Self {
-        Self { state: State::Idle, attempts: 0, held: Credit::NONE, backlog: Backlog::EMPTY, notices: Notices::new() }
+        Self {
+            state: State::Idle,
+            attempts: 0,
+            held: Credit::NONE,
+            loss: None,
+            is_wanted: false,
+            backlog: Backlog::EMPTY,
+            notices: Notices::new(),
+        }
     }
 
     #[inline]
@@ -122,7 +173,7 @@ impl Peer {
 
     /// Whether anything but its endpoint refers to it.
     pub(super) fn is_in_use(&self) -> bool {
-        !self.is_idle() || self.held.records > 0 || self.backlog.len() > 0 || !self.notices.is_empty()
+        !self.is_idle() || self.is_wanted || self.held.records > 0 || self.backlog.len() > 0 || !self.notices.is_empty()
     }
 
     pub(super) fn attempts(&self) -> u8 {
@@ -139,12 +190,33 @@ impl Peer {
         self.state = state;
     }
 
-    /// Starts a session in which the peer may occupy `limit`, with what it holds already.
-    pub(super) fn open(&mut self, link: LinkId, transport: Transport, terms: Terms, limit: Credit) {
-        let (flow, pending, reader, writer) = (Flow::new(limit), Pending::NONE, Reader::IDLE, Writer::IDLE);
-        self.state = State::Open(Session { link, transport, terms, flow, pending, reader, writer });
-        self.attempts = 0;
+    /// Starts a session, in which the peer holds nothing yet.
+    pub(super) fn open(&mut self, link: LinkId, transport: Transport, terms: Terms) {
+        let (flow, pending, reader, writer) = (Flow::NEW, Pending::NONE, Reader::IDLE, Writer::IDLE);
+        let stalls = [Stall::Never; 2];
+        self.state =
+            State::Open(Session { link, transport, terms, flow, pending, reader, writer, atomic_cells: 0, stalls });
+        (self.attempts, self.loss, self.is_wanted) = (0, None, false);
         self.notices.note_open();
+    }
+
+    /// An inject was refused for want of a link. Says whether one has to be dialled.
+    pub(super) fn want_for_inject(&mut self) -> bool {
+        self.is_wanted = self.session().is_none();
+        self.is_idle()
+    }
+
+    /// Why the dial for a refused inject has failed.
+    pub(super) fn take_failed_dial(&mut self) -> Option<Fault> {
+        self.loss.filter(|_| self.is_idle() && core::mem::take(&mut self.is_wanted))
+    }
+
+    pub(super) fn is_wanted(&self) -> bool {
+        self.is_wanted
+    }
+
+    pub(super) fn loss(&self) -> Option<Fault> {
+        self.loss
     }
 
     /// The next operation to end when the link is gone. Those that have got furthest come first.
@@ -169,26 +241,25 @@ impl Peer {
         }
     }
 
-    /// Makes it idle, and says how many cells of its credit that frees. A session must have no operations left.
-    pub(super) fn close(&mut self) -> u32 {
-        let unused = self.session().map_or(0, |session| session.flow.limit().cells - self.held.cells);
-        (self.state, self.attempts) = (State::Idle, 0);
-        unused
+    /// Makes it idle, and returns the credit that it had been promised. A session must have no operations left.
+    pub(super) fn close(&mut self, fault: Fault) -> Credit {
+        let promised = self.session().map_or(Credit::NONE, |session| session.flow.promised());
+        (self.state, self.attempts, self.loss) = (State::Idle, 0, Some(fault));
+        promised
     }
 
-    pub(super) fn held(&self) -> Credit {
-        self.held
-    }
-
-    /// For datagrams, which come with no session.
+    /// For what is held under no credit: datagrams, and messages that come back.
     pub(super) fn held_mut(&mut self) -> &mut Credit {
         &mut self.held
     }
 
-    /// Takes what is no longer held off its account. `Err` has the cells that no session will lend again.
-    pub(super) fn release(&mut self, credit: Credit) -> Result<Option<LinkId>, u32> {
-        self.held = Credit { records: self.held.records - credit.records, cells: self.held.cells - credit.cells };
-        let session = self.session().ok_or(credit.cells)?;
-        Ok(session.flow.is_due(self.held).then_some(session.link))
+    /// Whether it held anything.
+    pub(super) fn forget_held(&mut self) -> bool {
+        core::mem::replace(&mut self.held, Credit::NONE) != Credit::NONE
+    }
+
+    /// Whether only what it has left behind keeps it.
+    pub(super) fn has_departed(&self) -> bool {
+        self.is_idle() && self.held.records > 0 && self.notices.is_empty()
     }
 }

@@ -3,6 +3,7 @@
 use ringfab_core::Fault;
 
 use crate::engine::op::{List, MAIN, OneSided, Op, OpId, Path, Pool, Request, Role, Stage};
+use crate::limits::cells_for;
 use crate::{Flags, Storage};
 
 /// Requests that have not left. They outlast a dial that has to be repeated.
@@ -42,6 +43,9 @@ pub(crate) struct Pending {
     lists: [List<MAIN>; 4],
     in_flight: u32,
     reads_in_flight: u32,
+    /// The cells that the answers to our atomic operations take at the peer, and how many they may.
+    fetch_cells: u32,
+    fetch_share: u32,
     /// The target's device has yet to fetch this write, so nothing may pass it.
     direct_write: Option<OpId>,
     /// What our device is moving.
@@ -54,8 +58,15 @@ fn list_of(stage: Stage) -> usize {
 }
 
 impl Pending {
-    pub(super) const NONE: Self =
-        Self { lists: [List::EMPTY; 4], in_flight: 0, reads_in_flight: 0, direct_write: None, transfers: 0 };
+    pub(super) const NONE: Self = Self {
+        lists: [List::EMPTY; 4],
+        in_flight: 0,
+        reads_in_flight: 0,
+        fetch_cells: 0,
+        fetch_share: u32::MAX,
+        direct_write: None,
+        transfers: 0,
+    };
 
     #[inline]
     pub(crate) fn list(&self, stage: Stage) -> List<MAIN> {
@@ -83,11 +94,16 @@ impl Pending {
         self.lists[list_of(Stage::Streaming)].push_front(ops, id);
     }
 
-    /// A write waits for earlier reads, whose data leaves the target long after their requests.
+    /// A write waits for earlier reads, whose data leaves the target long after their requests. An atomic
+    /// operation waits until the target is sure to have room for it.
     pub(crate) fn may_launch(&self, request: &Request) -> bool {
         let changes_memory = request.one_sided().is_some_and(|kind| kind != OneSided::Read);
         let is_fenced = request.posting.flags.contains(Flags::FENCE) && self.in_flight > 0;
-        !(self.holds_all_back() || is_fenced || (changes_memory && self.reads_in_flight > 0))
+        let is_atomic = request.one_sided().is_some_and(OneSided::is_atomic);
+        let lacks_room = is_atomic
+            && self.fetch_cells > 0
+            && self.fetch_cells + request.fetch_cells().max(cells_for(request.body.len as usize)) > self.fetch_share;
+        !(self.holds_all_back() || is_fenced || lacks_room || (changes_memory && self.reads_in_flight > 0))
     }
 
     #[inline(always)]
@@ -98,7 +114,18 @@ impl Pending {
     pub(crate) fn launch(&mut self, request: &mut Request) {
         request.is_in_flight = true;
         self.in_flight += 1;
+        self.fetch_cells += request.fetch_cells();
         self.reads_in_flight += u32::from(request.one_sided() == Some(OneSided::Read));
+    }
+
+    /// A credit frame gives the share as half of 2 to a power, or 0 for no limit.
+    pub(crate) fn set_fetch_share(&mut self, power: u8) {
+        self.fetch_share = power.checked_sub(1).map_or(u32::MAX, |power| 1 << power.min(31));
+    }
+
+    #[inline]
+    pub(crate) fn in_flight(&self) -> u32 {
+        self.in_flight
     }
 
     pub(crate) fn launch_direct_write(&mut self, id: OpId) {
@@ -112,6 +139,7 @@ impl Pending {
             && core::mem::take(&mut request.is_in_flight)
         {
             self.in_flight -= 1;
+            self.fetch_cells -= request.fetch_cells();
             self.reads_in_flight -= u32::from(request.one_sided() == Some(OneSided::Read));
             self.direct_write.take_if(|write| *write == id);
         }

@@ -11,14 +11,33 @@ const LIMIT: Credit = Credit { records: 8, cells: 8 };
 
 #[test]
 fn credit_goes_back_once_half_is_spent_and_never_for_what_is_held() {
-    let mut flow = Flow::new(LIMIT);
-    assert_eq!(flow.grant(Credit::NONE), (LIMIT, 0));
+    let mut flow = Flow::NEW;
+    flow.set_share(LIMIT, Credit::NONE);
+    assert_eq!(flow.grant(false).unwrap().0, LIMIT);
     (0..3).for_each(|_| flow.charge(1));
-    assert!(!flow.is_due(Credit::NONE));
+    assert!(!flow.is_due());
     flow.charge(0);
-    assert!(flow.is_due(Credit::NONE) && !flow.is_due(Credit { records: 4, cells: 3 }));
-    assert_eq!(flow.grant(Credit { records: 1, cells: 1 }), (Credit { records: 3, cells: 2 }, 0));
-    assert_eq!(flow.receive_grant(1 << 32, 0), Err(Fault::Protocol));
+    assert!(flow.is_due());
+    flow.hold(Credit { records: 1, cells: 1 });
+    assert_eq!((flow.grant(false).unwrap().0, flow.grant(false)), (Credit { records: 3, cells: 2 }, None));
+    assert_eq!(flow.receive_grant(1 << 32, 0, 0), Err(Fault::Protocol));
+}
+
+#[test]
+fn a_sender_waits_only_for_cells_that_are_sure_to_come() {
+    let (mut receiver, mut sender) = (Flow::NEW, Flow::NEW);
+    let mut grant = |receiver: &mut Flow, share| {
+        receiver.set_share(share, Credit::NONE);
+        let (credit, _, outlook) = receiver.grant(true).unwrap();
+        sender.receive_grant(credit.records.into(), credit.cells.into(), outlook.cells).unwrap();
+        sender.spend(credit.cells);
+        receiver.charge(credit.cells);
+        receiver.hold(Credit { records: 1, cells: credit.cells });
+        [1, 4, 5].map(|cells| sender.lets_out(cells))
+    };
+    assert_eq!(grant(&mut receiver, LIMIT), [false, false, true]);
+    assert!(receiver.is_due());
+    assert_eq!(grant(&mut receiver, Credit::NONE), [true; 3]);
 }
 
 #[test]
@@ -34,11 +53,13 @@ fn writes_wait_for_reads_and_fences_for_everything() {
 
 #[test]
 fn what_is_held_outlasts_the_link() {
-    let (mut peer, terms) = (Peer::new(), Terms { incarnation: 1, dials: 0, eager_bytes: 0, features: 0, lanes: 1 });
-    peer.open(LinkId::FIRST, Transport::Tcp, terms, LIMIT);
-    *peer.open_mut().unwrap().held = Credit { records: 1, cells: 3 };
-    assert_eq!((peer.close(), peer.is_in_use()), (5, true));
-    assert_eq!((peer.release(Credit { records: 1, cells: 3 }), peer.is_in_use()), (Err(3), false));
+    let terms = Terms { incarnation: 1, dials: 0, eager_bytes: 0, features: 0, lanes: 1, is_name_proved: true };
+    let mut peer = Peer::new();
+    peer.open(LinkId::FIRST, Transport::Tcp, terms);
+    peer.open_mut().unwrap().session.flow.set_share(LIMIT, Credit::NONE);
+    *peer.held_mut() = Credit::RECORD;
+    assert_eq!((peer.close(Fault::Reset), peer.has_departed()), (LIMIT, true));
+    assert_eq!((peer.forget_held(), peer.is_in_use()), (true, false));
 }
 
 #[test]

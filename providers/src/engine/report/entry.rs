@@ -70,6 +70,7 @@ impl Report {
         let is_counted = matches!(receive.mode, Mode::Plain | Mode::Triggered | Mode::Claim);
         let counter = to.counters[Counted::Receive as usize].filter(|_| is_counted);
         let mut report = Self::new(entry, &receive.posting, to.receive, counter);
+        report.entry.flags.set(CompletionFlags::RELEASED, receive.mode == Mode::Abandoned);
         if receive.is_multi() {
             report.entry.flags = fault.map_or(CompletionFlags::empty(), |_| entry.flags) | CompletionFlags::RELEASED;
             report.queue = to.receive.map(|binding| binding.queue);

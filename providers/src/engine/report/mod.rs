@@ -122,6 +122,13 @@ impl<P: Platform> Reporter<P> {
         bindings.counters.iter().for_each(|counter| self.count_counter_users(*counter, change));
     }
 
+    pub(super) fn count_queue_users(&mut self, queue: Option<QueueId>, change: i32) -> Result<(), SetupError> {
+        if let Some(queue) = queue.map(|queue| self.queues.get_mut(queue).ok_or(SetupError::NotFound)).transpose()? {
+            queue.users = queue.users.wrapping_add_signed(change);
+        }
+        Ok(())
+    }
+
     #[inline]
     pub(super) fn count_counter_users(&mut self, counter: Option<CounterId>, change: i32) {
         if let Some(counter) = counter.map(|counter| &mut self.counters[counter]) {

@@ -4,10 +4,9 @@ use ringfab_core::{Addr, Fault};
 
 use crate::buffer::Buffer;
 use crate::config::MatchQueueId;
-use crate::engine::budget::{Account, Budget};
+use crate::engine::budget::{Account, Budget, Credit};
 use crate::engine::matching::Matcher;
 use crate::engine::op::{Arrival, Body, Envelope, Message, OpId, PeerId, Pool, Role};
-use crate::engine::peer::Credit;
 use crate::limits::cells_for;
 use crate::wire::frame::{self, Header};
 use crate::{EndpointId, Storage};
@@ -32,6 +31,7 @@ impl<S: Storage> Inbox<'_, S> {
             return Err(Fault::NoResources);
         }
         held.records += 1;
+        self.budget.hold(Credit::RECORD);
         Ok(self.ops.take(role, Some(peer)))
     }
 
@@ -54,18 +54,21 @@ impl<S: Storage> Inbox<'_, S> {
         self.take_record(held, peer, Role::Message(message))
     }
 
-    /// Keeps a new message for a later receive, with cells for an eager payload. If there are none, it is ended.
-    pub(crate) fn keep(&mut self, held: &mut Credit, id: OpId) -> Result<(), Fault> {
-        let message = self.ops[id].message_mut();
+    /// Keeps a new message for a later receive, with cells for an eager payload, and says how many.
+    /// If there are none, it is ended.
+    pub(crate) fn keep(&mut self, held: &mut Credit, id: OpId) -> Result<u32, Fault> {
+        let (message, mut cells) = (self.ops[id].message_mut(), 0);
         if message.arrival == Arrival::Eager {
-            let Some(copy) = self.budget.take(Account::Prepaid, message.body.len as usize) else {
+            let Some(copy) = self.budget.take(Account::Prepaid, message.body.len as usize, false) else {
                 self.ops.end(id, Some(Fault::NoResources));
                 return Err(Fault::NoResources);
             };
             message.body.set_copy(copy);
-            held.cells += cells_for(message.body.len as usize);
+            cells = cells_for(message.body.len as usize);
+            held.cells += cells;
+            self.budget.hold(Credit { records: 0, cells });
         }
         self.matcher.keep(self.ops, id);
-        Ok(())
+        Ok(cells)
     }
 }

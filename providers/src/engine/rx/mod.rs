@@ -11,15 +11,16 @@ use ringfab_core::link::Link;
 pub(super) use run::{Delivered, deliver_run};
 
 use super::LinkOf;
+use super::budget::Credit;
 use super::directory::{Endpoints, Identity};
-use super::op::{Arrival, OpId, PeerId, Role, Stage};
+use super::op::{Arrival, OpId, PeerId, Role, SHORT, Stage};
 use super::peer::{Carried, Open, Session};
 use super::region::Regions;
 use super::timers::Timers;
 use crate::limits::cells_for;
 use crate::table::Id;
 use crate::wire::frame::{self, Head, Header};
-use crate::{EndpointId, Platform, Traffic};
+use crate::{EndpointId, EndpointKind, Limits, Platform, Storage, Traffic};
 
 /// Reads from one open link. Operations that it is done with are ended in the pool.
 pub(super) struct Receiver<'a, P: Platform> {
@@ -32,9 +33,12 @@ pub(super) struct Receiver<'a, P: Platform> {
     pub(super) regions: &'a mut Regions<P::Storage>,
     pub(super) timers: &'a mut Timers,
     pub(super) traffic: &'a mut Traffic,
+    pub(super) limits: &'a Limits,
 }
 
 impl<P: Platform> Receiver<'_, P> {
+    const GROWS: bool = <P::Storage as Storage>::GROWS;
+
     /// Reads some of one frame, and says whether that ends it; `None` if there was nothing.
     #[inline]
     pub(super) fn read_frame(&mut self) -> Result<Option<bool>, Fault> {
@@ -48,6 +52,12 @@ impl<P: Platform> Receiver<'_, P> {
             has_read |= self.read_body(carried)?;
         }
         Ok(has_read.then_some(self.peer.session.reader.is_between_frames()))
+    }
+
+    /// Whether the next frame starts a message or a request.
+    pub(super) fn needs_record(&mut self) -> bool {
+        let kind = self.peer.session.reader.next_kind(self.link);
+        matches!(kind, Some(frame::MESSAGE | frame::RTS | frame::WRITE | frame::READ | frame::ATOMIC))
     }
 
     /// This is where a new kind of frame is added; see `docs/architecture.md`.
@@ -65,6 +75,8 @@ impl<P: Platform> Receiver<'_, P> {
                 self.handle_withdrawal(header.first.get());
                 Ok(())
             }
+            frame::RETRACT if Self::GROWS => self.handle_retraction(header.first.get()),
+            frame::RESUME if Self::GROWS => self.handle_resumption(header.first.get()),
             frame::GOODBYE => Err(Fault::Closed),
             _ => Err(Fault::Protocol),
         }
@@ -86,6 +98,9 @@ impl<P: Platform> Receiver<'_, P> {
             }
             count
         };
+        if Self::GROWS && count > 0 {
+            self.peer.session.reader.note_headway();
+        }
         self.advance_body(carried.op, count);
         Ok(count > 0)
     }
@@ -100,6 +115,9 @@ impl<P: Platform> Receiver<'_, P> {
 
     fn advance_body(&mut self, id: OpId, count: usize) {
         let Some(wants_ack) = self.peer.session.reader.advance(count) else { return };
+        if Self::GROWS && matches!(&self.inbox.ops[id].role, Role::Message(it) if it.arrival == Arrival::Retracted) {
+            return;
+        }
         if wants_ack {
             self.peer.session.flow.acknowledge();
         }
@@ -142,13 +160,39 @@ impl<P: Platform> Receiver<'_, P> {
         let lane = self.admit(&header, cells, len)?;
         let (from, to) = ((self.id, self.identity.address), (lane, self.endpoints[lane].queue));
         let id = self.inbox.admit(self.peer.held, from, to, &header, (len, remote_id))?;
-        if !self.inbox.matcher.arrive(self.inbox.ops, id) {
-            self.inbox.keep(self.peer.held, id)?;
+        self.hold(Credit::RECORD);
+        let (endpoint, message) = (&self.endpoints[lane], self.inbox.ops[id].message_mut());
+        // The one peer of a connection can keep a receive from nobody.
+        let has_rivals = Self::GROWS && (endpoint.kind != EndpointKind::Connected || endpoint.shares_queue);
+        message.is_retractable = has_rivals && (remote_id.is_none() || header.has(frame::PROVISIONAL));
+        let is_short =
+            Self::GROWS && remote_id.is_none() && len <= SHORT as u64 && self.link.input().len() >= len as usize;
+        if is_short {
+            let payload = self.link.input().copy_to(&mut message.short.insert([0; SHORT])[..len as usize]);
+            message.arrival = Arrival::Whole;
+            if payload > 0 {
+                self.link.consume(payload);
+            }
         }
-        if remote_id.is_none() {
+        if !self.inbox.matcher.arrive(self.inbox.ops, id) {
+            let cells = self.inbox.keep(self.peer.held, id)?;
+            if cells > 0 {
+                self.hold(Credit { records: 0, cells });
+            }
+        }
+        if is_short && header.has(frame::WANTS_ACK) {
+            self.peer.session.flow.acknowledge();
+        } else if !is_short && remote_id.is_none() {
             self.expect_body(id, len, header.has(frame::WANTS_ACK));
         }
         Ok(())
+    }
+
+    /// Credit that the peer has spent is now held, and no longer promised.
+    #[inline]
+    fn hold(&mut self, credit: Credit) {
+        self.peer.session.flow.hold(credit);
+        self.inbox.budget.change_promise(credit, Credit::NONE);
     }
 
     /// Takes in the transfers that our device has finished, and says whether there were any.

@@ -3,10 +3,14 @@
 use ringfab_core::Fault;
 
 use super::Receiver;
-use crate::Platform;
-use crate::engine::op::{Arrival, FROM_PEER, List, OneSided, OpId, Path, Role, Stage};
+use crate::engine::op::{Arrival, Clearance, FROM_PEER, List, OneSided, Op, OpId, Path, Role, Stage};
 use crate::wire::frame::{self, Head, Header};
 use crate::wire::{STATUS_RESEND, fault_of};
+use crate::{Flags, Platform};
+
+fn is_retracted(op: &Op) -> bool {
+    matches!(&op.role, Role::Message(message) if message.arrival == Arrival::Retracted)
+}
 
 impl<P: Platform> Receiver<'_, P> {
     /// The request or message that the peer may name so.
@@ -18,7 +22,7 @@ impl<P: Platform> Receiver<'_, P> {
             Role::Request(_) | Role::Message(_) => id,
             _ => return None,
         };
-        let is_waiting = matches!(ops[id].stage, Stage::Awaiting | Stage::Unacknowledged);
+        let is_waiting = matches!(ops[id].stage, Stage::Awaiting | Stage::Unacknowledged) || is_retracted(&ops[id]);
         (is_waiting && ops[id].peer == Some(self.id) && ops[id].body().path != Path::Moving).then_some(id)
     }
 
@@ -36,6 +40,12 @@ impl<P: Platform> Receiver<'_, P> {
         if P::DIRECT && header.has(frame::DIRECT) {
             body.path = Path::Offered(head.exposure(1));
         }
+        if Self::GROWS && header.has(frame::PROVISIONAL) {
+            let request = ops[id].request_mut();
+            // A send from a copy lets go of that as soon as it has left.
+            let may_start_again = request.body.path == Path::Frames && !request.posting.flags.contains(Flags::INJECT);
+            request.clearance = may_start_again.then_some(Clearance::Provisional).ok_or(Fault::Protocol)?;
+        }
         self.timers.stop(ops, id);
         if wanted == 0 {
             pending.end(ops, id, None)
@@ -49,7 +59,7 @@ impl<P: Platform> Receiver<'_, P> {
         let (id, len) = (self.named(header.first.get()).ok_or(Fault::Protocol)?, header.len.get().into());
         let op = &mut self.inbox.ops[id];
         let takes_data = !matches!(&op.role, Role::Request(it) if !it.one_sided().is_some_and(OneSided::returns_data));
-        if !takes_data || len > op.body().stored_len() - op.body().done() {
+        if !takes_data || (!is_retracted(op) && len > op.body().stored_len() - op.body().done()) {
             return Err(Fault::Protocol);
         }
         self.expect_body(id, len, header.has(frame::WANTS_ACK));
@@ -79,11 +89,48 @@ impl<P: Platform> Receiver<'_, P> {
 
     pub(super) fn handle_credit(&mut self, header: &Header) -> Result<(), Fault> {
         let session = &mut *self.peer.session;
-        session.flow.receive_grant(header.first.get(), header.second.get())?;
+        session.flow.receive_grant(
+            header.first.get(),
+            header.second.get(),
+            if Self::GROWS { header.count } else { 0 },
+        )?;
+        if Self::GROWS {
+            session.pending.set_fetch_share(header.lane);
+            if header.has(frame::STALLED) {
+                session.note_stall(true);
+            }
+        }
         for _ in 0..header.len.get() {
             let id = session.pending.list(Stage::Unacknowledged).first().ok_or(Fault::Protocol)?;
             session.pending.end(self.inbox.ops, id, None);
         }
+        Ok(())
+    }
+
+    /// The frame that is being written is finished first.
+    pub(super) fn handle_retraction(&mut self, wire_id: u64) -> Result<(), Fault> {
+        let (ops, pending) = (&mut *self.inbox.ops, &mut self.peer.session.pending);
+        let id = ops.named(wire_id).filter(|id| ops[*id].peer == Some(self.id)).ok_or(Fault::Protocol)?;
+        match &mut ops[id].role {
+            Role::Request(it) if it.clearance == Clearance::Provisional && it.is_in_flight => {
+                it.clearance = Clearance::Retracted
+            }
+            _ => return Err(Fault::Protocol),
+        }
+        if ops[id].stage != Stage::Loose {
+            pending.enter(ops, id, Stage::Replying);
+        }
+        Ok(())
+    }
+
+    pub(super) fn handle_resumption(&mut self, wire_id: u64) -> Result<(), Fault> {
+        let (ops, pending) = (&mut *self.inbox.ops, &mut self.peer.session.pending);
+        let is_it = |id: &OpId| is_retracted(&ops[*id]) && ops[*id].message().body.remote_id == wire_id;
+        let id = pending.list(Stage::Awaiting).iter(ops).find(is_it).ok_or(Fault::Protocol)?;
+        pending.leave(ops, id);
+        ops[id].message_mut().arrival = Arrival::Rendezvous;
+        ops[id].body().rewind();
+        self.inbox.matcher.resume(ops, id);
         Ok(())
     }
 
@@ -94,7 +141,7 @@ impl<P: Platform> Receiver<'_, P> {
             core::iter::successors(self.inbox.matcher.first_from(self.id), |id| List::<FROM_PEER>::after(ops, *id));
         let matched = pending.list(Stage::Replying).iter(ops).chain(pending.list(Stage::Awaiting).iter(ops));
         let found = unexpected.chain(matched).find(|id| {
-            matches!(&ops[*id].role, Role::Message(it) if it.arrival == Arrival::Rendezvous && it.body.remote_id == wire_id)
+            matches!(&ops[*id].role, Role::Message(it) if matches!(it.arrival, Arrival::Rendezvous | Arrival::Retracted) && it.body.remote_id == wire_id)
         });
         if let Some(id) = found {
             self.let_go(id);

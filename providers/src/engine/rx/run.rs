@@ -11,7 +11,7 @@ use super::inbox::envelope_of;
 use crate::engine::LinkOf;
 use crate::engine::directory::Endpoint;
 use crate::engine::matching::Matcher;
-use crate::engine::op::{Mode, Pool, Role};
+use crate::engine::op::{Mode, PeerId, Pool, Role};
 use crate::engine::peer::Open;
 use crate::engine::report::{Reporter, entry};
 use crate::limits::cells_for;
@@ -34,13 +34,14 @@ impl Delivered {
 /// It starts no further run of input after `most` messages.
 #[inline(always)]
 pub(crate) fn deliver_run<P: Platform>(
-    (link, peer, sender): (&mut LinkOf<P>, Open<'_>, Addr),
+    (link, peer, id, sender): (&mut LinkOf<P>, Open<'_>, PeerId, Addr),
     endpoint: &Endpoint,
     (ops, matcher, reporter): (&mut Pool<P::Storage>, &mut Matcher<P::Storage>, &mut Reporter<P>),
     traffic: &mut Traffic,
     most: u32,
 ) -> Delivered {
-    let (Some(binding), Some(mut receives)) = (endpoint.bindings.receive, matcher.receives(endpoint.queue)) else {
+    let (Some(binding), Some(mut receives)) = (endpoint.bindings.receive, matcher.receives(ops, endpoint.queue, id))
+    else {
         return Delivered::NONE;
     };
     let (queue, flow) = (reporter.queue(binding.queue), &mut peer.session.flow);

@@ -4,8 +4,9 @@ use ringfab_core::Fault;
 
 use super::Receiver;
 use crate::buffer::Buffer;
-use crate::engine::budget::Account;
+use crate::engine::budget::{Account, Budget, Credit};
 use crate::engine::op::{Body, OneSided, OpId, Path, Role, Service, Stage};
+use crate::limits::cells_for;
 use crate::table::{Cell, Cells, Cursor};
 use crate::wire::frame::{self, Head};
 use crate::{Access, AtomicOp, Datatype, MAX_ATOMIC_BYTES, MAX_SEGMENTS, Platform, Store};
@@ -43,6 +44,7 @@ impl<P: Platform> Receiver<'_, P> {
         let service =
             Service { kind, endpoint, sender, data, atomic, is_applied: false, body, regions: [None; MAX_SEGMENTS] };
         let id = self.inbox.take_record(self.peer.held, self.id, Role::Service(service))?;
+        self.hold(Credit::RECORD);
         let service = self.inbox.ops[id].service_mut();
         let mut outcome =
             ranges.clone().enumerate().try_for_each(|(at, range)| self.regions.open_range(service, at, range, access));
@@ -54,7 +56,11 @@ impl<P: Platform> Receiver<'_, P> {
                     return Err(Fault::BadRange);
                 }
                 // The old values take the place of the operands.
-                let copy = self.inbox.budget.take(Account::Atomics, body_len.max(len) as usize);
+                let (bytes, held) = (body_len.max(len) as usize, &mut self.peer.session.atomic_cells);
+                // A peer that keeps to its share is served even when the others have taken all.
+                let is_within_share = *held + cells_for(bytes) <= Budget::<P::Storage>::atomic_share(self.limits);
+                let copy = self.inbox.budget.take(Account::Atomics, bytes, Self::GROWS && is_within_share);
+                *held += copy.map_or(0, |_| cells_for(bytes));
                 copy.map(|copy| service.body.set_copy(copy)).ok_or(Fault::NoResources)
             });
         }

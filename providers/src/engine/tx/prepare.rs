@@ -3,7 +3,7 @@
 use crate::buffer::Buffer;
 use crate::engine::budget::{Account, Budget};
 use crate::engine::directory::{Directory, Life};
-use crate::engine::op::{Action, Body, OneSided, OpId, Pool, Posting, Request, Role};
+use crate::engine::op::{Action, Body, Clearance, OneSided, OpId, Pool, Posting, Request, Role};
 use crate::limits::{cells_for, cells_in};
 use crate::table::{CellId, Cursor};
 use crate::{
@@ -13,6 +13,10 @@ use crate::{
 
 /// A peer with this many requests waiting gets no more copies, so that it cannot take them all.
 const MAX_QUEUED_FOR_COPY: u32 = 256;
+/// Peers that are stopped cannot use up what others need: the last copies, and the last records, go only to a peer
+/// with fewer than this many requests queued, and pending.
+const QUEUED_FOR_LAST_COPIES: u32 = 4;
+const PENDING_FOR_LAST_RECORDS: u32 = 64;
 
 /// Makes the record of one request. After an error nothing has changed.
 pub(crate) struct Prepare<'a, S: Storage> {
@@ -95,7 +99,13 @@ impl<S: Storage> Prepare<'_, S> {
         }
         let is_copied = self.operation.flags.contains(Flags::INJECT) && message.is_some();
         let most = if is_copied { MAX_QUEUED_FOR_COPY } else { self.limits.operations.div_ceil(2) };
-        let is_full = peer.is_some_and(|peer| self.directory.peer(peer).backlog.len() >= most);
+        let is_full = peer.map(|peer| self.directory.peer(peer)).is_some_and(|peer| {
+            let (queued, needs_cells) = (peer.backlog.len(), is_copied || message.is_none());
+            let pending = queued + peer.session().map_or(0, |session| session.pending.in_flight());
+            queued >= most
+                || (queued >= QUEUED_FOR_LAST_COPIES && needs_cells && self.budget.is_down_to_last_copies(self.limits))
+                || (pending >= PENDING_FOR_LAST_RECORDS && self.ops.is_down_to_last())
+        });
         if is_full || !self.ops.has_room() { Err(PostError::Busy) } else { Ok(()) }
     }
 
@@ -103,7 +113,7 @@ impl<S: Storage> Prepare<'_, S> {
     #[inline]
     fn take_cells(&mut self, bytes: usize, other: u32) -> Result<Option<CellId>, PostError> {
         let could_fit = cells_for(bytes) + other <= cells_in(self.limits.copy_bytes);
-        let chain = could_fit.then(|| self.budget.take(Account::Copies, bytes));
+        let chain = could_fit.then(|| self.budget.take(Account::Copies, bytes, false));
         chain.ok_or(PostError::TooLong)?.ok_or(PostError::Busy)
     }
 
@@ -147,8 +157,18 @@ impl<S: Storage> Prepare<'_, S> {
         let &Operation { context, peer: to, data, mut flags, lane, .. } = self.operation;
         flags.set(Flags::TAGGED, flags.contains(Flags::TAGGED) && matches!(action, Action::Send { .. }));
         let posting = Posting::new(context, Some(self.endpoint), flags);
-        let request =
-            Request { posting, to, lane, data, action, body, is_in_flight: false, is_timed: false, is_owed: false };
+        let request = Request {
+            posting,
+            to,
+            lane,
+            data,
+            action,
+            body,
+            is_in_flight: false,
+            is_timed: false,
+            is_owed: false,
+            clearance: Clearance::Final,
+        };
         self.ops.take(Role::Request(request), None)
     }
 }

@@ -4,14 +4,15 @@ use ringfab_core::Fault;
 use ringfab_core::link::{Direction, Link, Start};
 
 use crate::engine::LinkOf;
-use crate::engine::budget::{Account, Budget};
-use crate::engine::op::{Action, OneSided, OpId, Path, Pool, Request, Role, Stage};
+use crate::engine::budget::{Account, Budget, Credit};
+use crate::engine::matching::Matcher;
+use crate::engine::op::{Action, Arrival, Clearance, OneSided, OpId, Path, Pool, Request, Role, Stage};
 use crate::engine::peer::{Open, Session, Shutdown};
 use crate::limits::cells_for;
 use crate::table::{Cursor, Id};
 use crate::wire::frame::{self, Header};
 use crate::wire::{STATUS_RESEND, greeting, status_of};
-use crate::{Flags, Platform, Traffic};
+use crate::{Flags, Limits, Platform, Storage, Traffic};
 
 /// Long data travels in frames of this size, so that other frames can pass between them.
 const CHUNK: u64 = 1 << 20;
@@ -24,7 +25,11 @@ pub(crate) struct Transmitter<'a, P: Platform> {
     pub(crate) peer: Open<'a>,
     pub(crate) ops: &'a mut Pool<P::Storage>,
     pub(crate) budget: &'a mut Budget<P::Storage>,
+    pub(crate) matcher: &'a mut Matcher<P::Storage>,
     pub(crate) traffic: &'a mut Traffic,
+    pub(crate) limits: &'a Limits,
+    /// How many peers share the budget.
+    pub(crate) peers: u32,
 }
 
 /// How a turn of writing ended.
@@ -43,7 +48,23 @@ enum Step {
     Blocked,
 }
 
+/// The cells that a request takes if it goes eagerly.
+#[inline]
+fn eager_cells(request: &Request, session: &Session) -> Option<u32> {
+    let is_plain = matches!(request.action, Action::Send { timeout: 0, .. })
+        && !request.posting.flags.contains(Flags::MATCH_COMPLETE);
+    (is_plain && request.body.len <= session.terms.eager_bytes.into()).then(|| cells_for(request.body.len as usize))
+}
+
+/// Whether credit and the order of operations let a request leave now.
+#[inline]
+pub(crate) fn may_leave(request: &Request, session: &Session) -> bool {
+    session.flow.lets_out(eager_cells(request, session).unwrap_or(0)) && session.pending.may_launch(request)
+}
+
 impl<P: Platform> Transmitter<'_, P> {
+    const GROWS: bool = <P::Storage as Storage>::GROWS;
+
     /// Writes frames until there is none to write, or no room.
     #[inline]
     pub(crate) fn pump(&mut self) -> Written {
@@ -95,14 +116,11 @@ impl<P: Platform> Transmitter<'_, P> {
             self.start_reply(id);
             return Step::Moved;
         }
-        if flow.is_due(*self.peer.held) {
-            let (credit, acks) = flow.grant(*self.peer.held);
-            let header = Header::new(frame::CREDIT, credit.records.into(), credit.cells.into());
-            writer.start(&Header { len: acks.into(), ..header });
+        if flow.is_due() && self.start_credit() {
             return Step::Moved;
         }
-        let request =
-            self.peer.backlog.first().filter(|id| flow.can_spend(0) && pending.may_launch(self.ops[*id].request()));
+        let request = self.peer.backlog.first().filter(|id| may_leave(self.ops[*id].request(), self.peer.session));
+        let Session { writer, pending, .. } = &mut *self.peer.session;
         let prefers_data = writer.next_turn();
         match (pending.list(Stage::Streaming).first(), request) {
             (Some(id), _) if request.is_none() || prefers_data => return self.start_data(id),
@@ -111,6 +129,31 @@ impl<P: Platform> Transmitter<'_, P> {
             _ => return Step::Idle,
         }
         Step::Moved
+    }
+
+    /// `false` if there is nothing to say.
+    fn start_credit(&mut self) -> bool {
+        let (session, held) = (&mut *self.peer.session, *self.peer.held);
+        let flow = &mut session.flow;
+        if flow.wants_credit() {
+            let old = flow.promised();
+            let share = self.budget.share(self.limits, held, old, self.peers, old + held == Credit::NONE);
+            // A fixed share comes back unit by unit once half of it is held.
+            flow.set_share(share, if Self::GROWS { Credit::NONE } else { held });
+            self.budget.change_promise(old, flow.promised());
+        }
+        let is_elastic = session.terms.is_elastic();
+        let granted = flow.grant(is_elastic);
+        if Self::GROWS && flow.their_records() == 0 {
+            session.note_stall(false);
+        }
+        let Some((credit, acks, outlook)) = granted else { return false };
+        let mut header = Header::new(frame::CREDIT, credit.records.into(), credit.cells.into());
+        (header.len, header.count) = (acks.into(), outlook.cells);
+        header.flags = u8::from(outlook.is_stalled) * frame::STALLED;
+        header.lane = if is_elastic { Budget::<P::Storage>::atomic_share(self.limits).ilog2() as u8 + 1 } else { 0 };
+        session.writer.start(&header);
+        true
     }
 
     /// Whether a goodbye would cut off no transfer, and no inject that its caller takes for sent.
@@ -127,6 +170,7 @@ impl<P: Platform> Transmitter<'_, P> {
 
     fn start_request(&mut self, id: OpId) {
         self.peer.backlog.remove(self.ops, id);
+        let eager_cells = eager_cells(self.ops[id].request(), self.peer.session);
         let (wire_id, Session { writer, pending, flow, terms, .. }) = (self.ops.wire_id(id), &mut *self.peer.session);
         let request = self.ops[id].request_mut();
         let feature = match request.one_sided() {
@@ -146,15 +190,17 @@ impl<P: Platform> Transmitter<'_, P> {
             };
         };
         let mut header = Header::request(frame::MESSAGE, flags, request.lane, tag, request.data);
-        let is_short = len <= terms.eager_bytes.into() && timeout == 0 && !flags.contains(Flags::MATCH_COMPLETE);
-        if is_short && flow.can_spend(cells_for(len as usize)) {
-            flow.spend(cells_for(len as usize));
+        if let Some(cells) = eager_cells.filter(|cells| flow.can_spend(*cells)) {
+            flow.spend(cells);
             header.len.set(len as u32);
             header.flags |= u8::from(flags.intersects(Flags::WANTS_ACK)) * frame::WANTS_ACK;
             writer.start(&header);
             writer.carry(id, len);
         } else {
             flow.spend(0);
+            // A send that has a deadline, or is already reported as over, is matched for good.
+            let may_start_again = Self::GROWS && terms.is_elastic() && timeout == 0 && !flags.contains(Flags::INJECT);
+            header.flags |= u8::from(may_start_again) * frame::PROVISIONAL;
             let head = writer.start(&Header { kind: frame::RTS, ..header });
             head.append_word(wire_id);
             head.append_word(len);
@@ -189,6 +235,10 @@ impl<P: Platform> Transmitter<'_, P> {
                 pending.launch_direct_write(id);
             }
         }
+        // Only a direct write may have to be sent again.
+        if let (None, Action::OneSided { extension, .. }) = (exposure, action) {
+            self.budget.give_back(Account::Copies, extension.take());
+        }
         if kind == OneSided::Read || exposure.is_some() {
             pending.enter(self.ops, id, Stage::Awaiting);
         } else {
@@ -199,6 +249,15 @@ impl<P: Platform> Transmitter<'_, P> {
     fn start_reply(&mut self, id: OpId) {
         let (own_id, fault) = (self.ops.wire_id(id), self.ops[id].fault);
         let header = match &self.ops[id].role {
+            Role::Message(it) if Self::GROWS && it.arrival == Arrival::Retracted => {
+                return self.start_again(id, Header::new(frame::RETRACT, it.body.remote_id, 0));
+            }
+            Role::Request(it) if Self::GROWS && it.clearance == Clearance::Retracted => {
+                let request = self.ops[id].request_mut();
+                request.clearance = Clearance::Final;
+                request.body.rewind();
+                return self.start_again(id, Header::new(frame::RESUME, own_id, 0));
+            }
             Role::Message(_) => return self.start_clear_to_send(id),
             Role::Withdrawal(wire_id) => Header::new(frame::WITHDRAW, *wire_id, 0),
             // With no record to spare for the withdrawal, the cancelled send carries it itself.
@@ -217,10 +276,18 @@ impl<P: Platform> Transmitter<'_, P> {
         self.peer.session.pending.end(self.ops, id, None);
     }
 
-    /// The data frames will name the receive whose buffer they fill, or the message if that buffer takes many.
+    fn start_again(&mut self, id: OpId, header: Header) {
+        self.peer.session.writer.start(&header);
+        self.peer.session.pending.enter(self.ops, id, Stage::Awaiting);
+    }
+
+    /// The data frames will name the receive whose buffer they fill. They name the message if that buffer takes
+    /// many, or may be taken from it.
     fn start_clear_to_send(&mut self, id: OpId) {
         let (Session { writer, pending, .. }, message) = (&mut *self.peer.session, self.ops[id].message());
-        let named = message.holder.or(message.receive).filter(|receive| !self.ops[*receive].receive().is_multi());
+        let is_provisional = Self::GROWS && message.is_provisional;
+        let named =
+            message.holder.or(message.receive).filter(|it| !is_provisional && !self.ops[*it].receive().is_multi());
         let head =
             writer.start(&Header::new(frame::CTS, message.body.remote_id, self.ops.wire_id(named.unwrap_or(id))));
         let body = self.ops[id].body();
@@ -230,6 +297,12 @@ impl<P: Platform> Transmitter<'_, P> {
         if let Some(exposure) = device.and_then(|it| body.buffer.register(it, wanted as usize, Direction::Write)) {
             head.append_exposure(exposure);
             body.path = Path::Registered(exposure);
+        }
+        // A device cannot be stopped half-way.
+        if body.path != Path::Frames || wanted == 0 {
+            self.matcher.finalize(self.ops, id);
+        } else if is_provisional {
+            head.bytes[1] |= frame::PROVISIONAL;
         }
         if wanted == 0 { pending.end(self.ops, id, None) } else { pending.enter(self.ops, id, Stage::Awaiting) }
     }
@@ -246,7 +319,7 @@ impl<P: Platform> Transmitter<'_, P> {
             return Step::Moved;
         }
         pending.leave(self.ops, id);
-        let wants_ack = self.ops[id].posting().is_some_and(|posting| posting.flags.intersects(Flags::WANTS_ACK));
+        let wants_ack = matches!(&self.ops[id].role, Role::Request(request) if request.wants_ack());
         let mut header = Header::new(frame::DATA, remote_id, 0);
         header.len.set(left.min(CHUNK) as u32);
         header.flags = u8::from(left <= CHUNK && wants_ack) * frame::WANTS_ACK;
@@ -275,6 +348,9 @@ impl<P: Platform> Transmitter<'_, P> {
 
     /// The last byte of a frame with a body has been taken.
     fn end_frame(&mut self, id: OpId) {
+        if Self::GROWS && matches!(&self.ops[id].role, Role::Request(it) if it.clearance == Clearance::Retracted) {
+            return self.peer.session.pending.enter(self.ops, id, Stage::Replying);
+        }
         let (pending, body) = (&mut self.peer.session.pending, self.ops[id].body());
         if body.done() < body.len {
             // Short data passes long; long keeps its order, which caches like.
@@ -295,7 +371,7 @@ impl<P: Platform> Transmitter<'_, P> {
             writer.promise();
         }
         match request.one_sided() {
-            None if !request.posting.flags.intersects(Flags::WANTS_ACK) => {
+            None if !request.wants_ack() => {
                 writer.promise();
                 pending.end(self.ops, id, None);
             }

@@ -28,10 +28,11 @@ fn prefixed(kind: u8, body: &[u8]) -> Vec<u8> {
     [b"RFAB", &[kind, 0][..], &(8 + body.len() as u16).to_le_bytes(), body].concat()
 }
 
-/// A sound hello or welcome of a reliable endpoint with every feature but a job key.
+/// A sound hello or welcome of a reliable endpoint with every feature but a job key. It is elastic after an odd number of dials.
 pub fn greeting(kind: u8, dials: u64) -> Vec<u8> {
     let name = |number| [&[4, 0][..], &name(number).port().to_le_bytes(), &[127, 0, 0, 1], &[0; 12]].concat();
-    let (start, eager_bytes, incarnation) = ([1, 1, 0, 1, 3, 0, 2, 0, 0, 0, 0, 0], 1000_u32, 1_u64 << 63);
+    let features = if dials % 2 == 1 { 11 } else { 3 };
+    let (start, eager_bytes, incarnation) = ([1, 1, 0, 1, features, 0, 2, 0, 0, 0, 0, 0], 1000_u32, 1_u64 << 63);
     let numbers = [&eager_bytes.to_le_bytes()[..], &incarnation.to_le_bytes(), &dials.to_le_bytes()].concat();
     prefixed(kind, &[&start[..], &numbers, &name(MOCK), &name(0), &[0; 48]].concat())
 }
@@ -69,7 +70,7 @@ pub fn handshake_message(tape: &mut Tape<'_>, kind: u8) -> Vec<u8> {
         _ => {
             let mut body = greeting(kind, tape.number()).split_off(8);
             let (upgrade_len, data_len) = (tape.pick(&[0, 0, 1, 96, 97]), tape.pick(&[0, 0, 5, 256, 257_u32]));
-            (body[3], body[4], body[7]) = (tape.pick(&[1, 1, 2]), tape.pick(&[3, 7]), upgrade_len);
+            (body[3], body[4], body[7]) = (tape.pick(&[1, 1, 2]), tape.pick(&[3, 7, 11]), upgrade_len);
             body[8..12].copy_from_slice(&data_len.to_le_bytes());
             body.resize(body.len() + usize::from(upgrade_len) + data_len as usize, 1);
             prefixed(kind, &body)
@@ -80,7 +81,8 @@ pub fn handshake_message(tape: &mut Tape<'_>, kind: u8) -> Vec<u8> {
 
 /// A frame of a known kind and the right shape, with any values, and then perhaps damaged.
 pub fn frame(tape: &mut Tape<'_>) -> Vec<u8> {
-    let (kind, flags) = (tape.pick(&[1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 10, 11, 11]), tape.below(32) as u8);
+    let (kind, flags) =
+        (tape.pick(&[1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 10, 11, 11, 12, 13]), tape.below(128) as u8);
     let count = if kind == 5 { tape.pick(&[0, 0, 6, 0xff]) } else { tape.pick(&[1, 1, 1, 0, 2, 4]) };
     // The names of operations are a generation and an index, both small.
     let first = if kind > 2 && kind != 6 { tape.pick(&[0, 0, 1, 2]) << 32 | tape.number() } else { tape.number() };

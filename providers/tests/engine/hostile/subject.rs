@@ -6,12 +6,14 @@ use std::net::SocketAddr;
 use ringfab_core::{Addr, CompletionFlags};
 use ringfab_providers::{
     Access, CELL, CounterId, EndpointConfig, EndpointId, EndpointKind, EventKind, Fixed, Flags, JobKey, Limits,
-    Operation, RegionConfig, RegionId, RequestId, Segment, Usage,
+    Operation, RegionConfig, RegionId, RequestId, Segment, Storage, Usage,
 };
 
 use crate::sim::{Counter, Node, SimPlatform, World, name, settle};
 
 const LIMITS: Limits = Fixed::<12, 96, 64, 4, 8>::LIMITS;
+/// More than the budget is charged for a record.
+const RECORD: usize = 400;
 const GUARD: usize = 16;
 const FILL: u8 = 0x5a;
 
@@ -106,8 +108,15 @@ impl<P: SimPlatform> Subject<P> {
         while self.node.run() | self.read() {}
         let usage = self.node.engine.usage();
         let copies = LIMITS.unexpected_bytes + LIMITS.copy_bytes + LIMITS.atomic_bytes + usage.peers as usize * CELL;
-        assert!(usage.granted_bytes <= LIMITS.unexpected_bytes && usage.copied_bytes <= copies, "{usage:?}");
-        assert!(usage.announcements <= LIMITS.announcements * (usage.peers + 1), "{usage:?}");
+        assert!(usage.copied_bytes <= copies, "{usage:?}");
+        if <P::Storage as Storage>::GROWS {
+            let floors = (LIMITS.peers * LIMITS.announcements) as usize * RECORD;
+            assert!(usage.granted_bytes <= LIMITS.unexpected_bytes + floors, "{usage:?}");
+            assert!(usage.announcements as usize * CELL <= usage.granted_bytes + LIMITS.peers as usize * CELL);
+        } else {
+            assert!(usage.granted_bytes <= LIMITS.unexpected_bytes, "{usage:?}");
+            assert!(usage.announcements <= LIMITS.announcements * 2 * LIMITS.peers, "{usage:?}");
+        }
     }
 
     fn read(&mut self) -> bool {

@@ -74,7 +74,10 @@ impl<P: SimPlatform> Actor<P> {
         }
         let usage = self.node.engine.usage();
         let mut only_entries = Usage::default();
-        only_entries.operations = if self.node.engine.is_holding() { usage.operations } else { 0 };
+        if self.node.engine.is_holding() {
+            (only_entries.operations, only_entries.announcements) = (usage.operations, usage.announcements);
+            only_entries.granted_bytes = if usage.announcements > 0 { usage.granted_bytes } else { 0 };
+        }
         assert_eq!(usage, only_entries, "a closed endpoint holds something");
     }
 

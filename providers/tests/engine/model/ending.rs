@@ -103,7 +103,7 @@ impl<P: SimPlatform> Run<P> {
     /// Keeps receives for any message posted on every node, until no more come.
     fn receive_everything(&mut self) {
         loop {
-            let (mut has_posted, mut full_node) = (false, None);
+            let (mut has_posted, mut full_node, first) = (false, None, self.ledger.records.len());
             for node in 0..self.actors.len() {
                 while self.claim(node) {
                     has_posted = true;
@@ -129,6 +129,13 @@ impl<P: SimPlatform> Run<P> {
                 None => return,
             }
             self.rest();
+            // A node that is shutting down turns away each receive for which it has no message.
+            let posted = &self.ledger.records[first..];
+            let is_in_vain = |it: &Record| self.actors[it.node].is_draining && it.outcome == Some(Some(Fault::Closed));
+            if !posted.is_empty() && posted.iter().all(is_in_vain) {
+                let Some(node) = full_node else { return };
+                self.make_room(node);
+            }
         }
     }
 

@@ -67,6 +67,7 @@ pub struct Heap;
 pub struct Table<T>(Vec<T>);
 
 impl Storage for Heap {
+    const GROWS: bool = true;
     type Operations<T> = Table<T>;
     type Cells<T> = Table<T>;
     type Peers<T> = Table<T>;

@@ -1,0 +1,63 @@
+//! Taking receives back from senders that have stalled.
+
+use ringfab_core::link::Network;
+
+use super::Engine;
+use crate::Platform;
+use crate::buffer::Buffer;
+use crate::engine::budget::{Account, Credit};
+use crate::engine::op::{Arrival, OpId, PeerId, Stage};
+use crate::limits::cells_for;
+
+/// Nanoseconds between two looks at the senders, while a message waits for a receive that one of them has.
+const INTERVAL: u64 = 100_000_000;
+
+impl<P: Platform> Engine<P> {
+    /// Due whenever a message has been kept or matched.
+    #[inline]
+    pub(super) fn watch_for_stalls(&mut self) {
+        if self.matcher.may_be_starving() && !self.timers.is_watching_stalls() {
+            self.timers.watch_stalls_at(self.network.now().saturating_add(INTERVAL));
+            self.schedule.disarm();
+        }
+    }
+
+    #[cold]
+    pub(super) fn end_stalls(&mut self) {
+        let mut is_any_starved = false;
+        for id in self.directory.peer_ids() {
+            if self.matcher.is_starved_by(&self.ops, id) {
+                is_any_starved = true;
+                if self.directory.peer_mut(id).open_mut().is_some_and(|open| open.session.reader.look_for_stall()) {
+                    while self.matcher.first_capture(id).is_some_and(|message| self.retract(id, message)) {}
+                    self.clear_senders_now();
+                    self.kick(id, crate::Flags::empty());
+                }
+            }
+        }
+        if is_any_starved {
+            self.watch_for_stalls();
+        }
+    }
+
+    /// An eager payload goes on into cells. The sender of a rendezvous is told to start again.
+    fn retract(&mut self, peer: PeerId, id: OpId) -> bool {
+        let Some(open) = self.directory.peer_mut(peer).open_mut() else { return false };
+        let message = self.ops[id].message_mut();
+        let body = &mut message.body;
+        if message.arrival == Arrival::Eager && body.copy().is_none() {
+            let Some(copy) = self.budget.take(Account::Prepaid, body.len as usize, false) else { return false };
+            body.move_to_copy(self.budget.cells_mut(), copy);
+            let cells = Credit { records: 0, cells: cells_for(body.len as usize) };
+            *open.held = *open.held + cells;
+            self.budget.hold(cells);
+        }
+        body.buffer = Buffer::EMPTY;
+        if message.arrival != Arrival::Eager {
+            message.arrival = Arrival::Retracted;
+            open.session.pending.enter(&mut self.ops, id, Stage::Replying);
+        }
+        self.matcher.retract(&mut self.ops, id);
+        true
+    }
+}

@@ -1,0 +1,92 @@
+//! Receives for any sender that one sender has matched and not yet filled.
+//!
+//! If that sender stalls while another's message waits, the match is undone. That keeps the sender's
+//! order only while no receive has passed over the message for a later one.
+
+use ringfab_core::Addr;
+
+use super::{Matcher, half};
+use crate::Storage;
+use crate::engine::op::{Arrival, List, Mode, ORDER, Op, OpId, PeerId, Pool};
+use crate::table::{Id, index_of};
+
+impl<S: Storage> Matcher<S> {
+    /// Notes a new match that can be undone. Any other makes those final that it has passed.
+    pub(super) fn note_match(&mut self, ops: &mut [Op], receive: OpId, id: OpId) {
+        let (taker, message) = (ops[receive].receive(), ops[id].message());
+        let is_open = taker.filter.wanted.sender == Addr::ANY && matches!(taker.mode, Mode::Plain | Mode::Triggered);
+        let is_undoable = message.is_retractable && message.arrival != Arrival::Whole;
+        if !(is_open && is_undoable && message.body.len <= taker.buffer.len() as u64) {
+            return self.finalize_passed(ops, receive, id);
+        }
+        if let Some(sender) = self.by_peer.get_mut(index_of(ops[id].peer)) {
+            ops[id].message_mut().is_provisional = true;
+            sender.captures.insert_in_order(ops, id);
+            self.unsettled += 1;
+        }
+    }
+
+    #[inline]
+    fn finalize_passed(&mut self, ops: &mut [Op], receive: OpId, id: OpId) {
+        let mut next = self.by_peer.get(index_of(ops[id].peer)).and_then(|sender| sender.captures.first());
+        while let Some(earlier) = next.filter(|earlier| ops[*earlier].order < ops[id].order) {
+            next = List::<ORDER>::after(ops, earlier);
+            if ops[receive].receive().filter.takes(&ops[earlier].message().envelope) {
+                self.finalize(ops, earlier);
+            }
+        }
+    }
+
+    /// A message's match can no longer be undone.
+    #[inline]
+    pub(crate) fn finalize(&mut self, ops: &mut [Op], id: OpId) {
+        if S::GROWS && ops[id].message().is_provisional {
+            self.forget_capture(ops, id);
+            ops[id].message().receive.into_iter().for_each(|receive| self.finalize_passed(ops, receive, id));
+        }
+    }
+
+    pub(super) fn forget_capture(&mut self, ops: &mut [Op], id: OpId) {
+        if S::GROWS && core::mem::take(&mut ops[id].message_mut().is_provisional) {
+            self.by_peer[index_of(ops[id].peer)].captures.remove(ops, id);
+            self.unsettled -= 1;
+        }
+    }
+
+    /// Whether a stalled sender could be keeping a receive from a message.
+    #[inline]
+    pub(crate) fn may_be_starving(&self) -> bool {
+        S::GROWS && self.unsettled > 0 && !self.unexpected.is_empty()
+    }
+
+    /// Whether a receive that `peer` has matched would take a message of another sender.
+    pub(crate) fn is_starved_by(&mut self, ops: &[Op], peer: PeerId) -> bool {
+        let Some(captures) = self.by_peer.get(peer.index()).map(|sender| sender.captures) else { return false };
+        let mut asked = None;
+        captures.iter(ops).filter_map(|id| ops[id].message().receive).any(|receive| {
+            let filter = &ops[receive].receive().filter;
+            let key = Some((filter.wanted.queue, filter.wanted.is_tagged, filter.wanted.tag, filter.ignore));
+            core::mem::replace(&mut asked, key) != key
+                && half::<S>(&mut self.queues, &filter.wanted).unexpected.has_from_other(ops, filter, peer)
+        })
+    }
+
+    /// The earliest message of a peer whose match can be undone.
+    pub(crate) fn first_capture(&self, peer: PeerId) -> Option<OpId> {
+        self.by_peer.get(peer.index())?.captures.first()
+    }
+
+    /// Withholds a message, and has its receive wait again. Nothing may write that one's buffer for it any more.
+    pub(crate) fn retract(&mut self, ops: &mut Pool<S>, id: OpId) {
+        self.forget_capture(ops, id);
+        self.withhold(ops, id);
+        self.restore_receive(ops, id);
+    }
+
+    /// The sender of a retracted rendezvous waits to be cleared to send again.
+    pub(crate) fn resume(&mut self, ops: &mut Pool<S>, id: OpId) {
+        self.stop_withholding(ops, id);
+        self.keep(ops, id);
+        self.offer_all(ops, ops[id].message().envelope);
+    }
+}

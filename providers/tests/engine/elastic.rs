@@ -1,0 +1,93 @@
+//! The bytes that only elastic peers exchange, written out from `docs/protocol.md`. None may ever change.
+#![allow(unsafe_code)]
+
+use ringfab_core::Addr;
+use ringfab_core::link::Link;
+use ringfab_providers::{Operation, Segment};
+
+use crate::hostile::mock::{HELLO, MOCK, credit, greeting, header, say};
+use crate::sim::{Node, SimLink, Weather, World, name, settle};
+
+const PROVISIONAL: u8 = 32;
+/// Past the mock's limit for eager messages.
+const LEN: usize = 1001;
+
+struct Scene {
+    world: World,
+    node: Node,
+    link: SimLink,
+}
+
+impl Scene {
+    /// With the node's first credit frame.
+    fn open(is_elastic: bool) -> (Self, Vec<u8>) {
+        let world = World::new(1, Weather::CALM);
+        let mut scene = Self { node: Node::new(&world, 0), link: world.dial(name(0)), world };
+        let mut welcome = scene.answer(&[greeting(HELLO, is_elastic.into()), credit(8, 8)].concat());
+        assert_eq!(welcome[12], 11, "a host's features");
+        (scene, welcome.split_off(128))
+    }
+
+    fn answer(&mut self, bytes: &[u8]) -> Vec<u8> {
+        say(&self.world, &mut self.link, bytes, || _ = self.node.run());
+        settle(&self.world, &mut [&mut self.node]);
+        let mut answer = vec![0; 4096];
+        self.link.notify();
+        let len = self.link.read(&mut answer).unwrap();
+        answer[..len].to_vec()
+    }
+
+    fn send(&mut self) -> Vec<u8> {
+        let operation = Operation::new(self.node.insert(MOCK), 7);
+        // SAFETY: the bytes are static.
+        unsafe { self.node.engine.send(self.node.endpoint, &operation, &[Segment::of(&[5; LEN])]) }.unwrap();
+        self.answer(&[])
+    }
+}
+
+fn frame(start: [u8; 4], first: u64, second: u64, words: &[u64]) -> Vec<u8> {
+    header(start, 0, first, second).into_iter().chain(words.iter().flat_map(|word| word.to_le_bytes())).collect()
+}
+
+fn data(flags: u8, id: u64) -> Vec<u8> {
+    [header([4, flags, 0, 0], LEN as u32, id, 0), vec![5; LEN]].concat()
+}
+
+#[test]
+fn only_an_elastic_peer_is_told_the_outlook_and_its_atomic_share() {
+    assert_eq!(Scene::open(true).1, header([6, 0, 9, 11], 0, 4096, 2048));
+    assert_eq!(Scene::open(false).1, header([6, 0, 0, 0], 0, 4096, 2048));
+    assert_eq!(Scene::open(false).0.send(), frame([2, 0, 0, 0], 0, 0, &[0, LEN as u64]));
+}
+
+#[test]
+fn a_retracted_send_resumes_from_its_first_byte() {
+    let (mut scene, _) = Scene::open(true);
+    assert_eq!(scene.send(), frame([2, PROVISIONAL, 0, 0], 0, 0, &[0, LEN as u64]));
+    assert_eq!(scene.answer(&frame([3, PROVISIONAL, 0, 0], 0, 0x99, &[LEN as u64])), data(4, 0x99));
+    assert_eq!(scene.answer(&frame([12, 0, 0, 0], 0, 0, &[])), frame([13, 0, 0, 0], 0, 0, &[]));
+    assert!(scene.node.queue.pop().is_none());
+    assert_eq!(scene.answer(&frame([3, 0, 0, 0], 0, 0x98, &[LEN as u64])), data(0, 0x98));
+    assert_eq!(scene.node.queue.pop().map(|entry| (entry.context, entry.fault)), Some((7, None)));
+}
+
+#[test]
+fn a_provisional_match_is_retracted_for_another_senders_message() {
+    let mut into = vec![0; LEN];
+    let (mut scene, _) = Scene::open(true);
+    let receive = Operation::new(Addr::ANY, 1);
+    // SAFETY: the buffer outlives the engine.
+    unsafe { scene.node.engine.receive(scene.node.receiver(), &receive, &[Segment::of_mut(&mut into)]) }.unwrap();
+    let request = frame([2, PROVISIONAL, 0, 0], 0, 0, &[0x77, LEN as u64]);
+    assert_eq!(scene.answer(&request), frame([3, PROVISIONAL, 0, 0], 0x77, 1, &[LEN as u64]));
+
+    let mut other = Node::new(&scene.world, 2);
+    let operation = Operation::new(other.insert(0), 0);
+    other.engine.inject(other.endpoint, &operation, b"hi").unwrap();
+    for _ in 0..5 {
+        settle(&scene.world, &mut [&mut other, &mut scene.node]);
+        scene.world.advance(100_000_000);
+    }
+    assert_eq!(scene.answer(&[]), frame([12, 0, 0, 0], 0x77, 0, &[]));
+    assert_eq!(scene.node.queue.pop().map(|entry| (entry.context, entry.len)), Some((1, 2)));
+}

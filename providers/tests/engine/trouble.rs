@@ -1,0 +1,84 @@
+//! One peer's trouble is its own.
+#![allow(unsafe_code)]
+
+use ringfab_core::{Addr, Completion};
+use ringfab_providers::{Fixed, Operation, Segment};
+
+use crate::sim::{Firmware, Node, SimPlatform, Weather, World, settle};
+
+/// Its buffer is leaked, and so outlives the engine.
+fn receive<P: SimPlatform>(node: &mut Node<P>, len: usize) -> Segment {
+    let into = Segment::of_mut(vec![0; len].leak());
+    // SAFETY: as above.
+    unsafe { node.engine.receive(node.receiver(), &Operation::new(Addr::ANY, 0), &[into]) }.unwrap();
+    into
+}
+
+fn received(entry: Option<Completion>, into: Segment) -> Vec<u8> {
+    let entry = entry.expect("a receive is starved");
+    assert_eq!(entry.fault, None);
+    // SAFETY: the receive has ended.
+    unsafe { std::slice::from_raw_parts(into.start, entry.len) }.to_vec()
+}
+
+fn inject<P: SimPlatform>(node: &mut Node<P>, bytes: &[u8]) {
+    let operation = Operation::new(node.insert(0), 0);
+    node.engine.inject(node.endpoint, &operation, bytes).unwrap();
+}
+
+#[test]
+fn a_stalled_sender_gives_up_its_receives_and_loses_nothing() {
+    // One that stalls in an eager payload, and one that stalls in a rendezvous.
+    for len in [100_000, 1 << 20] {
+        let messages = [1, 2].map(|number| (0..len).map(|at| (at / 7 + number) as u8).collect::<Vec<_>>());
+        let world = World::new(1, Weather { capacity: 4096, ..Weather::CALM });
+        let [mut server, mut stalled, mut other] = [0, 1, 2].map(|number| Node::new(&world, number));
+        inject(&mut stalled, b"");
+        receive(&mut server, 0);
+        settle(&world, &mut [&mut server, &mut stalled]);
+        server.queue.pop().unwrap();
+
+        let mut into = receive(&mut server, len);
+        for message in &messages {
+            let operation = Operation::new(stalled.insert(0), 0);
+            // SAFETY: the messages outlive the engine.
+            unsafe { stalled.engine.send(stalled.endpoint, &operation, &[Segment::of(message)]) }.unwrap();
+        }
+        settle(&world, &mut [&mut server]);
+        for number in 0..3 {
+            inject(&mut other, &[number]);
+            for _ in 0..20 {
+                settle(&world, &mut [&mut server, &mut other]);
+                world.advance(100_000_000);
+            }
+            assert_eq!(received(server.queue.pop(), into), [number]);
+            into = receive(&mut server, len);
+        }
+        for message in &messages {
+            settle(&world, &mut [&mut server, &mut stalled]);
+            assert!(received(server.queue.pop(), into) == *message);
+            into = receive(&mut server, len);
+        }
+        assert_eq!(stalled.queue.take_all().iter().map(|entry| entry.fault).collect::<Vec<_>>(), [None; 2]);
+    }
+}
+
+#[test]
+fn what_dead_hosts_left_in_firmware_keeps_no_new_host_out() {
+    let (world, mut limits) = (World::new(1, Weather::CALM), Fixed::<12, 96, 64, 4, 8>::LIMITS);
+    (limits.peers, limits.announcements) = (2, 2);
+    let node = |number| Node::<Firmware>::with(&world, number, limits, 64, |_, _| {});
+    let mut device = node(0);
+    for number in 1..6 {
+        let mut host = node(number);
+        inject(&mut host, &[number as u8]);
+        settle(&world, &mut [&mut device, &mut host]);
+        assert!(host.queue.pop().is_none(), "host {number} was turned away");
+        drop(host);
+        settle(&world, &mut [&mut device]);
+    }
+    let into = receive(&mut device, 1);
+    assert_eq!(received(device.queue.pop(), into), [2], "there is room for the latest four");
+    assert_eq!(device.engine.discard_departed(device.endpoint), 3);
+    assert_eq!(device.engine.usage().announcements, 0);
+}
