@@ -107,16 +107,20 @@ impl<P: Platform> Receiver<'_, P> {
         Ok(())
     }
 
-    /// The frame that is being written is finished first.
+    /// The frame that is being written is finished first. It may come in place of a clear to send, and like that
+    /// is ignored if it crossed our withdrawal.
     pub(super) fn handle_retraction(&mut self, wire_id: u64) -> Result<(), Fault> {
         let (ops, pending) = (&mut *self.inbox.ops, &mut self.peer.session.pending);
-        let id = ops.named(wire_id).filter(|id| ops[*id].peer == Some(self.id)).ok_or(Fault::Protocol)?;
-        match &mut ops[id].role {
-            Role::Request(it) if it.clearance == Clearance::Provisional && it.is_in_flight => {
-                it.clearance = Clearance::Retracted
-            }
-            _ => return Err(Fault::Protocol),
+        let is_kept = |op: &Op| op.peer == Some(self.id) && op.fault.is_none() && matches!(op.role, Role::Request(_));
+        let Some(id) = ops.named(wire_id).filter(|id| is_kept(&ops[*id])) else { return Ok(()) };
+        let is_awaited = ops[id].stage == Stage::Awaiting;
+        let request = ops[id].request_mut();
+        let may_be_cleared =
+            is_awaited && request.one_sided().is_none() && !request.posting.flags.contains(Flags::INJECT);
+        if !(may_be_cleared || (request.clearance == Clearance::Provisional && request.is_in_flight)) {
+            return Err(Fault::Protocol);
         }
+        request.clearance = Clearance::Retracted;
         if ops[id].stage != Stage::Loose {
             pending.enter(ops, id, Stage::Replying);
         }
