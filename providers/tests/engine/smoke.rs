@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use ringfab_core::{Addr, Fault};
-use ringfab_providers::{Operation, Segment};
+use ringfab_providers::{Flags, Operation, Segment};
 
 use crate::sim::{Node, Weather, World, name, settle};
 
@@ -43,4 +43,37 @@ fn a_sleeper_gets_its_next_time_out_although_another_call_took_the_first() {
     world.advance(100);
     node.run();
     assert_eq!(node.queue.take_all().iter().map(|entry| entry.fault).collect::<Vec<_>>(), [Some(Fault::TimedOut); 2]);
+}
+
+/// Two receives for any sender are posted. A stalled sender takes the first, and another then sends two messages.
+#[test]
+fn a_receive_that_was_passed_over_never_gets_a_later_message_of_the_same_sender() {
+    let world = World::new(1, Weather::CALM);
+    let (long, mut buffers) = (vec![7; 1 << 20], [(); 3].map(|()| vec![0; 1 << 20]));
+    let [mut server, mut stalled, mut healthy] = [0, 1, 2].map(|number| Node::new(&world, number));
+    let [from_stalled, from_healthy] = [&mut stalled, &mut healthy].map(|node| Operation::new(node.insert(0), 0));
+    let mut receive = |server: &mut Node, context: usize| {
+        let (operation, into) = (Operation::new(Addr::ANY, context as u64), [Segment::of_mut(&mut buffers[context])]);
+        // SAFETY: the buffers outlive the engines.
+        unsafe { server.engine.receive(server.receiver(), &operation, &into) }.unwrap();
+    };
+    let mut greeting = from_healthy;
+    greeting.flags = Flags::TAGGED;
+    healthy.engine.inject(healthy.endpoint, &greeting, b"").unwrap();
+    settle(&world, &mut [&mut server, &mut healthy]);
+    // SAFETY: the buffer outlives the engines.
+    unsafe { stalled.engine.send(stalled.endpoint, &from_stalled, &[Segment::of(&long)]) }.unwrap();
+    settle(&world, &mut [&mut server, &mut stalled]);
+    (0..2).for_each(|context| receive(&mut server, context));
+    for message in [&b"1"[..], b"22"] {
+        healthy.engine.inject(healthy.endpoint, &from_healthy, message).unwrap();
+    }
+    for _ in 0..10 {
+        settle(&world, &mut [&mut server, &mut healthy]);
+        world.advance(1_000_000_000);
+    }
+    receive(&mut server, 2);
+    settle(&world, &mut [&mut server, &mut stalled, &mut healthy]);
+    let ended: Vec<_> = server.queue.take_all().iter().map(|entry| (entry.context, entry.len)).collect();
+    assert_eq!(ended, [(1, 1), (2, 2), (0, long.len())]);
 }

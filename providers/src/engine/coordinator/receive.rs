@@ -126,7 +126,9 @@ impl<P: Platform> Engine<P> {
         let receive = Receive { mode: Mode::Look, ..self.new_receive(receiver, operation, Buffer::EMPTY)? };
         let id = self.ops.post(Role::Receive(receive))?;
         let only_from = self.only_sender(id);
-        match self.matcher.find_unexpected(&self.ops, id, only_from) {
+        let found = self.matcher.find_unexpected(&self.ops, id, only_from);
+        found.into_iter().for_each(|message| self.matcher.note_peek(&mut self.ops, id, message));
+        match found {
             None => self.ops.end(id, Some(Fault::NoMessage)),
             Some(message) if peek == Peek::Discard => self.matcher.take(&mut self.ops, id, message),
             Some(message) => {

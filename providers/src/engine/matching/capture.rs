@@ -1,18 +1,20 @@
 //! Receives for any sender that one sender has matched and not yet filled.
 //!
 //! If that sender stalls while another's message waits, the match is undone. That keeps the sender's
-//! order only while no receive has passed over the message for a later one.
+//! order only while no receive has passed over the message for a later one, and the others' order only while
+//! none of their messages has passed over the receive for a later one.
 
 use ringfab_core::Addr;
 
 use super::{Matcher, half};
 use crate::Storage;
-use crate::engine::op::{Arrival, List, Mode, ORDER, Op, OpId, PeerId, Pool};
+use crate::engine::op::{Arrival, FROM_PEER, List, Mode, ORDER, Op, OpId, PeerId, Pool};
 use crate::table::{Id, index_of};
 
 impl<S: Storage> Matcher<S> {
     /// Notes a new match that can be undone. Any other makes those final that it has passed.
     pub(super) fn note_match(&mut self, ops: &mut [Op], receive: OpId, id: OpId) {
+        self.finalize_overtaken(ops, id, ops[receive].order);
         let (taker, message) = (ops[receive].receive(), ops[id].message());
         let is_open = taker.filter.wanted.sender == Addr::ANY && matches!(taker.mode, Mode::Plain | Mode::Triggered);
         let is_undoable = message.is_retractable && message.arrival != Arrival::Whole;
@@ -22,7 +24,37 @@ impl<S: Storage> Matcher<S> {
         if let Some(sender) = self.by_peer.get_mut(index_of(ops[id].peer)) {
             ops[id].message_mut().is_provisional = true;
             sender.captures.insert_in_order(ops, id);
+            self.captures.push_back(ops, id);
             self.unsettled += 1;
+        }
+    }
+
+    /// A peek has shown a message to the caller, who counts on its being the next.
+    pub(crate) fn note_peek(&mut self, ops: &mut [Op], peek: OpId, id: OpId) {
+        if S::GROWS {
+            self.finalize_overtaken(ops, id, u64::MAX);
+            self.finalize_passed(ops, peek, id);
+        }
+    }
+
+    /// A message has gone to a receive of this `order`. An earlier one that would have taken it stays with the other
+    /// sender that has it: if it waited again, it could get a later message than this.
+    #[inline]
+    fn finalize_overtaken(&mut self, ops: &mut [Op], id: OpId, order: u64) {
+        let is_overtaken = |ops: &[Op], capture: OpId| {
+            let would_take =
+                |it: OpId| ops[it].order < order && ops[it].receive().filter.takes(&ops[id].message().envelope);
+            ops[capture].peer != ops[id].peer && ops[capture].message().receive.is_some_and(would_take)
+        };
+        let mut next = self.captures.first();
+        while let Some(capture) = next {
+            next = List::<FROM_PEER>::after(ops, capture);
+            if is_overtaken(ops, capture) {
+                self.finalize(ops, capture);
+                // That can take others of its sender out of the list.
+                next =
+                    next.and_then(|it| if ops[it].message().is_provisional { Some(it) } else { self.captures.first() });
+            }
         }
     }
 
@@ -49,6 +81,7 @@ impl<S: Storage> Matcher<S> {
     pub(super) fn forget_capture(&mut self, ops: &mut [Op], id: OpId) {
         if S::GROWS && core::mem::take(&mut ops[id].message_mut().is_provisional) {
             self.by_peer[index_of(ops[id].peer)].captures.remove(ops, id);
+            self.captures.remove(ops, id);
             self.unsettled -= 1;
         }
     }

@@ -52,6 +52,8 @@ pub(super) struct Matcher<S: Storage> {
     posted: Buckets<S>,
     unexpected: Buckets<S>,
     by_peer: PerPeer<S, Sender>,
+    /// The captures of all senders. A matched message is in no sender's `messages`, so those links are free.
+    captures: List<FROM_PEER>,
     /// How many messages are withheld, or have a match that may be undone.
     unsettled: u32,
     to_clear: List<MAIN>,
@@ -144,6 +146,7 @@ impl<S: Storage> Matcher<S> {
             posted: Buckets::new(),
             unexpected: Buckets::new(),
             by_peer: Store::EMPTY,
+            captures: List::EMPTY,
             unsettled: 0,
             to_clear: List::EMPTY,
             serial: 0,
@@ -246,7 +249,7 @@ impl<S: Storage> Matcher<S> {
 
     #[cold]
     fn is_unsettled(&self, ops: &[Op], queue: MatchQueueId, peer: PeerId) -> bool {
-        self.first_capture(peer).is_some()
+        !self.captures.is_empty()
             || self.queues[queue].halves.iter().any(|half| half.unexpected.withholds_from(ops, peer))
     }
 
