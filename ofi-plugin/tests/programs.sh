@@ -92,6 +92,21 @@ agreed() {
     for transport; do carried "$transport" "$ranks"; done
 }
 
+# paced LAUNCHER PROGRAM PATTERN RANKS
+paced() {
+    run "$2, $3 over ${FI_RINGFAB_TRANSPORTS:-shm}" "$1" -n "$4" "$WORK/$2" "$3" "$WORK/flag"
+    [ "$(grep -c '^rank [0-9]* is done' "$LOG")" = "$4" ] || refuse "not every rank finished"
+    printed "ringfab.* transport ${FI_RINGFAB_TRANSPORTS:-shm}: [1-9]"
+}
+
+at_different_paces() {
+    local pattern
+    for pattern in slow-consumer:2 late-receiver:3 sends-before-a-barrier:2 {send,broadcast}-then-compute:8; do
+        paced open_mpi open-mpi-pacing "${pattern%:*}" "${pattern#*:}"
+        paced mpich mpich-pacing "${pattern%:*}" "${pattern#*:}"
+    done
+}
+
 # Two hosts, each a network namespace named by its address, on a bridge with this one.
 make_hosts() {
     local host
@@ -117,6 +132,9 @@ for ranks in 2 8; do
     agreed $ranks shm
     for operation in write read atomic; do printed "^ringfab.* $operation +[1-9]"; done
 done
+
+at_different_paces
+FI_RINGFAB_TRANSPORTS=tcp at_different_paces
 
 # The packaged example, with a smaller matrix.
 sed 's/^1000 *Ns/400 Ns/' /usr/share/doc/hpcc/examples/_hpccinf.txt >"$WORK/hpccinf.txt"

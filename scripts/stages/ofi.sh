@@ -14,9 +14,11 @@ scripts/install-plugin "$WORK/providers"
 
 flags=(-O1 -g -Wall -Wextra -Werror -Wno-missing-field-initializers)
 cc "${flags[@]}" ofi-plugin/tests/c/*.c -lfabric -pthread -o "$WORK/c-tests"
-mpicc.openmpi "${flags[@]}" ofi-plugin/tests/mpi/checks.c -o "$WORK/open-mpi-checks"
-cc "${flags[@]}" ofi-plugin/tests/mpi/checks.c -I"$CONDA/include" -L"$CONDA/lib" -Wl,-rpath,"$CONDA/lib" -lmpi \
-    -o "$WORK/mpich-checks"
+for program in checks pacing; do
+    source=ofi-plugin/tests/mpi/$program.c
+    mpicc.openmpi "${flags[@]}" "$source" -o "$WORK/open-mpi-$program"
+    cc "${flags[@]}" "$source" -I"$CONDA/include" -L"$CONDA/lib" -Wl,-rpath,"$CONDA/lib" -lmpi -o "$WORK/mpich-$program"
+done
 
 isolate=(unshare --net --mount)
 [ "$(id -u)" = 0 ] || isolate+=(--map-root-user)

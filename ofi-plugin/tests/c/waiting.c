@@ -1,5 +1,6 @@
 /* Poll sets, wait sets, fds in the caller's epoll, and blocking calls. */
 #include "harness.h"
+#include <dirent.h>
 #include <sched.h>
 #include <sys/epoll.h>
 
@@ -136,6 +137,62 @@ TEST(a_counter_fd_fires_when_the_counter_moves)
 	CHECK(fires(epoll, 0));
 	EQUAL(fi_cntr_read(b.counter), 1);
 	settles(epoll, counter);
+}
+
+static void *receive_and_read_the_counter(void *unused)
+{
+	post_receives(1);
+	POST(fi_tinject(a.ep, "", 1, a.peer, 0));
+	reaches(b.counter, 1);
+	return unused;
+}
+
+TEST(a_counter_fd_tells_of_a_change_that_only_another_thread_has_read)
+{
+	pthread_t other;
+	open_pair((struct options){ .wait = FI_WAIT_FD, .threading = FI_THREAD_SAFE, .counted = FI_RECV });
+	struct fid *counter = &b.counter->fid;
+	int epoll = watch(counter);
+	EQUAL(fi_cntr_read(b.counter), 0);
+	OK(pthread_create(&other, NULL, receive_and_read_the_counter, NULL));
+	pthread_join(other, NULL);
+	CHECK(fi_trywait(b.fabric, &counter, 1) == -FI_EAGAIN || fires(epoll, 0));
+	EQUAL(fi_cntr_read(b.counter), 1);
+	settles(epoll, counter);
+}
+
+static int open_descriptors(void)
+{
+	int count = 0;
+	DIR *folder = opendir("/proc/self/fd");
+	CHECK(folder);
+	while (readdir(folder))
+		count++;
+	closedir(folder);
+	return count;
+}
+
+static void try_wait_and_close(struct fid *object)
+{
+	close(watch(object));
+	int status = fi_trywait(b.fabric, &object, 1);
+	CHECK(!status || status == -FI_EAGAIN);
+	OK(fi_close(object));
+}
+
+TEST(closing_a_queue_or_a_counter_after_trywait_leaves_no_descriptor)
+{
+	struct fid_cq *cq;
+	int after_the_first = 0;
+	open_side(&b, (struct options){ 0 });
+	for (int round = 0; round < 200; round++) {
+		OK(fi_cq_open(b.domain, &(struct fi_cq_attr){ .wait_obj = FI_WAIT_FD }, &cq, NULL));
+		try_wait_and_close(&cq->fid);
+		try_wait_and_close(&open_counter(&b, FI_WAIT_FD)->fid);
+		if (!round)
+			after_the_first = open_descriptors();
+	}
+	EQUAL(open_descriptors(), after_the_first);
 }
 
 TEST(an_event_queue_fd_fires_straight_after_a_write)

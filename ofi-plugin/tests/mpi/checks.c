@@ -1,20 +1,10 @@
 /* MPI with every result checked. With the argument "one-sided" it also uses windows. */
-#include <mpi.h>
-#include <stdio.h>
+#include "check.h"
 #include <stdlib.h>
 #include <string.h>
 
-#define WORLD MPI_COMM_WORLD
-#define CHECK(condition)                                                                           \
-	do {                                                                                       \
-		if (!(condition)) {                                                                \
-			fprintf(stderr, "rank %d, line %d: %s\n", rank, __LINE__, #condition);     \
-			MPI_Abort(WORLD, 1);                                                       \
-		}                                                                                  \
-	} while (0)
-
 enum { LONGEST = 1 << 20 };
-static int rank, ranks, left, right;
+static int left, right;
 static int out[LONGEST], in[LONGEST];
 
 static int pattern(int sender, int i) { return sender * 1000003 + i; }
