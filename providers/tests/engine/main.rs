@@ -4,6 +4,7 @@ mod bad_input;
 mod elastic;
 mod hostile;
 mod model;
+mod namesakes;
 mod seeds;
 mod sim;
 mod smoke;

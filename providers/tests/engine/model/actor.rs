@@ -3,14 +3,28 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use ringfab_providers::{Counted, CounterId, EndpointConfig, EndpointKind, Engine, EventKind, JobKey, Receiver, Usage};
+use ringfab_providers::{
+    Counted, CounterId, EndpointConfig, EndpointKind, Engine, EventKind, JobKey, Limits, Receiver, Usage,
+};
 
 use super::scenario::Scenario;
 use crate::sim::{Counter, Node, SimPlatform, World, name};
 
+/// What the owner of an engine is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Calling,
+    /// It makes no calls. As on a host, a helper drives the engine for as long as that owes something.
+    Computing,
+    /// Nothing drives the engine.
+    Stopped,
+}
+
 pub struct Actor<P: SimPlatform> {
     pub node: Node<P>,
     config: EndpointConfig,
+    pub limits: Limits,
+    pub presence: Presence,
     /// Counts its requests.
     pub requests: Counter,
     /// Starts its deferred work.
@@ -37,6 +51,7 @@ impl<P: SimPlatform> Actor<P> {
             config.job_key = scenario.has_job_key.then(|| JobKey::new(b"the key of this job"));
             config.keep_receives_on_close = scenario.random.one_in(2);
             config.shared_receive = scenario.random.one_in(6).then(|| engine.open_shared_receive().unwrap());
+            config.refuse_waiting_injects = scenario.has_absences && scenario.random.one_in(2);
             config.context = life as u64;
             kept = *config;
         });
@@ -45,7 +60,19 @@ impl<P: SimPlatform> Actor<P> {
         }
         let trigger = (node.engine.add_counter(trigger.clone()).unwrap(), trigger);
         let (claims, is_up) = Default::default();
-        Self { node, config: kept, requests, trigger, life, has_lasted: true, is_draining: false, claims, is_up }
+        Self {
+            node,
+            config: kept,
+            limits,
+            presence: Presence::Calling,
+            requests,
+            trigger,
+            life,
+            has_lasted: true,
+            is_draining: false,
+            claims,
+            is_up,
+        }
     }
 
     pub fn receiver(&self, is_shared: bool) -> Receiver {
@@ -54,6 +81,22 @@ impl<P: SimPlatform> Actor<P> {
 
     pub fn shares_receives(&self) -> bool {
         self.config.shared_receive.is_some()
+    }
+
+    /// Whether the events that were read say that it has a link to this node.
+    pub fn is_linked_to(&self, peer: usize) -> bool {
+        self.is_up.get(&name(peer)) == Some(&true)
+    }
+
+    /// Whether something that was reported as over still needs the engine.
+    pub fn owes(&mut self) -> bool {
+        self.node.engine.owes()
+    }
+
+    /// What happens while the owner is away. Says whether anything did.
+    pub fn be_helped(&mut self) -> bool {
+        let is_helped = self.presence == Presence::Computing && self.owes() && !self.node.is_asleep();
+        is_helped.then(|| self.node.engine.arm()).is_some()
     }
 
     /// Ups and downs alternate. Says whether there was an event.

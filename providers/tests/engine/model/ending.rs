@@ -3,7 +3,7 @@
 use ringfab_core::{Addr, Fault};
 use ringfab_providers::{CounterSink, Flags, Operation};
 
-use super::actor::Actor;
+use super::actor::{Actor, Presence};
 use super::ledger::{Record, Role};
 use super::run::Run;
 use crate::sim::SimPlatform;
@@ -14,6 +14,9 @@ const IDLE_ROUNDS: usize = 56;
 impl<P: SimPlatform> Run<P> {
     pub fn end(mut self) -> Vec<Option<Fault>> {
         let nodes = 0..self.actors.len();
+        if self.scenario.has_absences {
+            self.finish_without_one();
+        }
         nodes.clone().for_each(|node| self.pull_trigger(node, 10));
         self.rest();
         self.assert_none_awaited("outlasted its time-out", |record| record.operation.timeout != 0);
@@ -26,6 +29,9 @@ impl<P: SimPlatform> Run<P> {
 
         self.loiterers.clear();
         self.rest();
+        if self.scenario.has_absences {
+            self.check_that_posts_move();
+        }
         self.check_counts();
         self.check_regions();
         self.ledger.check_deliveries(&self.actors.iter().map(|actor| actor.has_lasted).collect::<Vec<_>>());
@@ -45,11 +51,13 @@ impl<P: SimPlatform> Run<P> {
     }
 
     /// Runs until every owner sleeps, or polls in vain, however long it is left.
-    fn rest(&mut self) {
+    pub fn rest(&mut self) {
         self.come_to_halt();
         for _ in 0..1000 {
             self.world.advance(10_000_000);
-            let is_paused = |actor: &Actor<P>| P::alarm(actor.node.engine.network()).is_some();
+            let is_paused = |actor: &Actor<P>| {
+                actor.presence == Presence::Calling && P::alarm(actor.node.engine.network()).is_some()
+            };
             // A poller has set no alarm, so it is given longer than any pause.
             if self.scenario.is_spinning {
                 self.world.advance(60_000_000);
@@ -67,12 +75,21 @@ impl<P: SimPlatform> Run<P> {
             // A round that only sends on what a link held back does not count as work, but the peer has some now.
             let (mut has_moved, movements) = (self.world.deliver_all(), self.world.movements());
             for node in 0..self.actors.len() {
+                if self.actors[node].presence != Presence::Calling {
+                    has_moved |= self.actors[node].be_helped();
+                    continue;
+                }
                 let owner = &mut self.actors[node].node;
                 has_moved |= match self.scenario.is_spinning {
                     true => (0..IDLE_ROUNDS).any(|_| owner.engine.progress()),
                     false => owner.run(),
                 };
                 has_moved |= self.read_all(node) | self.close_if_drained(node);
+                // Asking about a drain undoes the arming. That is no headway, if an absent peer holds the drain up.
+                if self.scenario.has_absences && self.actors[node].is_draining && !self.scenario.is_spinning {
+                    self.actors[node].node.run();
+                    has_moved |= self.read_all(node);
+                }
             }
             if !has_moved && !self.world.deliver_all() && self.world.movements() == movements {
                 return round > 0;
@@ -81,27 +98,29 @@ impl<P: SimPlatform> Run<P> {
         panic!("the engines never come to rest");
     }
 
-    fn awaited(&self, is_wanted: impl Fn(&Record) -> bool) -> Vec<(usize, u64)> {
+    pub fn awaited(&self, is_wanted: impl Fn(&Record) -> bool) -> Vec<(usize, u64)> {
         let records = self.ledger.records.iter().filter(|record| record.is_awaited() && is_wanted(record));
         records.map(|record| (record.node, record.operation.context)).collect()
     }
 
-    fn assert_none_awaited(&self, complaint: &str, is_wanted: impl Fn(&Record) -> bool) {
+    pub fn assert_none_awaited(&self, complaint: &str, is_wanted: impl Fn(&Record) -> bool) {
         if let Some(&(node, context)) = self.awaited(is_wanted).first() {
             let Record { operation, len, .. } = &self.ledger.records[context as usize];
             panic!("{operation:?} of {len} bytes on node {node} {complaint}");
         }
     }
 
-    fn cancel_receives(&mut self) {
+    pub fn cancel_receives(&mut self) {
         for (node, context) in self.awaited(|record| !record.is_request()) {
-            self.cancel(node, context);
+            if self.actors[node].presence == Presence::Calling {
+                self.cancel(node, context);
+            }
         }
         self.rest();
     }
 
     /// Keeps receives for any message posted on every node, until no more come.
-    fn receive_everything(&mut self) {
+    pub fn receive_everything(&mut self) {
         loop {
             let (mut has_posted, mut full_node, first) = (false, None, self.ledger.records.len());
             for node in 0..self.actors.len() {
@@ -109,17 +128,10 @@ impl<P: SimPlatform> Run<P> {
                     has_posted = true;
                 }
                 for flags in [Flags::empty(), Flags::TAGGED] {
-                    let is_it = |record: &Record| {
-                        let is_wildcard = record.operation.ignore == u64::MAX - 4 && record.operation.flags == flags;
-                        record.node == node && matches!(record.role, Role::Receive) && is_wildcard
-                    };
-                    if self.awaited(is_it).is_empty() {
-                        let mut operation = Operation::new(Addr::ANY, self.ledger.next_context());
-                        (operation.flags, operation.ignore) = (flags, u64::MAX - 4);
-                        match self.post_receive(node, operation, self.scenario.longest.max(300)) {
-                            true => has_posted = true,
-                            false => full_node = Some(node),
-                        }
+                    match self.keep_wildcards(node, flags, 1) {
+                        Some(true) => has_posted = true,
+                        Some(false) => full_node = Some(node),
+                        None => {}
                     }
                 }
             }
@@ -137,6 +149,19 @@ impl<P: SimPlatform> Run<P> {
                 self.make_room(node);
             }
         }
+    }
+
+    /// Posts a receive for any message if fewer than `count` are posted, and then says whether it was accepted.
+    pub fn keep_wildcards(&mut self, node: usize, flags: Flags, count: usize) -> Option<bool> {
+        let is_it = |record: &Record| {
+            let is_wildcard = record.operation.ignore == u64::MAX - 4 && record.operation.flags == flags;
+            record.node == node && matches!(record.role, Role::Receive) && is_wildcard
+        };
+        (self.awaited(is_it).len() < count).then(|| {
+            let mut operation = Operation::new(Addr::ANY, self.ledger.next_context());
+            (operation.flags, operation.ignore) = (flags, u64::MAX - 4);
+            self.post_receive(node, operation, self.scenario.longest.max(300))
+        })
     }
 
     /// A pool that is full of sends which nobody can receive is its owner's own deadlock.

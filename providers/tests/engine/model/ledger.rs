@@ -122,7 +122,7 @@ impl Ledger {
                 record.operation.timeout != 0 && now >= record.posted_at + record.operation.timeout
             }
             Some(Fault::BadKey | Fault::BadRange | Fault::AccessDenied) => is_one_sided,
-            Some(Fault::NoResources) => is_one_sided || self.climate == Climate::Stormy,
+            Some(Fault::NoResources) => self.climate == Climate::Stormy,
             Some(Fault::Closed | Fault::Reset | Fault::Refused) => self.climate != Climate::Steady,
             Some(_) => false,
         }
@@ -206,17 +206,20 @@ impl Ledger {
         }
     }
 
+    /// Whether the sender was told that this message is over, in a way that holds in this climate.
+    pub fn is_promised(&self, send: &Record) -> bool {
+        match self.climate {
+            Climate::Stormy => {
+                send.outcome == Some(None) && send.has(Flags::DELIVERY_COMPLETE | Flags::TRANSMIT_COMPLETE)
+            }
+            _ => send.outcome.map_or(send.has(Flags::SILENT), |fault| fault.is_none()),
+        }
+    }
+
     /// `has_lasted` says which nodes have had one life only.
     pub fn check_deliveries(&self, has_lasted: &[bool]) {
         for (context, send) in self.records.iter().enumerate().filter(|(_, record)| matches!(record.role, Role::Send)) {
-            let is_silent_success = send.has(Flags::SILENT) && send.outcome.is_none();
-            let is_promised = match self.climate {
-                Climate::Stormy => {
-                    send.outcome == Some(None) && send.has(Flags::DELIVERY_COMPLETE | Flags::TRANSMIT_COMPLETE)
-                }
-                _ => send.outcome == Some(None) || is_silent_success,
-            };
-            if is_promised && send.peer().is_some_and(|peer| has_lasted[peer]) {
+            if self.is_promised(send) && send.peer().is_some_and(|peer| has_lasted[peer]) {
                 assert!(send.taken_by.is_some(), "message {context} was lost");
             }
             let is_withdrawn =

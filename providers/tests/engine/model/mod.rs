@@ -8,6 +8,7 @@ mod ledger;
 mod memory;
 mod messages;
 mod one_sided;
+mod rules;
 mod run;
 mod scenario;
 
@@ -21,13 +22,21 @@ use scenario::Scenario;
 
 /// Returns the outcomes that operations had.
 fn simulate(seed: u64) -> Vec<Option<Fault>> {
-    let scenario = Scenario::new(seed);
+    play(Scenario::new(seed))
+}
+
+fn play(scenario: Scenario) -> Vec<Option<Fault>> {
     if scenario.is_firmware { Run::<Firmware>::new(scenario).play() } else { Run::<Host>::new(scenario).play() }
 }
 
 #[test]
 fn every_operation_ends_once_with_its_data_intact_and_in_order() {
     for_each_seed(2000, |seed| drop(simulate(seed)));
+}
+
+#[test]
+fn the_rules_of_delivery_hold_while_sides_compute_and_stop() {
+    for_each_seed(1000, |seed| drop(play(Scenario { has_absences: true, ..Scenario::new(seed) })));
 }
 
 /// In these, memory runs out just as a completion queue is full, and an alarm is taken from a sleeper.

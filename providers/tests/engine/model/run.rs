@@ -5,12 +5,14 @@ use ringfab_core::link::Link;
 use ringfab_core::{CompletionFlags, Fault};
 use ringfab_providers::{CounterSink, Flags, Operation, PostError, Trigger, Work};
 
-use super::actor::Actor;
+use super::actor::{Actor, Presence};
 use super::ledger::{Ledger, Record, Role};
 use super::memory::Lent;
 use super::one_sided::Region;
 use super::scenario::{Climate, Scenario};
 use crate::sim::{Random, SimLink, SimPlatform, World, name, refuse_memory};
+
+const PRESENCES: [Presence; 4] = [Presence::Calling, Presence::Calling, Presence::Computing, Presence::Stopped];
 
 pub struct Run<P: SimPlatform> {
     // The engines go before the memory that they were lent.
@@ -44,12 +46,17 @@ impl<P: SimPlatform> Run<P> {
         let diligence = self.random().pick(&[1, 3, 8]);
         for _ in 0..self.scenario.steps {
             let node = self.any_node();
+            if self.scenario.has_absences && self.random().one_in(20) {
+                self.actors[node].presence = self.random().pick(&PRESENCES);
+            }
             match self.random().below(3 * diligence + 2) {
+                _ if self.actors[node].presence != Presence::Calling => _ = self.actors[node].be_helped(),
                 0 | 1 => self.act(node),
                 turn if turn % 3 == 0 => _ = self.world.step(),
                 turn if turn % 3 == 1 => self.work(node),
                 _ => _ = self.world.step() | self.read_one(node),
             }
+            self.check_budget(node);
         }
         refuse_memory(false);
         self.end()
@@ -108,6 +115,7 @@ impl<P: SimPlatform> Run<P> {
         let actor = &mut self.actors[node];
         let (engine, endpoint) = (&mut actor.node.engine, actor.node.endpoint);
         let threshold = actor.trigger.1.value() + self.scenario.random.below(3) as u64;
+        self.world.forget_writes();
         // SAFETY: the ledger keeps the memory until the engines are gone.
         let posted = unsafe {
             match work {
@@ -118,6 +126,9 @@ impl<P: SimPlatform> Run<P> {
                 _ => engine.post(endpoint, &operation, work),
             }
         };
+        if posted.is_ok() && !posting.is_deferred {
+            self.check_nothing_is_held(&operation);
+        }
         self.enter(node, operation, posting, posted)
     }
 

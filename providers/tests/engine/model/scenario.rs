@@ -28,6 +28,8 @@ pub struct Scenario {
     pub has_withdrawals: bool,
     /// The owners only ever poll.
     pub is_spinning: bool,
+    /// Owners compute or are stopped for a while, and one stays away while the others finish.
+    pub has_absences: bool,
 }
 
 impl Scenario {
@@ -58,6 +60,7 @@ impl Scenario {
             has_job_key: random.one_in(8),
             has_withdrawals: random.one_in(2),
             is_spinning: random.one_in(6),
+            has_absences: false,
             random,
         }
     }

@@ -1,6 +1,7 @@
 //! One end of a simulated connection.
 
 use std::io::Read;
+use std::net::IpAddr;
 
 use ringfab_core::Fault;
 use ringfab_core::link::{Direct, Inbound, Link, MAX_UPGRADE, Transport};
@@ -58,6 +59,7 @@ impl SimLink {
     fn take(&mut self, head: &[u8], body: &[u8]) {
         let mut state = self.world.state();
         let weather = state.weather;
+        state.written.insert(self.end);
         let own = &mut state.ends[self.end];
         own.held.extend(head);
         own.held.extend(body);
@@ -75,6 +77,10 @@ impl SimLink {
 impl Link for SimLink {
     fn transport(&self) -> Transport {
         if self.is_costly { Transport::Tcp } else { Transport::Shm }
+    }
+
+    fn remote_ip(&self) -> Option<IpAddr> {
+        self.world.state().ends[self.end].origin
     }
 
     fn is_costly(&self) -> bool {

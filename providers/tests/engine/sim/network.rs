@@ -11,6 +11,8 @@ use super::{SimLink, World};
 /// A listener or a datagram socket. Using it as one turns away what came for the other.
 pub struct SimPort {
     world: World,
+    place: SocketAddr,
+    /// What it tells its peers, which behind address translation is not where they reach it.
     name: SocketAddr,
     datagram: Vec<u8>,
 }
@@ -18,7 +20,7 @@ pub struct SimPort {
 impl World {
     pub fn listen(&self, name: SocketAddr) -> SimPort {
         assert!(self.state().listeners.insert(name, Listener::default()).is_none(), "{name} is in use");
-        SimPort { world: self.clone(), name, datagram: Vec::new() }
+        SimPort { world: self.clone(), place: name, name, datagram: Vec::new() }
     }
 
     /// A bare link, for a test that plays the peer.
@@ -29,10 +31,15 @@ impl World {
 }
 
 impl SimPort {
+    pub fn claiming(mut self, name: SocketAddr) -> Self {
+        self.name = name;
+        self
+    }
+
     /// A bare link, for a test that plays the peer.
     pub fn accept(&mut self) -> Option<SimLink> {
         let mut state = self.world.state();
-        let listener = state.listeners.get_mut(&self.name)?;
+        let listener = state.listeners.get_mut(&self.place)?;
         listener.datagrams.clear();
         let end = listener.backlog.pop_front()?;
         Some(SimLink::new(&self.world, end, true))
@@ -46,15 +53,15 @@ impl Port for SimPort {
 
     fn send_datagram(&mut self, to: SocketAddr, parts: &[&[u8]]) -> Result<bool, Fault> {
         if let Some(listener) = self.world.state().listeners.get_mut(&to) {
-            listener.datagrams.push_back((self.name, parts.concat()));
+            listener.datagrams.push_back((self.place, parts.concat()));
         }
         Ok(true)
     }
 
     fn receive_datagram(&mut self) -> Option<(SocketAddr, Inbound<'_>)> {
-        let callers = std::mem::take(&mut self.world.state().listeners.get_mut(&self.name)?.backlog);
+        let callers = std::mem::take(&mut self.world.state().listeners.get_mut(&self.place)?.backlog);
         callers.into_iter().for_each(|end| self.world.state().close(end));
-        let (from, bytes) = self.world.state().listeners.get_mut(&self.name)?.datagrams.pop_front()?;
+        let (from, bytes) = self.world.state().listeners.get_mut(&self.place)?.datagrams.pop_front()?;
         self.datagram = bytes;
         Some((from, Inbound::new(&self.datagram)))
     }
@@ -63,7 +70,7 @@ impl Port for SimPort {
 impl Drop for SimPort {
     fn drop(&mut self) {
         let state = &mut *self.world.state();
-        for end in state.listeners.remove(&self.name).into_iter().flat_map(|listener| listener.backlog) {
+        for end in state.listeners.remove(&self.place).into_iter().flat_map(|listener| listener.backlog) {
             state.close(end);
         }
     }
@@ -112,8 +119,10 @@ impl<const REPORTS_READY: bool> Network for SimNetwork<REPORTS_READY> {
 
     const REPORTS_READY: bool = REPORTS_READY;
 
-    fn dial(&mut self, _from: &mut SimPort, to: SocketAddr, _attempt: u32) -> Result<SimLink, Fault> {
-        Ok(self.world.dial(to))
+    fn dial(&mut self, from: &mut SimPort, to: SocketAddr, _attempt: u32) -> Result<SimLink, Fault> {
+        let link = self.world.dial(to);
+        self.world.state().ends[link.end + 1].origin = (from.name != from.place).then(|| from.place.ip());
+        Ok(link)
     }
 
     fn loopback(&mut self) -> Result<SimLink, Fault> {
@@ -126,7 +135,7 @@ impl<const REPORTS_READY: bool> Network for SimNetwork<REPORTS_READY> {
     }
 
     fn watch_port(&mut self, port: &mut SimPort, number: u32) -> Result<(), Fault> {
-        self.world.state().listeners.get_mut(&port.name).unwrap().watch = Some((self.host, number));
+        self.world.state().listeners.get_mut(&port.place).unwrap().watch = Some((self.host, number));
         Ok(())
     }
 

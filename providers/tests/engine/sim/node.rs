@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use ringfab_core::Addr;
 use ringfab_providers::{EndpointConfig, EndpointId, EndpointKind, Engine, Limits, QueueBinding, Receiver, VectorId};
 
-use super::{Events, Host, Queue, SimPlatform, World};
+use super::{Events, Host, Queue, SimPlatform, SimPort, World};
 
 /// The name of the node with this number.
 pub fn name(number: usize) -> SocketAddr {
@@ -37,6 +37,17 @@ impl<P: SimPlatform> Node<P> {
         queue_capacity: usize,
         adjust: impl FnOnce(&mut Engine<P>, &mut EndpointConfig),
     ) -> Self {
+        Self::on(world, world.listen(name(number)), limits, queue_capacity, adjust)
+    }
+
+    /// As [`Node::with`], on a port that the caller has opened.
+    pub fn on(
+        world: &World,
+        port: SimPort,
+        limits: Limits,
+        queue_capacity: usize,
+        adjust: impl FnOnce(&mut Engine<P>, &mut EndpointConfig),
+    ) -> Self {
         let mut engine = Box::new(Engine::<P>::new(P::network(world), limits));
         let (queue, events) = (Queue::new(queue_capacity), Events::new(queue_capacity));
         let binding = Some(QueueBinding { queue: engine.add_queue(queue.clone()).unwrap(), selective: false });
@@ -45,7 +56,7 @@ impl<P: SimPlatform> Node<P> {
         (config.bindings.transmit, config.bindings.receive, config.vector) = (binding, binding, Some(vector));
         config.bindings.events = Some(engine.add_events(events.clone()).unwrap());
         adjust(&mut engine, &mut config);
-        let endpoint = engine.open_endpoint(&config, Some(world.listen(name(number)))).unwrap();
+        let endpoint = engine.open_endpoint(&config, Some(port)).unwrap();
         Self { engine, endpoint, vector, queue, events }
     }
 

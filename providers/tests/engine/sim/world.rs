@@ -1,8 +1,8 @@
 //! What lies between the engines: connections, listeners, the clock, and the hand that moves bytes.
 
 use std::cell::{RefCell, RefMut};
-use std::collections::{BTreeMap, VecDeque};
-use std::net::SocketAddr;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 
 use ringfab_core::Fault;
@@ -48,6 +48,8 @@ pub(super) struct End {
     pub(super) flying: VecDeque<u8>,
     pub(super) arrived: VecDeque<u8>,
     pub(super) dialling: Option<SocketAddr>,
+    /// Where a caller's link comes from, if its address was translated.
+    pub(super) origin: Option<IpAddr>,
     /// Nothing more arrives, but this end may not know yet.
     pub(super) is_cut: bool,
     pub(super) fault: Option<Fault>,
@@ -78,6 +80,8 @@ pub(super) struct State {
     pub(super) hosts: usize,
     pub(super) wild_transfers: usize,
     pub(super) movements: u64,
+    /// The ends that were written to since [`World::forget_writes`].
+    pub(super) written: BTreeSet<usize>,
 }
 
 /// A handle on the whole simulated network.
@@ -96,6 +100,7 @@ impl World {
             hosts: 0,
             wild_transfers: 0,
             movements: 0,
+            written: BTreeSet::new(),
         })))
     }
 
@@ -174,6 +179,16 @@ impl World {
     /// How often bytes have been put on their way or taken in.
     pub fn movements(&self) -> u64 {
         self.state().movements
+    }
+
+    pub fn forget_writes(&self) {
+        self.state().written.clear();
+    }
+
+    /// Whether a link that was written to since then holds bytes back although it has room for them.
+    pub fn holds_writes_back(&self) -> bool {
+        let state = self.state();
+        state.written.iter().any(|end| !state.ends[*end].held.is_empty() && state.room(*end) > 0)
     }
 }
 
