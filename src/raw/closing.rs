@@ -11,7 +11,8 @@ use super::platform::Host;
 use super::shared::{Shared, State};
 use super::{Error, courier};
 
-/// The stall after which a close leaves behind requests that were never reported as over...
+/// The stall after which a close leaves behind requests that were never reported as over, and injects that a
+/// closing peer has no room for...
 const UNREPORTED_STALL: Duration = Duration::from_millis(250);
 /// ...and its goodbyes, which mean nothing to a peer that is not listening.
 const GOODBYE_STALL: Duration = Duration::from_millis(20);
@@ -49,6 +50,7 @@ impl Stall {
         let error = Error::Undelivered { injects: lost.injects as usize, bytes: lost.bytes as usize };
         let cause = match self.left.promised {
             Promised::NONE => "a peer failed or closed",
+            Promised { bytes: 0, injects, .. } if injects == self.left.injects_to_closing => "a peer is closing too",
             _ => "a peer took nothing for FI_RINGFAB_LINGER_MS",
         };
         log::warn!("{what}: {error}, because {cause}");
@@ -73,6 +75,7 @@ impl Shared {
                 Promised::NONE if is_drained => Duration::ZERO,
                 Promised::NONE if left.unwritten == 0 => GOODBYE_STALL,
                 Promised::NONE => UNREPORTED_STALL,
+                Promised { bytes: 0, injects, .. } if injects == left.injects_to_closing => UNREPORTED_STALL,
                 _ => Duration::MAX,
             };
             let stalled = stall.update(left);

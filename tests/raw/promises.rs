@@ -264,3 +264,22 @@ fn two_sides_with_full_links_close_in_turn_on_one_thread() {
         drop(b);
     });
 }
+
+#[test]
+fn two_sides_that_close_at_once_do_not_wait_for_each_others_receives() {
+    on_each_transport(|transport| {
+        // With no eager bytes, an inject leaves only once it is matched.
+        let settings = || builder(transport).linger(10 * PATIENCE).limits(|limits| limits.eager_bytes = 0);
+        let [a, b] = [(); 2].map(|()| Station::open(settings()));
+        let sides = [(&a, link(&a, &b)), (&b, link(&b, &a))];
+        for (side, peer) in sides {
+            side.endpoint.inject(&Operation::new(peer, 0), &FILLING).unwrap();
+        }
+        thread::scope(|scope| {
+            for (side, _) in sides {
+                let lost_one = |outcome| matches!(outcome, Err(Error::Undelivered { injects: 1, .. }));
+                scope.spawn(move || assert!(lost_one(side.endpoint.shutdown())));
+            }
+        });
+    });
+}

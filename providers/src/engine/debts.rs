@@ -34,6 +34,10 @@ pub struct Outstanding {
     pub lost: Promised,
     /// A measure of the requests, reported or not, that have bytes left to write.
     pub unwritten: u64,
+    /// Those of the promised injects whose peer is closing too, and so may never take them.
+    pub injects_to_closing: u32,
+    /// A measure of our credit, which grows as a slow peer takes messages that are with it already.
+    pub(super) credit: u64,
 }
 
 /// One debt for each link that holds bytes back, and one for each inject that waits in a record.

@@ -38,6 +38,8 @@ pub(crate) const ATOMIC: u8 = 11;
 pub(crate) const RETRACT: u8 = 12;
 /// The send whose id is `first` has stopped after a retraction, and waits to be cleared to send again.
 pub(crate) const RESUME: u8 = 13;
+/// The sender is closing, and holds its goodbye back only for what it has still to send.
+pub(crate) const CLOSING: u8 = 14;
 /// A message in a datagram, with the protocol's version in `count`.
 pub(crate) const DATAGRAM: u8 = 0xd6;
 
@@ -103,7 +105,7 @@ impl Header {
         let exposure = if self.has(DIRECT) { 16 } else { 0 };
         let ranges = usize::from(self.count);
         let extension = match self.kind {
-            MESSAGE | DATA | DONE | CREDIT | WITHDRAW | GOODBYE | RETRACT | RESUME => 0,
+            MESSAGE | DATA | DONE | CREDIT | WITHDRAW | GOODBYE | RETRACT | RESUME | CLOSING => 0,
             RTS => 16,
             CTS => 8 + exposure,
             WRITE | READ if ranges <= MAX_SEGMENTS => 24 * ranges + exposure,

@@ -32,7 +32,7 @@ pub(crate) const MODE_CONNECTED: u8 = 2;
 pub(crate) const FEATURE_RMA: u16 = 1;
 pub(crate) const FEATURE_ATOMICS: u16 = 2;
 pub(crate) const FEATURE_JOB_KEY: u16 = 4;
-/// It understands the outlook in a credit frame, and the retraction of a clear to send.
+/// It understands the outlook in a credit frame, the retraction of a clear to send, and the notice of a close.
 pub(crate) const FEATURE_ELASTIC: u16 = 8;
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]

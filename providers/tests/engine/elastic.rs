@@ -91,3 +91,15 @@ fn a_provisional_match_is_retracted_for_another_senders_message() {
     assert_eq!(scene.answer(&[]), frame([12, 0, 0, 0], 0x77, 0, &[]));
     assert_eq!(scene.node.queue.pop().map(|entry| (entry.context, entry.len)), Some((1, 2)));
 }
+
+#[test]
+fn only_an_elastic_peer_is_told_of_a_close_that_has_to_wait() {
+    for (is_elastic, told) in [(true, frame([14, 0, 0, 0], 0, 0, &[])), (false, Vec::new())] {
+        let (mut scene, _) = Scene::open(is_elastic);
+        let operation = Operation::new(scene.node.insert(MOCK), 0);
+        scene.node.engine.inject(scene.node.endpoint, &operation, &[5; LEN]).unwrap();
+        assert_eq!(scene.answer(&[]), frame([2, 0, 0, 0], 0, 0, &[0, LEN as u64]));
+        (0..2).for_each(|_| assert!(!scene.node.engine.drain(scene.node.endpoint)));
+        assert_eq!(scene.answer(&[]), told);
+    }
+}

@@ -30,6 +30,8 @@ impl<P: Platform> Engine<P> {
         for id in self.directory.peer_ids() {
             if is_meant(self.directory.identity(id).endpoint) {
                 sum.promised = sum.promised.plus(self.promised_on_link(id));
+                let credit = self.directory.peer(id).session().map(|session| session.flow.ours());
+                sum.credit += credit.map_or(0, |credit| u64::from(credit.records) + u64::from(credit.cells));
             }
         }
         for id in self.ops.ids() {
@@ -39,6 +41,8 @@ impl<P: Platform> Engine<P> {
                 && is_meant(self.directory.identity(peer).endpoint)
             {
                 sum.promised.injects += u32::from(request.is_owed);
+                let is_closing = self.directory.peer(peer).session().is_some_and(|session| session.is_closing);
+                sum.injects_to_closing += u32::from(request.is_owed && is_closing);
                 sum.unwritten += 1 + request.body.len.saturating_sub(request.body.done());
             }
         }

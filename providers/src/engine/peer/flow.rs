@@ -116,6 +116,11 @@ impl Flow {
         is_news.then_some((owed, core::mem::take(&mut self.acks), outlook))
     }
 
+    /// What we may still send.
+    pub(crate) fn ours(&self) -> Credit {
+        self.ours
+    }
+
     /// Takes in what a credit frame grants.
     pub(crate) fn receive_grant(&mut self, records: u64, cells: u64, outlook: u8) -> Result<(), Fault> {
         let add = |have: u32, more: u64| have.checked_add(more.try_into().ok()?);

@@ -100,6 +100,8 @@ impl Reader {
 pub(crate) enum Shutdown {
     NotDue,
     Due,
+    /// The goodbye has to wait, and the peer has been told that it is due.
+    Announced,
     /// The goodbye is the last frame.
     Started,
 }
@@ -146,6 +148,11 @@ impl Writer {
         if self.shutdown == Shutdown::NotDue {
             self.shutdown = Shutdown::Due;
         }
+    }
+
+    pub(crate) fn announce_shutdown(&mut self) {
+        self.start(&Header::new(crate::wire::frame::CLOSING, 0, 0));
+        self.shutdown = Shutdown::Announced;
     }
 
     pub(crate) fn start_goodbye(&mut self) {

@@ -66,6 +66,8 @@ pub(super) struct Session {
     pub(super) writer: Writer,
     /// The cells that the answers to its atomic operations take here.
     pub(super) atomic_cells: u32,
+    /// The peer has said that it is closing, so it will post no more receives.
+    pub(super) is_closing: bool,
     stalls: [Stall; 2],
 }
 
@@ -194,8 +196,18 @@ impl Peer {
     pub(super) fn open(&mut self, link: LinkId, transport: Transport, terms: Terms) {
         let (flow, pending, reader, writer) = (Flow::NEW, Pending::NONE, Reader::IDLE, Writer::IDLE);
         let stalls = [Stall::Never; 2];
-        self.state =
-            State::Open(Session { link, transport, terms, flow, pending, reader, writer, atomic_cells: 0, stalls });
+        self.state = State::Open(Session {
+            link,
+            transport,
+            terms,
+            flow,
+            pending,
+            reader,
+            writer,
+            atomic_cells: 0,
+            is_closing: false,
+            stalls,
+        });
         (self.attempts, self.loss, self.is_wanted) = (0, None, false);
         self.notices.note_open();
     }

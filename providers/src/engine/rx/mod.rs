@@ -77,6 +77,10 @@ impl<P: Platform> Receiver<'_, P> {
             }
             frame::RETRACT if Self::GROWS => self.handle_retraction(header.first.get()),
             frame::RESUME if Self::GROWS => self.handle_resumption(header.first.get()),
+            frame::CLOSING if <P::Storage as crate::Storage>::GROWS => {
+                self.peer.session.is_closing = true;
+                Ok(())
+            }
             frame::GOODBYE => Err(Fault::Closed),
             _ => Err(Fault::Protocol),
         }

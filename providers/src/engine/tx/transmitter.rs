@@ -121,11 +121,14 @@ impl<P: Platform> Transmitter<'_, P> {
         }
         let request = self.peer.backlog.first().filter(|id| may_leave(self.ops[*id].request(), self.peer.session));
         let Session { writer, pending, .. } = &mut *self.peer.session;
-        let prefers_data = writer.next_turn();
+        let (prefers_data, shutdown) = (writer.next_turn(), writer.shutdown());
         match (pending.list(Stage::Streaming).first(), request) {
             (Some(id), _) if request.is_none() || prefers_data => return self.start_data(id),
             (_, Some(id)) => self.start_request(id),
-            _ if writer.shutdown() == Shutdown::Due && self.is_settled() => self.peer.session.writer.start_goodbye(),
+            _ if shutdown != Shutdown::NotDue && self.is_settled() => self.peer.session.writer.start_goodbye(),
+            _ if Self::GROWS && shutdown == Shutdown::Due && self.peer.session.terms.is_elastic() => {
+                self.peer.session.writer.announce_shutdown();
+            }
             _ => return Step::Idle,
         }
         Step::Moved
