@@ -283,8 +283,12 @@ impl<S: Storage> Directory<S> {
         let address = table.as_ref().and_then(|table| table.find(identity.name)).unwrap_or(reply_address);
         identity.address = address;
         if let Some(entry) = table.and_then(|table| table.entry_mut(address)) {
-            // The vector's form of the name keeps the scope of a link-local address.
-            identity.name = entry.name;
+            // The vector's form of the name keeps the scope of a link-local address. A plain assignment would
+            // link `memmove` into firmware, for 1.5 KiB.
+            identity.name.set_ip(entry.name.ip());
+            if let (SocketAddr::V6(name), SocketAddr::V6(known)) = (&mut identity.name, &entry.name) {
+                name.set_scope_id(known.scope_id());
+            }
             // At the end, so that sends keep to the link that they have been using.
             Self::relink(&mut self.peers, entry, None, Some(id));
         }
