@@ -137,6 +137,15 @@ impl Buffer {
         }
     }
 
+    /// Clears the first `len` bytes, or as many as there are.
+    pub(crate) fn zero(&mut self, len: usize) {
+        let mut offset = 0;
+        while let piece @ [_, ..] = self.piece_mut(offset, len - offset) {
+            piece.fill(0);
+            offset += piece.len();
+        }
+    }
+
     /// Fills as much of `into` as there are bytes from `offset` on.
     pub(crate) fn gather(&self, mut offset: usize, mut into: &mut [u8]) {
         while !into.is_empty() {

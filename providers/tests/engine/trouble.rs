@@ -52,6 +52,8 @@ fn a_stalled_sender_gives_up_its_receives_and_loses_nothing() {
                 world.advance(100_000_000);
             }
             assert_eq!(received(server.queue.pop(), into), [number]);
+            // SAFETY: the receive has ended.
+            assert!(unsafe { std::slice::from_raw_parts(into.start, len) }[1..].iter().all(|byte| *byte == 0));
             into = receive(&mut server, len);
         }
         for message in &messages {

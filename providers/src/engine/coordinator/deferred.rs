@@ -3,6 +3,7 @@
 use ringfab_core::Fault;
 
 use super::Engine;
+use super::send::Refusal;
 use crate::engine::op::{Action, Mode, OpId, Posting, Role, Update};
 use crate::{CounterId, CounterSink, CounterUpdate, Flags, Platform, PostError, Trigger};
 
@@ -135,7 +136,7 @@ impl<P: Platform> Engine<P> {
         {
             request.body.fill_copy(self.budget.cells_mut(), operands);
         }
-        if let Err(error) = self.launch(id, false) {
+        if let Err(error) = self.launch(id, Refusal::Never) {
             self.fail(id, if error == PostError::Busy { Fault::NoResources } else { Fault::Unreachable });
         }
     }

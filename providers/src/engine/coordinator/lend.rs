@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::Engine;
+use super::send::Refusal;
 use crate::buffer::Buffer;
 use crate::engine::op::{OneSided, OpId};
 use crate::engine::tx::Prepare;
@@ -128,7 +129,7 @@ impl<P: Platform> Engine<P> {
     ) -> Result<(), PostError> {
         // SAFETY: the caller's promise.
         let prepared = unsafe { self.prepare(endpoint, operation, work, false) };
-        let launched = prepared.and_then(|id| self.launch(id, true).inspect_err(|_| self.discard(id)));
+        let launched = prepared.and_then(|id| self.launch(id, Refusal::AfterALook).inspect_err(|_| self.discard(id)));
         if launched.is_err() {
             self.flush();
         }

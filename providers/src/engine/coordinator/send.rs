@@ -13,6 +13,14 @@ use crate::limits::cells_for;
 use crate::wire::frame::{self, Header};
 use crate::{CounterSink, EndpointId, EndpointKind, Flags, Operation, Platform, PostError, QueueBinding, QueueId};
 
+/// Whether an inject that would have to wait may be refused.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Refusal {
+    Never,
+    AfterALook,
+    AtOnce,
+}
+
 impl<P: Platform> Engine<P> {
     /// Hands a plain, short message straight to an open link, with no record. `false` if that
     /// cannot be done, and nothing has changed.
@@ -68,7 +76,7 @@ impl<P: Platform> Engine<P> {
     }
 
     /// Starts a prepared operation. After an error it is still loose, and the caller's to end.
-    pub(super) fn launch(&mut self, id: OpId, may_refuse: bool) -> Result<(), PostError> {
+    pub(super) fn launch(&mut self, id: OpId, refusal: Refusal) -> Result<(), PostError> {
         let Role::Request(request) = &self.ops[id].role else {
             self.launch_receive(id);
             return Ok(());
@@ -83,8 +91,9 @@ impl<P: Platform> Engine<P> {
         if P::DATAGRAMS && endpoint.kind == EndpointKind::Datagram {
             return self.send_datagram(id);
         }
-        let must_leave_now =
-            may_refuse && endpoint.refuses_waiting_injects && flags.contains(Flags::INJECT | Flags::SILENT);
+        let must_leave_now = refusal != Refusal::Never
+            && endpoint.refuses_waiting_injects
+            && flags.contains(Flags::INJECT | Flags::SILENT);
         let (root, vector) = (endpoint.root, endpoint.vector);
         // The peer may have restarted while our caller made no progress. A device polls too often for that.
         if P::Network::REPORTS_READY
@@ -93,14 +102,14 @@ impl<P: Platform> Engine<P> {
             && self.directory.name_at(vector, to).is_some()
             && self.read_out(link)
         {
-            return self.launch(id, may_refuse);
+            return self.launch(id, refusal);
         }
         let Some(peer) = known.or_else(|| self.add_peer(root, self.directory.name_at(vector, to)?).ok()) else {
             self.fail(id, Fault::NoResources);
             return Ok(());
         };
         if Self::GROWS && must_leave_now {
-            return self.inject_or_refuse(id, peer);
+            return self.inject_or_refuse(id, peer).or_else(|busy| self.look_and_relaunch(id, peer, refusal, busy));
         }
         self.enqueue(id, peer, flags, action);
         Ok(())
@@ -124,6 +133,28 @@ impl<P: Platform> Engine<P> {
             return Err(PostError::Busy);
         }
         Ok(())
+    }
+
+    /// A caller that only injects makes no progress, so the welcome or the credit may be there unread.
+    #[cold]
+    fn look_and_relaunch(
+        &mut self,
+        id: OpId,
+        peer: PeerId,
+        refusal: Refusal,
+        busy: PostError,
+    ) -> Result<(), PostError> {
+        if refusal == Refusal::AtOnce {
+            return Err(busy);
+        }
+        match self.directory.peer(peer).session().map(|session| session.link) {
+            Some(link) => {
+                self.links[link].notify();
+                self.service(link)
+            }
+            None => self.progress(),
+        };
+        self.launch(id, Refusal::AtOnce)
     }
 
     #[inline]

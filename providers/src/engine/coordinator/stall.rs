@@ -45,6 +45,7 @@ impl<P: Platform> Engine<P> {
         let Some(open) = self.directory.peer_mut(peer).open_mut() else { return false };
         let message = self.ops[id].message_mut();
         let body = &mut message.body;
+        let written = if body.copy().is_none() { body.done() as usize } else { 0 };
         if message.arrival == Arrival::Eager && body.copy().is_none() {
             let Some(copy) = self.budget.take(Account::Prepaid, body.len as usize, false) else { return false };
             body.move_to_copy(self.budget.cells_mut(), copy);
@@ -52,6 +53,8 @@ impl<P: Platform> Engine<P> {
             *open.held = *open.held + cells;
             self.budget.hold(cells);
         }
+        // The next message may be shorter, and its reader must not find this one's bytes behind it.
+        body.buffer.zero(written);
         body.buffer = Buffer::EMPTY;
         if message.arrival != Arrival::Eager {
             message.arrival = Arrival::Retracted;

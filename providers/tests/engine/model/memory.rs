@@ -41,8 +41,11 @@ impl Lent {
         split(random, self.0.len()).map(|(offset, len)| Segment { start: start.wrapping_add(offset), len }).collect()
     }
 
+    /// A match that was undone may have left a run of zeros.
     pub fn is_unwritten_from(&self, offset: usize) -> bool {
-        self.0[offset..] == vec![UNWRITTEN; self.0.len() - offset]
+        let rest = &self.0[offset..];
+        let rest = &rest[rest.iter().take_while(|byte| **byte == 0).count()..];
+        rest == vec![UNWRITTEN; rest.len()]
     }
 
     /// A late read now finds the wrong bytes.
