@@ -145,10 +145,24 @@ impl ShmLink {
         }
     }
 
+    /// Says whether the link has failed. `scripts/instructions` knows it by this name.
     #[cold]
     #[inline(never)]
-    fn write_whole_after_look(&mut self, head: &[u8], body: &[u8]) -> bool {
-        !self.has_hung_up() && self.open.as_mut().is_some_and(|open| open.segment.ring().write_whole(head, body))
+    fn look_for_hang_up(&mut self) -> bool {
+        if let Some(open) = &mut self.open {
+            if open.segment.ring().has_peer_closed() {
+                self.fail(Fault::Reset);
+            } else {
+                open.lookout.note_look();
+                self.ask_socket();
+            }
+        }
+        self.fault.is_some()
+    }
+
+    #[inline(always)]
+    fn is_look_due(&mut self) -> bool {
+        self.open.as_mut().is_some_and(|open| open.segment.ring().has_peer_closed() || open.lookout.is_due())
     }
 
     #[cold]
@@ -175,11 +189,8 @@ impl Link for ShmLink {
 
     #[inline(always)]
     fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool {
-        let Some(open) = &mut self.open else { return false };
-        if open.segment.ring().has_peer_closed() || open.lookout.is_due() {
-            return self.write_whole_after_look(head, body);
-        }
-        open.segment.ring().write_whole(head, body)
+        !(self.is_look_due() && self.look_for_hang_up())
+            && self.open.as_mut().is_some_and(|open| open.segment.ring().write_whole(head, body))
     }
 
     fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
@@ -191,15 +202,7 @@ impl Link for ShmLink {
 
     #[inline]
     fn has_hung_up(&mut self) -> bool {
-        if let Some(open) = &mut self.open {
-            if open.segment.ring().has_peer_closed() {
-                self.fail(Fault::Reset);
-            } else if open.lookout.is_due() {
-                open.lookout.note_look();
-                self.ask_socket();
-            }
-        }
-        self.fault.is_some()
+        if self.is_look_due() { self.look_for_hang_up() } else { self.fault.is_some() }
     }
 
     #[inline(always)]
