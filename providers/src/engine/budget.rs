@@ -9,8 +9,8 @@ use crate::{CELL, Limits, Storage};
 
 /// The most records that a peer is promised at once.
 const MAX_PROMISED_RECORDS: u32 = 4096;
-/// What a peer can always have, held and promised together. The cells come from the reserve, while that lasts.
-const FLOOR: Credit = Credit { records: 8, cells: 4 };
+/// What a peer can always have where tables grow, held and promised together. The cells take the longest inject.
+pub(super) const FLOOR: Credit = Credit { records: 8, cells: 16 };
 /// The cells for the answers to its atomic operations that a peer can count on, where tables grow.
 const ATOMIC_CELLS: u32 = 256;
 
@@ -70,7 +70,7 @@ pub(super) enum Account {
 }
 
 /// - What peers hold here, and what they are promised, stays within [`Limits::unexpected_bytes`], but for
-///   the records of each peer's floor.
+///   each peer's floor.
 /// - The last eighth of that is only for floors, and the last quarter of the copies only for short backlogs.
 /// - In fixed tables the records are set aside, so only cells count, and each peer has a fixed share.
 pub(super) struct Budget<S: Storage> {
@@ -199,12 +199,9 @@ impl<S: Storage> Budget<S> {
             ((bytes - records as usize * Self::RECORD_BYTES) / Self::CELL_BYTES).min(full.cells as usize) as u32;
         let with_floor = self.held + others + Self::cost(FLOOR);
         // Peers that come and go can leave behind no more than the most peers at once could hold.
-        let overdraft = Self::cost(Credit { cells: 0, ..FLOOR }).saturating_mul(limits.peers as usize);
-        let floor = Credit {
-            records: if with_floor <= total.saturating_add(overdraft) { FLOOR.records } else { 0 },
-            cells: if with_floor <= total { FLOOR.cells } else { 0 },
-        };
-        Credit { records, cells }.max((floor - held).min(full))
+        let overdraft = Self::cost(FLOOR).saturating_mul(limits.peers as usize);
+        let floor = if with_floor <= total.saturating_add(overdraft) { FLOOR - held } else { Credit::NONE };
+        Credit { records, cells }.max(Credit { records: floor.records.min(full.records), ..floor })
     }
 
     /// Whether enough has come free to be worth offering to the peers that were short.
@@ -259,15 +256,17 @@ mod tests {
     fn what_departed_peers_leave_behind_is_bounded() {
         let mut budget = Budget::new(&HOST);
         let leaves_nothing = |_: &u32| flood(&mut budget, 1) == 0;
-        assert!((0..2 * HOST.peers).find(leaves_nothing).is_some_and(|clients| clients > HOST.peers));
+        assert!((0..4 * HOST.peers).find(leaves_nothing).is_some_and(|clients| clients > HOST.peers));
     }
 
     #[test]
     fn thousands_of_late_comers_get_their_floor_behind_a_flood() {
         let mut budget = Budget::new(&HOST);
         let records = flood(&mut budget, 1);
-        (2..2000).for_each(|peers| assert_eq!(open(&mut budget, peers), FLOOR));
-        assert!(budget.used() <= HOST.unexpected_bytes && !budget.take_relief(&HOST));
+        (2..1200).for_each(|peers| assert_eq!(open(&mut budget, peers), FLOOR));
+        assert!(budget.used() <= HOST.unexpected_bytes);
+        (1200..5000).for_each(|peers| assert_eq!(open(&mut budget, peers), FLOOR));
+        assert!(!budget.take_relief(&HOST));
         budget.release(Credit { records, cells: 0 });
         assert_eq!([(); 2].map(|()| budget.take_relief(&HOST)), [true, false]);
     }

@@ -53,7 +53,7 @@ pub(crate) const DIRECT: u8 = 8;
 pub(crate) const FETCH: u8 = 16;
 /// A rendezvous request that may get a provisional answer; a clear to send that may be retracted.
 pub(crate) const PROVISIONAL: u8 = 32;
-/// In a credit frame: the budget has no record for the peer.
+/// In a credit frame: the budget holds the peer back.
 pub(crate) const STALLED: u8 = 64;
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]

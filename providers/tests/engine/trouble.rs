@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use ringfab_core::{Addr, Completion};
-use ringfab_providers::{Fixed, Operation, Segment};
+use ringfab_providers::{Fixed, Limits, Operation, Segment};
 
 use crate::sim::{Firmware, Node, SimPlatform, Weather, World, settle};
 
@@ -62,6 +62,56 @@ fn a_stalled_sender_gives_up_its_receives_and_loses_nothing() {
             into = receive(&mut server, len);
         }
         assert_eq!(stalled.queue.take_all().iter().map(|entry| entry.fault).collect::<Vec<_>>(), [None; 2]);
+    }
+}
+
+#[test]
+fn many_stalled_senders_cost_no_more_time_than_one() {
+    let (world, long) = (World::new(1, Weather::CALM), vec![1; 1 << 20]);
+    let mut nodes: Vec<_> = (0..20).map(|number| Node::new(&world, number)).collect();
+    for node in &mut nodes[1..] {
+        let operation = Operation::new(node.insert(0), 0);
+        // SAFETY: the message outlives the engines.
+        unsafe { node.engine.send(node.endpoint, &operation, &[Segment::of(&long)]) }.unwrap();
+    }
+    nodes.iter_mut().skip(1).for_each(|node| inject(node, b"behind"));
+    let mut everyone: Vec<_> = nodes.iter_mut().collect();
+    settle(&world, &mut everyone);
+    let mut healthy = Node::new(&world, 20);
+    inject(&mut healthy, b"healthy");
+    let into = receive(everyone[0], long.len());
+    for _ in 0..6 {
+        settle(&world, &mut [everyone[0], &mut healthy]);
+        world.advance(100_000_000);
+    }
+    assert_eq!(received(everyone[0].queue.pop(), into), b"healthy");
+
+    let buffers: Vec<_> = (1..20).map(|_| [(); 2].map(|()| receive(everyone[0], long.len()))).collect();
+    settle(&world, &mut everyone);
+    let entries = everyone[0].queue.take_all();
+    assert_eq!(entries.iter().filter(|entry| entry.len == long.len() && entry.fault.is_none()).count(), buffers.len());
+    assert_eq!(entries.len(), 2 * buffers.len());
+}
+
+#[test]
+fn an_inject_that_is_not_refused_needs_no_more_of_its_sender() {
+    let (world, mut limits) = (World::new(1, Weather::CALM), Limits::HOST);
+    limits.unexpected_bytes = 64 << 10;
+    let node = |number| Node::with(&world, number, limits, 64, |_, config| config.refuse_waiting_injects = true);
+    let (mut server, mut accepted): (Node, _) = (node(0), Vec::new());
+    for number in 1..40 {
+        let (mut client, before) = (node(number), accepted.len());
+        let (operation, bytes) = (Operation::new(client.insert(0), 0), vec![number as u8; [4096, 8, 1000][number % 3]]);
+        for _ in 0..100 {
+            accepted.extend(client.engine.inject(client.endpoint, &operation, &bytes).map(|()| bytes.clone()));
+            settle(&world, &mut [&mut server, &mut client]);
+        }
+        assert!((1..100).contains(&(accepted.len() - before)), "client {number}");
+    }
+    settle(&world, &mut [&mut server]);
+    for bytes in accepted {
+        let into = receive(&mut server, 4096);
+        assert_eq!(received(server.queue.pop(), into), bytes);
     }
 }
 

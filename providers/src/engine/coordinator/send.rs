@@ -8,7 +8,7 @@ use super::{Engine, decline};
 use crate::engine::op::{Action, OpId, PeerId, Role};
 use crate::engine::peer::State;
 use crate::engine::report::entry;
-use crate::engine::tx::{Transmitter, may_leave};
+use crate::engine::tx::{Transmitter, may_leave_whole};
 use crate::limits::cells_for;
 use crate::wire::frame::{self, Header};
 use crate::{CounterSink, EndpointId, EndpointKind, Flags, Operation, Platform, PostError, QueueBinding, QueueId};
@@ -124,7 +124,7 @@ impl<P: Platform> Engine<P> {
         if let Some(fault) = record.take_failed_dial() {
             self.fail(id, fault);
             self.directory.reap(peer);
-        } else if record.open_mut().is_some_and(|open| open.is_clear() && may_leave(request, open.session)) {
+        } else if record.open_mut().is_some_and(|open| open.is_clear() && may_leave_whole(request, open.session)) {
             self.enqueue(id, peer, flags, action);
         } else {
             if record.want_for_inject() {

@@ -29,6 +29,7 @@ impl<P: Platform> Engine<P> {
             if self.matcher.is_starved_by(&self.ops, id) {
                 is_any_starved = true;
                 if self.directory.peer_mut(id).open_mut().is_some_and(|open| open.session.reader.look_for_stall()) {
+                    self.sound_out_others(id);
                     while self.matcher.first_capture(id).is_some_and(|message| self.retract(id, message)) {}
                     self.clear_senders_now();
                     self.kick(id, crate::Flags::empty());
@@ -37,6 +38,22 @@ impl<P: Platform> Engine<P> {
         }
         if is_any_starved {
             self.watch_for_stalls();
+        }
+    }
+
+    /// Retracts what others have announced for a stalled sender's receive. Those that are awake resume at once, so that
+    /// it does not go to each of the stalled ones in turn.
+    fn sound_out_others(&mut self, stalled: PeerId) {
+        let capture = self.matcher.first_capture(stalled);
+        let Some(receive) = capture.and_then(|id| self.ops[id].message().receive) else { return };
+        for peer in self.directory.peer_ids().filter(|peer| *peer != stalled) {
+            if let Some(open) = self.directory.peer_mut(peer).open_mut()
+                && let Some(id) = self.matcher.withhold_next_rendezvous(&mut self.ops, receive, peer)
+            {
+                self.ops[id].message_mut().arrival = Arrival::Retracted;
+                open.session.pending.enter(&mut self.ops, id, Stage::Replying);
+                self.schedule.touch(open.session.link);
+            }
         }
     }
 

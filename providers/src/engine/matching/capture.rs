@@ -8,7 +8,7 @@ use ringfab_core::Addr;
 
 use super::{Matcher, half};
 use crate::Storage;
-use crate::engine::op::{Arrival, FROM_PEER, List, Mode, ORDER, Op, OpId, PeerId, Pool};
+use crate::engine::op::{Arrival, FROM_PEER, List, Mode, ORDER, Op, OpId, PeerId, Pool, Stage};
 use crate::table::{Id, index_of};
 
 impl<S: Storage> Matcher<S> {
@@ -114,6 +114,21 @@ impl<S: Storage> Matcher<S> {
         self.forget_capture(ops, id);
         self.withhold(ops, id);
         self.restore_receive(ops, id);
+    }
+
+    /// Withholds the message of `peer` that `receive` would take next, if its sender can be asked to start again.
+    pub(crate) fn withhold_next_rendezvous(&mut self, ops: &mut [Op], receive: OpId, peer: PeerId) -> Option<OpId> {
+        let filter = &ops[receive].receive().filter;
+        let is_wanted = |id: &OpId| ops[*id].stage == Stage::Unexpected && filter.takes(&ops[*id].message().envelope);
+        let id = self.by_peer.get(peer.index())?.messages.iter(ops).find(is_wanted)?;
+        let (message, unexpected) = (ops[id].message(), &half::<S>(&mut self.queues, &filter.wanted).unexpected);
+        if !(message.arrival == Arrival::Rendezvous && message.is_retractable && unexpected.is_in_turn(ops, id, filter))
+        {
+            return None;
+        }
+        self.unlist(ops, id);
+        self.withhold(ops, id);
+        Some(id)
     }
 
     /// The sender of a retracted rendezvous waits to be cleared to send again.

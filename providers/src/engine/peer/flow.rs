@@ -2,7 +2,7 @@
 
 use ringfab_core::Fault;
 
-use crate::engine::budget::Credit;
+use crate::engine::budget::{Credit, FLOOR};
 
 #[inline(always)]
 fn covers(credit: &Credit, cells: u32) -> bool {
@@ -20,7 +20,7 @@ fn spend(credit: &mut Credit, cells: u32) {
 pub(crate) struct Outlook {
     /// Another frame follows once the sender has fewer cells than half of 2 to this power.
     pub(crate) cells: u8,
-    /// The sender has no record left, and the budget has none to spare.
+    /// The budget has no record for the sender, or too few cells for an inject.
     pub(crate) is_stalled: bool,
 }
 
@@ -98,11 +98,11 @@ impl Flow {
         false
     }
 
-    /// Takes a new share. More is given once half is left of that and `beside` together.
-    pub(crate) fn set_share(&mut self, share: Credit, beside: Credit) {
+    /// Takes a new share. More is given once half is left of that and `beside` together, or no more than `least_cells`.
+    pub(crate) fn set_share(&mut self, share: Credit, beside: Credit, least_cells: u32) {
         self.share = share.max(self.theirs);
         let whole = self.share + beside;
-        self.low = Credit { records: whole.records / 2, cells: whole.cells / 2 };
+        self.low = Credit { records: whole.records / 2, cells: (whole.cells / 2).max(least_cells) };
         (self.promised, self.is_stale) = (self.share, false);
     }
 
@@ -110,10 +110,15 @@ impl Flow {
     #[inline]
     pub(crate) fn grant(&mut self, tells_outlook: bool) -> Option<(Credit, u32, Outlook)> {
         let owed = self.promised - core::mem::replace(&mut self.theirs, self.promised);
-        let cells = (u32::BITS - self.low.cells.leading_zeros()) as u8;
-        let outlook = if tells_outlook { Outlook { cells, is_stalled: self.theirs.records == 0 } } else { self.told };
+        let cells = (u32::BITS - (self.share.cells / 2).leading_zeros()) as u8;
+        let outlook = if tells_outlook { Outlook { cells, is_stalled: self.is_peer_stalled() } } else { self.told };
         let is_news = core::mem::replace(&mut self.told, outlook) != outlook || owed != Credit::NONE || self.acks != 0;
         is_news.then_some((owed, core::mem::take(&mut self.acks), outlook))
+    }
+
+    /// Asked after a grant.
+    pub(crate) fn is_peer_stalled(&self) -> bool {
+        !covers(&self.theirs, FLOOR.cells)
     }
 
     /// What we may still send.

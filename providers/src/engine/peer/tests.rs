@@ -12,7 +12,7 @@ const LIMIT: Credit = Credit { records: 8, cells: 8 };
 #[test]
 fn credit_goes_back_once_half_is_spent_and_never_for_what_is_held() {
     let mut flow = Flow::NEW;
-    flow.set_share(LIMIT, Credit::NONE);
+    flow.set_share(LIMIT, Credit::NONE, 0);
     assert_eq!(flow.grant(false).unwrap().0, LIMIT);
     (0..3).for_each(|_| flow.charge(1));
     assert!(!flow.is_due());
@@ -27,7 +27,7 @@ fn credit_goes_back_once_half_is_spent_and_never_for_what_is_held() {
 fn a_sender_waits_only_for_cells_that_are_sure_to_come() {
     let (mut receiver, mut sender) = (Flow::NEW, Flow::NEW);
     let mut grant = |receiver: &mut Flow, share| {
-        receiver.set_share(share, Credit::NONE);
+        receiver.set_share(share, Credit::NONE, 0);
         let (credit, _, outlook) = receiver.grant(true).unwrap();
         sender.receive_grant(credit.records.into(), credit.cells.into(), outlook.cells).unwrap();
         sender.spend(credit.cells);
@@ -56,7 +56,7 @@ fn what_is_held_outlasts_the_link() {
     let terms = Terms { incarnation: 1, dials: 0, eager_bytes: 0, features: 0, lanes: 1, is_name_proved: true };
     let mut peer = Peer::new();
     peer.open(LinkId::FIRST, Transport::Tcp, terms);
-    peer.open_mut().unwrap().session.flow.set_share(LIMIT, Credit::NONE);
+    peer.open_mut().unwrap().session.flow.set_share(LIMIT, Credit::NONE, 0);
     *peer.held_mut() = Credit::RECORD;
     assert_eq!((peer.close(Fault::Reset), peer.has_departed()), (LIMIT, true));
     assert_eq!((peer.forget_held(), peer.is_in_use()), (true, false));

@@ -6,7 +6,7 @@ mod transmitter;
 
 pub(super) use prepare::Prepare;
 pub(super) use route::Routes;
-pub(super) use transmitter::{Transmitter, may_leave};
+pub(super) use transmitter::{Transmitter, may_leave_whole};
 
 use super::budget::{Account, Budget};
 use super::op::{Action, Request};

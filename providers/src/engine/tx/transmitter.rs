@@ -4,7 +4,7 @@ use ringfab_core::Fault;
 use ringfab_core::link::{Direction, Link, Start};
 
 use crate::engine::LinkOf;
-use crate::engine::budget::{Account, Budget, Credit};
+use crate::engine::budget::{Account, Budget, Credit, FLOOR};
 use crate::engine::matching::Matcher;
 use crate::engine::op::{Action, Arrival, Clearance, OneSided, OpId, Path, Pool, Request, Role, Stage};
 use crate::engine::peer::{Open, Session, Shutdown};
@@ -58,8 +58,14 @@ fn eager_cells(request: &Request, session: &Session) -> Option<u32> {
 
 /// Whether credit and the order of operations let a request leave now.
 #[inline]
-pub(crate) fn may_leave(request: &Request, session: &Session) -> bool {
+fn may_leave(request: &Request, session: &Session) -> bool {
     session.flow.lets_out(eager_cells(request, session).unwrap_or(0)) && session.pending.may_launch(request)
+}
+
+/// [`may_leave`], and with its payload if that is within the floor, which an elastic peer is sure to give in the end.
+pub(crate) fn may_leave_whole(request: &Request, session: &Session) -> bool {
+    let cells = eager_cells(request, session).filter(|cells| *cells <= FLOOR.cells && session.terms.is_elastic());
+    may_leave(request, session) && session.flow.can_spend(cells.unwrap_or(0))
 }
 
 impl<P: Platform> Transmitter<'_, P> {
@@ -142,12 +148,13 @@ impl<P: Platform> Transmitter<'_, P> {
             let old = flow.promised();
             let share = self.budget.share(self.limits, held, old, self.peers, old + held == Credit::NONE);
             // A fixed share comes back unit by unit once half of it is held.
-            flow.set_share(share, if Self::GROWS { Credit::NONE } else { held });
+            let (beside, least_cells) = if Self::GROWS { (Credit::NONE, FLOOR.cells - 1) } else { (held, 0) };
+            flow.set_share(share, beside, least_cells);
             self.budget.change_promise(old, flow.promised());
         }
         let is_elastic = session.terms.is_elastic();
         let granted = flow.grant(is_elastic);
-        if Self::GROWS && flow.their_records() == 0 {
+        if Self::GROWS && flow.is_peer_stalled() {
             session.note_stall(false);
         }
         let Some((credit, acks, outlook)) = granted else { return false };

@@ -12,8 +12,8 @@ use ringfab_providers::{
 use crate::sim::{Counter, Node, SimPlatform, World, name, settle};
 
 const LIMITS: Limits = Fixed::<12, 96, 64, 4, 8>::LIMITS;
-/// More than the budget is charged for a record.
-const RECORD: usize = 400;
+/// What each peer can have beyond the budget.
+const FLOOR: usize = 8 * 320 + 16 * 260;
 const GUARD: usize = 16;
 const FILL: u8 = 0x5a;
 
@@ -108,9 +108,9 @@ impl<P: SimPlatform> Subject<P> {
         while self.node.run() | self.read() {}
         let usage = self.node.engine.usage();
         let copies = LIMITS.unexpected_bytes + LIMITS.copy_bytes + LIMITS.atomic_bytes + usage.peers as usize * CELL;
-        assert!(usage.copied_bytes <= copies, "{usage:?}");
-        if <P::Storage as Storage>::GROWS {
-            let floors = (LIMITS.peers * LIMITS.announcements) as usize * RECORD;
+        let floors = if <P::Storage as Storage>::GROWS { LIMITS.peers as usize * FLOOR } else { 0 };
+        assert!(usage.copied_bytes <= copies + floors, "{usage:?}");
+        if floors > 0 {
             assert!(usage.granted_bytes <= LIMITS.unexpected_bytes + floors, "{usage:?}");
             assert!(usage.announcements as usize * CELL <= usage.granted_bytes + LIMITS.peers as usize * CELL);
         } else {
