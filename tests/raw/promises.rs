@@ -31,7 +31,10 @@ impl Process {
         for (index, transport) in TRANSPORTS.into_iter().enumerate() {
             watched(move || {
                 let station = Station::open(builder(transport));
-                let process = Self(child(&format!("promises::{test}")).spawn().unwrap());
+                let mut command = child(&format!("promises::{test}"));
+                // A fork leaves the other threads behind, and the sanitizers must bear with that.
+                command.env("ASAN_OPTIONS", "detect_leaks=0").env("TSAN_OPTIONS", "halt_on_error=1 die_after_fork=0");
+                let process = Self(command.spawn().unwrap());
                 writeln!(process.0.stdin.as_ref().unwrap(), "{index}\n{}", station.endpoint.name()).unwrap();
                 parent(station, process);
             });

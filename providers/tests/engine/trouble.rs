@@ -1,15 +1,21 @@
 //! One peer's trouble is its own.
 #![allow(unsafe_code)]
 
+use std::cell::RefCell;
+
 use ringfab_core::{Addr, Completion};
 use ringfab_providers::{Fixed, Limits, Operation, Segment};
 
 use crate::sim::{Firmware, Node, SimPlatform, Weather, World, settle};
 
-/// Its buffer is leaked, and so outlives the engine.
+thread_local! {
+    /// They outlive the test, and so its engines.
+    static BUFFERS: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+}
+
 fn receive<P: SimPlatform>(node: &mut Node<P>, len: usize) -> Segment {
-    let into = Segment::of_mut(vec![0; len].leak());
-    // SAFETY: as above.
+    let into = BUFFERS.with_borrow_mut(|buffers| Segment::of_mut(buffers.push_mut(vec![0; len])));
+    // SAFETY: the buffer outlives the engine.
     unsafe { node.engine.receive(node.receiver(), &Operation::new(Addr::ANY, 0), &[into]) }.unwrap();
     into
 }
@@ -63,6 +69,24 @@ fn a_stalled_sender_gives_up_its_receives_and_loses_nothing() {
         }
         assert_eq!(stalled.queue.take_all().iter().map(|entry| entry.fault).collect::<Vec<_>>(), [None; 2]);
     }
+}
+
+#[test]
+fn a_stalled_sender_that_starves_nobody_keeps_nobody_awake() {
+    let (world, long) = (World::new(1, Weather::CALM), vec![1; 1 << 20]);
+    let [mut server, mut stalled] = [0, 1].map(|number| Node::new(&world, number));
+    let operation = Operation::new(stalled.insert(0), 0);
+    // SAFETY: the message outlives the engine.
+    unsafe { stalled.engine.send(stalled.endpoint, &operation, &[Segment::of(&long)]) }.unwrap();
+    inject(&mut stalled, b"behind");
+    settle(&world, &mut [&mut server, &mut stalled]);
+    receive(&mut server, long.len());
+    let wakes = [(); 3].map(|()| {
+        settle(&world, &mut [&mut server]);
+        world.advance(100_000_000);
+        !server.is_asleep()
+    });
+    assert_eq!(wakes, [true, false, false]);
 }
 
 #[test]

@@ -16,7 +16,14 @@ impl<P: Platform> Engine<P> {
     /// Due whenever a message has been kept or matched.
     #[inline]
     pub(super) fn watch_for_stalls(&mut self) {
-        if self.matcher.may_be_starving() && !self.timers.is_watching_stalls() {
+        if self.matcher.take_contest() {
+            self.look_for_stalls_soon();
+        }
+    }
+
+    #[cold]
+    fn look_for_stalls_soon(&mut self) {
+        if !self.timers.is_watching_stalls() {
             self.timers.watch_stalls_at(self.network.now().saturating_add(INTERVAL));
             self.schedule.disarm();
         }
@@ -37,7 +44,7 @@ impl<P: Platform> Engine<P> {
             }
         }
         if is_any_starved {
-            self.watch_for_stalls();
+            self.look_for_stalls_soon();
         }
     }
 

@@ -26,6 +26,7 @@ impl<S: Storage> Matcher<S> {
             sender.captures.insert_in_order(ops, id);
             self.captures.push_back(ops, id);
             self.unsettled += 1;
+            self.has_contest |= !self.unexpected.is_empty();
         }
     }
 
@@ -86,10 +87,16 @@ impl<S: Storage> Matcher<S> {
         }
     }
 
-    /// Whether a stalled sender could be keeping a receive from a message.
+    /// A message may be about to wait for a receive.
     #[inline]
-    pub(crate) fn may_be_starving(&self) -> bool {
-        S::GROWS && self.unsettled > 0 && !self.unexpected.is_empty()
+    pub(super) fn note_contest(&mut self) {
+        self.has_contest |= S::GROWS && !self.captures.is_empty();
+    }
+
+    /// Whether a stalled sender could have begun to keep a receive from a message.
+    #[inline]
+    pub(crate) fn take_contest(&mut self) -> bool {
+        S::GROWS && self.has_contest && core::mem::take(&mut self.has_contest)
     }
 
     /// Whether a receive that `peer` has matched would take a message of another sender.

@@ -56,6 +56,8 @@ pub(super) struct Matcher<S: Storage> {
     captures: List<FROM_PEER>,
     /// How many messages are withheld, or have a match that may be undone.
     unsettled: u32,
+    /// A capture or a message that it may starve has come since the last question.
+    has_contest: bool,
     to_clear: List<MAIN>,
     serial: u64,
 }
@@ -148,6 +150,7 @@ impl<S: Storage> Matcher<S> {
             by_peer: Store::EMPTY,
             captures: List::EMPTY,
             unsettled: 0,
+            has_contest: false,
             to_clear: List::EMPTY,
             serial: 0,
         }
@@ -280,6 +283,7 @@ impl<S: Storage> Matcher<S> {
 
     /// Keeps a message for a later receive.
     pub(super) fn keep(&mut self, ops: &mut [Op], id: OpId) {
+        self.note_contest();
         half::<S>(&mut self.queues, &ops[id].message().envelope).unexpected.add(ops, &mut self.unexpected, id);
         if let Some(sender) = self.by_peer.get_mut(index_of(ops[id].peer)) {
             sender.messages.insert_in_order(ops, id);
@@ -415,6 +419,7 @@ impl<S: Storage> Matcher<S> {
         if was_withheld {
             half::<S>(&mut self.queues, &ops[id].message().envelope).unexpected.release(ops, id);
             self.unsettled -= 1;
+            self.note_contest();
         }
         was_withheld
     }

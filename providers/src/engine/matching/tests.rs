@@ -99,7 +99,7 @@ fn a_stalled_senders_receive_goes_to_another_and_its_order_holds() {
     let follower = rig.arrive(1, 0, Arrival::Whole);
     assert!(!rig.0.is_starved_by(&rig.1, stalled));
     let other = rig.arrive(1, 1, Arrival::Whole);
-    assert!(rig.0.may_be_starving() && rig.0.is_starved_by(&rig.1, stalled));
+    assert!(rig.0.take_contest() && rig.0.is_starved_by(&rig.1, stalled));
     rig.0.retract(&mut rig.1, long);
     let [a, b] = [(); 2].map(|()| rig.post(1, 0, None));
     assert_eq!(rig.ended(), [(other, Some(receive))]);
