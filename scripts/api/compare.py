@@ -43,7 +43,8 @@ class Api:
     def lost_in(self, later: "Api") -> list[str]:
         # Rustdoc works out no auto traits for a hidden type.
         hidden = {name for item, name in later.names.items() if "doc(hidden)" in str(item.json["attrs"])}
-        return sorted(fact for fact in self.facts - later.facts if self.auto_traits.get(fact) not in hidden)
+        lost = (fact for fact in self.facts - later.facts if self.auto_traits.get(fact) not in hidden)
+        return sorted(fact for fact in lost if not any(is_wider(other, fact) for other in later.facts - self.facts))
 
     def name_of(self, item: Item) -> str:
         if item.kind != "trait":
@@ -141,6 +142,13 @@ class Api:
             yield f"{name} is const"
         if not header["is_unsafe"]:
             yield f"{name} is safe"
+
+
+def is_wider(new: str, old: str) -> bool:
+    """Whether two facts are the same impl, and the new one asks for fewer conditions."""
+    (new_impl, _, asked), (old_impl, _, given) = new.partition(" where "), old.partition(" where ")
+    is_same_impl = new_impl == old_impl and new_impl.startswith("impl ")
+    return is_same_impl and set(asked.split(", ")) - {""} <= set(given.split(", "))
 
 
 def has_default(member: Item) -> bool:

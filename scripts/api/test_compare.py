@@ -23,6 +23,7 @@ impl<T: Copy> Queue<T> {
     pub fn lock(&self) -> Guard { Guard(0) }
 }
 impl Guard { pub fn release(self) {} }
+impl<T: Copy + Sync> Default for Queue<T> { fn default() -> Self { loop {} } }
 """
 
 
@@ -50,6 +51,10 @@ class Comparison(unittest.TestCase):
 
     def lost(self, facade: str, sibling: str) -> str:
         return "\n".join(self.old.lost_in(api(facade, sibling, self.old)))
+
+    def test_an_impl_may_ask_for_less_and_not_for_more(self) -> None:
+        self.assertNotIn("impl ", self.lost(FACADE, SIBLING.replace("Copy + Sync", "Copy")))
+        self.assertIn("impl ", self.lost(FACADE, SIBLING.replace("Copy + Sync", "Copy + Sync + Send")))
 
     def test_each_break_in_a_sibling_is_found(self) -> None:
         for before, after, fact in [
