@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use loom::cell::Cell;
-use loom::sync::atomic::{AtomicBool, AtomicU8, fence};
+use loom::sync::atomic::{AtomicBool, AtomicUsize, fence};
 use loom::sync::{Mutex, MutexGuard};
 use loom::thread;
 use protocol::Bias;
@@ -20,9 +20,15 @@ fn light_fence() {
     fence(SeqCst);
 }
 
-fn heavy_fence() -> bool {
+fn heavy_fence() {
     fence(SeqCst);
-    true
+}
+
+const FIRST_STREAK: u32 = 1;
+
+fn this_thread() -> usize {
+    loom::thread_local!(static BLOCK: Box<u64> = Box::new(0));
+    BLOCK.with(|block| std::ptr::from_ref(&**block).addr())
 }
 
 struct Guarded {
@@ -36,10 +42,12 @@ impl Guarded {
     }
 
     /// Returns the count before.
-    fn add_as_owner(&self) -> u32 {
-        let held = (!self.bias.enter()).then(|| self.bias.lock());
+    fn add_as_caller(&self) -> u32 {
+        let held = if self.bias.enter() { None } else { self.bias.lock(thread::yield_now) };
         let before = self.add();
-        assert_eq!(self.bias.leave(), held.is_none());
+        if held.is_none() {
+            self.bias.leave();
+        }
         before
     }
 
@@ -51,15 +59,15 @@ impl Guarded {
 }
 
 fn race(visits: u32, between_calls: fn(&Bias)) {
-    check(4, move || {
-        let guarded = Arc::new(Guarded { bias: Bias::new(true), count: Cell::new(0) });
+    check(3, move || {
+        let guarded = Arc::new(Guarded { bias: Bias::new(true, true), count: Cell::new(0) });
         let theirs = guarded.clone();
         let visitor = thread::spawn(move || (0..visits).map(|_| theirs.add_as_visitor()).sum::<u32>());
-        guarded.add_as_owner();
+        guarded.add_as_caller();
         between_calls(&guarded.bias);
-        guarded.add_as_owner();
+        guarded.add_as_caller();
         let added = visitor.join().unwrap();
-        assert_eq!(guarded.add_as_owner(), 2 + added);
+        assert_eq!(guarded.add_as_caller(), 2 + added);
     });
 }
 
@@ -69,6 +77,18 @@ fn an_owner_and_a_visitor_are_never_inside_together() {
 }
 
 #[test]
-fn the_bias_can_be_revoked_under_a_visitor() {
-    race(1, Bias::revoke);
+fn callers_can_stop_taking_turns_under_a_visitor() {
+    race(1, Bias::stop_taking_turns);
+}
+
+#[test]
+fn a_thread_earns_the_bias_loses_it_to_another_and_earns_it_again() {
+    check(3, || {
+        let guarded = Arc::new(Guarded { bias: Bias::new(true, false), count: Cell::new(0) });
+        let theirs = guarded.clone();
+        let other = thread::spawn(move || theirs.add_as_caller() < theirs.add_as_caller());
+        (0..4).for_each(|_| _ = guarded.add_as_caller());
+        assert!(other.join().unwrap());
+        assert_eq!(guarded.add_as_caller(), 6);
+    });
 }

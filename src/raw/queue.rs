@@ -86,7 +86,7 @@ impl<T: Threading> Domain<T> {
 }
 
 impl<T: Threading> CompletionQueue<T> {
-    /// Drives progress, hands up to `most` successes to `each` with their place in the batch, and
+    /// Drives progress unless it is working off a backlog, hands up to `most` successes to `each` with their place in the batch, and
     /// says how many. With a `most` of 0 it only says what is first in line.
     ///
     /// `each` must not call into the domain.
@@ -96,8 +96,9 @@ impl<T: Threading> CompletionQueue<T> {
     #[inline(always)]
     pub fn read_with(&self, most: usize, each: impl FnMut(usize, &Completion)) -> Result<usize, ReadError> {
         let mut inside = self.domain.shared.enter();
-        let moved = inside.progress_inline();
+        let moved = !inside.backlog.serves(|| (1..=self.entries.len()).contains(&most)) && inside.progress_inline();
         let outcome = if self.is_withheld() { Err(ReadError::Empty) } else { self.take(&mut inside, most, each) };
+        inside.backlog.note_read(outcome == Ok(most) && !self.entries.is_empty());
         inside.leave_poll(moved || matches!(outcome, Ok(1..)));
         outcome
     }
@@ -112,8 +113,9 @@ impl<T: Threading> CompletionQueue<T> {
     #[inline(always)]
     pub(crate) fn read_mapped<R>(&self, map: impl FnOnce(Completion) -> R) -> Option<R> {
         let mut inside = self.domain.shared.enter();
-        let moved = inside.progress();
+        let moved = !inside.backlog.serves(|| !self.entries.is_empty()) && inside.progress();
         let entry = if self.is_withheld() { None } else { self.take_first(&mut inside) }.map(map);
+        inside.backlog.note_read(entry.is_some() && !self.entries.is_empty());
         inside.leave_poll(moved || entry.is_some());
         entry
     }

@@ -20,6 +20,7 @@ use ringfab_std::wait::{SignalCache, Source};
 use ringfab_std::{FdSignal, WeakSignal};
 
 use super::Error;
+use super::backlog::Backlog;
 use super::courier::Account;
 use super::hooked::{Hooks, new_object};
 use super::lock::{BiasedLock, Guard};
@@ -46,6 +47,7 @@ pub(crate) struct State {
     /// There may be sleepers, or a watch for room: one test on every way out.
     is_watched: bool,
     idle_polls: u32,
+    pub(super) backlog: Backlog,
     endpoints: usize,
     account: Arc<Account>,
 }
@@ -67,14 +69,14 @@ pub(super) struct Shared {
 
 impl Shared {
     pub(super) fn new(settings: Resolved, hooks: Option<Hooks>) -> Result<Arc<Self>, Error> {
-        Self::with_lock(settings, hooks, BiasedLock::locked)
+        Self::with_lock(settings, hooks, BiasedLock::new)
     }
 
     /// # Safety
     /// Until `start_locking` has returned, no two threads may `enter` at once.
     pub(super) unsafe fn unlocked(settings: Resolved, hooks: Option<Hooks>) -> Result<Arc<Self>, Error> {
         // SAFETY: the caller makes the same promise.
-        Self::with_lock(settings, hooks, |state| unsafe { BiasedLock::biased(state) })
+        Self::with_lock(settings, hooks, |state| unsafe { BiasedLock::for_turns(state) })
     }
 
     fn with_lock(
@@ -95,6 +97,7 @@ impl Shared {
                 room: RoomWatch::default(),
                 is_watched: false,
                 idle_polls: 0,
+                backlog: Backlog::default(),
                 endpoints: 0,
                 account: Account::new(shared.clone()),
             }),

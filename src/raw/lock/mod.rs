@@ -1,20 +1,25 @@
-//! A domain's lock. A single owner passes it with plain loads and stores, and other threads can still visit.
+//! A domain's lock. The thread that uses it most passes it with plain loads and stores, and others can still come.
 #![allow(unsafe_code)]
 
 mod bias;
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::SeqCst, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst, compiler_fence};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use bias::Bias;
+use bias::{Bias, Streak};
+use ringfab_std::sys::Barrier;
 
 /// How long a visitor waits for a call to end. It has other domains to see to, and can come again.
 const VISITOR_PATIENCE: Duration = Duration::from_micros(100);
+/// A thread that waits for the owner's call to end yields this often, and then naps: the owner may need its CPU.
+const YIELDS_BEFORE_NAP: u32 = 64;
+const NAP: Duration = Duration::from_micros(50);
+/// More calls than setting a domain up takes, so that the bias goes to a thread that moves data.
+const FIRST_STREAK: u32 = 512;
 
 /// Orders a store before a load, but only against a [`heavy_fence`].
 #[inline(always)]
@@ -22,14 +27,25 @@ fn light_fence() {
     compiler_fence(SeqCst);
 }
 
-/// Has every running thread of the process pass a full fence, and says whether the kernel did that.
-fn heavy_fence() -> bool {
-    membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+fn heavy_fence() {
+    Barrier::Process.run();
 }
 
-fn membarrier(command: libc::c_int) -> bool {
-    // SAFETY: the call takes no memory.
-    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+/// The address of this thread's control block.
+#[inline(always)]
+fn this_thread() -> usize {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: by the processor's ABI, the block's first word is there and holds that address.
+    unsafe {
+        let thread: usize;
+        std::arch::asm!("mov {}, fs:0", out(reg) thread, options(pure, readonly, nostack, preserves_flags));
+        thread
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    // SAFETY: the call has no conditions.
+    unsafe {
+        libc::pthread_self() as usize
+    }
 }
 
 /// Takes a mutex whether or not a thread panicked under it: only a caller's closure or hook can
@@ -40,34 +56,37 @@ pub(crate) fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 pub(super) struct BiasedLock<T> {
     bias: Bias,
-    /// Set while a guard holds the mutex. It is kept here so that a guard is one word, which stays in a register.
-    held: UnsafeCell<MaybeUninit<MutexGuard<'static, ()>>>,
+    /// Set while a guard holds the mutex, and touched only from inside. It is kept here so that a guard is one word,
+    /// which stays in a register.
+    held: UnsafeCell<Option<MutexGuard<'static, Streak>>>,
     value: UnsafeCell<T>,
 }
 
-// SAFETY: one guard or visitor is inside at a time, by `Bias` and the promise made to `biased`.
+// SAFETY: one guard or visitor is inside at a time, by `Bias` and the promise made to `for_turns`.
 unsafe impl<T: Send> Sync for BiasedLock<T> {}
 
 // SAFETY: `held` is set only while a guard borrows the lock, and a guard stays on its thread.
 unsafe impl<T: Send> Send for BiasedLock<T> {}
 
 impl<T> BiasedLock<T> {
-    /// A lock that is a plain mutex.
-    pub(super) fn locked(value: T) -> Self {
-        Self { bias: Bias::new(false), held: UnsafeCell::new(MaybeUninit::uninit()), value: UnsafeCell::new(value) }
+    /// A lock for any threads. It stays a plain mutex where the kernel refuses the heavy fence.
+    pub(super) fn new(value: T) -> Self {
+        Self::with_bias(value, false)
     }
 
-    /// It is a plain mutex after all where the kernel refuses the visitor's fence.
-    ///
     /// # Safety
     /// Until `start_locking` has returned, no two threads may use the lock or a guard at once, but to `visit`.
-    pub(super) unsafe fn biased(value: T) -> Self {
-        let can_visit = membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
-        Self { bias: Bias::new(can_visit), ..Self::locked(value) }
+    pub(super) unsafe fn for_turns(value: T) -> Self {
+        Self::with_bias(value, true)
+    }
+
+    fn with_bias(value: T, take_turns: bool) -> Self {
+        let bias = Bias::new(Barrier::Process.register(), take_turns);
+        Self { bias, held: UnsafeCell::new(None), value: UnsafeCell::new(value) }
     }
 
     pub(super) fn start_locking(&self) {
-        self.bias.revoke();
+        self.bias.stop_taking_turns();
     }
 
     #[inline]
@@ -93,18 +112,22 @@ impl<T> BiasedLock<T> {
 
     #[inline(never)]
     fn take_mutex(&self) {
+        let mut pauses = 0;
         // SAFETY: the borrow ends in `release_mutex`, within that of the guard, or else is never used again.
-        let held = unsafe { std::ptr::NonNull::from(&self.bias).as_ref() }.lock();
-        // SAFETY: only the holder of the mutex touches the field.
-        unsafe { self.held.get().write(MaybeUninit::new(held)) };
+        let held = unsafe { std::ptr::NonNull::from(&self.bias).as_ref() }.lock(|| {
+            pauses += 1;
+            if pauses > YIELDS_BEFORE_NAP { std::thread::sleep(NAP) } else { std::thread::yield_now() }
+        });
+        // SAFETY: this thread is inside.
+        unsafe { *self.held.get() = held };
     }
 
     /// # Safety
-    /// This thread has called `take_mutex`, and has not released it since.
+    /// This thread is inside.
     #[inline(never)]
     unsafe fn release_mutex(&self) {
-        // SAFETY: the field is set, and is moved out before the mutex lets anyone else at it.
-        drop(unsafe { self.held.get().read().assume_init() });
+        // SAFETY: the guard is moved out before the mutex lets anyone else at the field.
+        drop(unsafe { self.held.get().replace(None) });
     }
 }
 
@@ -134,10 +157,12 @@ impl<T> DerefMut for Guard<'_, T> {
 impl<T> Drop for Guard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        if !self.lock.bias.leave() {
-            std::hint::cold_path();
-            // SAFETY: a guard that did not occupy the lock took the mutex, and the mode cannot have changed since.
-            unsafe { self.lock.release_mutex() };
+        // SAFETY: this guard is inside.
+        if unsafe { (*self.lock.held.get()).is_none() } {
+            return self.lock.bias.leave();
         }
+        std::hint::cold_path();
+        // SAFETY: as above.
+        unsafe { self.lock.release_mutex() };
     }
 }

@@ -4,6 +4,7 @@
 //! limit. A wait that a signal handler interrupts goes on, towards the same deadline.
 #![allow(unsafe_code)]
 
+mod barrier;
 mod clock;
 mod epoll;
 mod eventfd;
@@ -15,6 +16,7 @@ use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
+pub use barrier::Barrier;
 pub use clock::{coarse_monotonic, monotonic};
 pub use epoll::{Epoll, Event};
 pub use eventfd::EventFd;
