@@ -40,7 +40,7 @@ fn assert_flat(kind: &str, transport: Transport, count: usize) {
         if transport == Transport::Shm {
             // Idle rings all get a look at each tick of the clock. That follows the machine's speed, not the messages.
             valgrind.args([
-                "--toggle-collect=ringfab_providers::engine::progress::*::collect",
+                "--toggle-collect=ringfab_providers::engine::coordinator::progress::*::collect",
                 "--zero-before=faults::cost::counted_messages",
             ]);
         }
