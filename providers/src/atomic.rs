@@ -117,6 +117,12 @@ impl Datatype {
         }
     }
 
+    /// Whether `len` bytes are whole elements. Each size is a power of two, which spares a division.
+    #[inline]
+    pub(crate) const fn divides(self, len: usize) -> bool {
+        len & (self.size() - 1) == 0
+    }
+
     const fn is_complex(self) -> bool {
         matches!(self, Self::ComplexF32 | Self::ComplexF64)
     }
@@ -145,6 +151,12 @@ impl AtomicOp {
     /// Whether it takes a second operand, to compare or mask with. Such an operation always fetches.
     pub const fn compares(self) -> bool {
         self as u8 >= Self::SwapIfEqual as u8
+    }
+
+    /// The operation and the type, as on the wire.
+    #[inline]
+    pub(crate) const fn word(self, datatype: Datatype) -> u16 {
+        self as u16 | (datatype as u16) << 8
     }
 
     /// How many operands each element has.

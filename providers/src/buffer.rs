@@ -87,6 +87,7 @@ impl Buffer {
     }
 
     /// A buffer of the first segment from `offset` on, cut to `most` bytes.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn part(&self, offset: usize, most: usize) -> Self {
         let mut part = Self::EMPTY;
         part.len = most.min(self.first.len.saturating_sub(offset));
@@ -169,6 +170,7 @@ impl Buffer {
 
     /// Replaces the element of `size` bytes at `offset` with what `change` makes of it, and returns the old
     /// bytes. `change` returns `None` to leave it alone, and may be called more than once.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn update(&mut self, offset: usize, size: usize, change: impl Fn(u128) -> Option<u128>) -> u128 {
         let run = self.run(offset, size);
         assert!(run.len == size, "an element straddles two segments");

@@ -36,7 +36,7 @@ impl<T: Threading> Endpoint<T> {
         if inside.needs_slow_path {
             cold_path();
             // SAFETY: the caller lends the segments. The copy lets the original stay in registers.
-            return unsafe { self.post_in(inside, &{ *operation }, Work::Send(segments)) };
+            return unsafe { self.post_slowly(inside, &{ *operation }, Work::Send(segments)) };
         }
         // SAFETY: the caller lends the segments.
         unsafe { inside.engine.send(self.id, operation, segments) }
@@ -69,7 +69,7 @@ impl<T: Threading> Endpoint<T> {
     ///
     /// # Errors
     /// As for [`send`](Self::send).
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post(&self, operation: &Operation, work: Work<'_>) -> Result<(), PostError> {
         // SAFETY: the caller lends the segments.
         unsafe { self.post_in(&mut self.domain().enter(), operation, work) }
@@ -77,13 +77,26 @@ impl<T: Threading> Endpoint<T> {
 
     /// # Safety
     /// As for [`send_in`](Self::send_in).
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) unsafe fn post_in(
         &self,
         inside: &mut State,
         operation: &Operation,
         work: Work<'_>,
     ) -> Result<(), PostError> {
+        if inside.needs_slow_path {
+            cold_path();
+            // SAFETY: the caller lends the segments.
+            return unsafe { self.post_slowly(inside, operation, work) };
+        }
+        // SAFETY: the caller lends the segments.
+        unsafe { inside.engine.post(self.id, operation, work) }
+    }
+
+    /// # Safety
+    /// As for [`send_in`](Self::send_in).
+    #[inline(never)]
+    unsafe fn post_slowly(&self, inside: &mut State, operation: &Operation, work: Work<'_>) -> Result<(), PostError> {
         let post = || describe_work(self.receiver.object, operation, &work);
         // SAFETY: the caller lends the segments.
         self.domain()

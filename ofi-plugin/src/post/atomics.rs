@@ -29,6 +29,7 @@ pub static OPS: fi_ops_atomic = table!(fi_ops_atomic {
 
 /// The type and the operation, if they go together in this `class` of call: 0, `FI_FETCH_ATOMIC` or
 /// `FI_COMPARE_ATOMIC`.
+#[inline(always)]
 fn understand(datatype: u32, op: u32, class: u64) -> Result<(Datatype, AtomicOp)> {
     let known = || Some((Datatype::from_code(datatype.try_into().ok()?)?, AtomicOp::from_code(op.try_into().ok()?)?));
     let fits = |&(datatype, op): &(Datatype, AtomicOp)| {
@@ -71,10 +72,21 @@ pub enum Extra {
     Compare { compare: List, results: List },
 }
 
-/// Converts an array of at most [`MAX_SEGMENTS`] into the start of `room`.
+impl Extra {
+    #[inline(always)]
+    fn has_single_runs(self) -> bool {
+        matches!(
+            self,
+            Self::Nothing | Self::Fetch { results: (_, 1) } | Self::Compare { compare: (_, 1), results: (_, 1) }
+        )
+    }
+}
+
+/// Converts an array into the start of `room`.
 ///
 /// # Safety
 /// The array has that many elements.
+#[inline(always)]
 unsafe fn convert<T, U>(
     (array, count): (*const T, usize),
     room: &mut [U],
@@ -91,6 +103,18 @@ unsafe fn convert<T, U>(
 /// # Safety
 /// The arrays have the lengths given, and the buffers are lent.
 pub unsafe fn post(endpoint: &Endpoint, message: &fi_msg_atomic, extra: Extra, terms: Terms<'_>) -> Result<()> {
+    // SAFETY: as the caller promises.
+    unsafe { post_runs::<MAX_SEGMENTS>(endpoint, message, extra, terms) }
+}
+
+/// [`post`], for arrays of at most `RUNS`.
+#[inline(always)]
+unsafe fn post_runs<const RUNS: usize>(
+    endpoint: &Endpoint,
+    message: &fi_msg_atomic,
+    extra: Extra,
+    terms: Terms<'_>,
+) -> Result<()> {
     let none: List = (std::ptr::null(), 0);
     let (class, compare, results) = match extra {
         Extra::Nothing => (0, none, None),
@@ -102,8 +126,8 @@ pub unsafe fn post(endpoint: &Endpoint, message: &fi_msg_atomic, extra: Extra, t
     let bytes = |count: usize| count.saturating_mul(datatype.size());
     let local = |run: &fi_ioc| segment(run.addr, bytes(run.count));
     let remote = |run: &fi_rma_ioc| Ok(RemoteRange { address: run.addr, len: bytes(run.count), key: run.key });
-    let [operand_room, compare_room, result_room] = &mut [[Segment::of(&[]); MAX_SEGMENTS]; 3];
-    let range_room = &mut [RemoteRange::default(); MAX_SEGMENTS];
+    let [operand_room, compare_room, result_room] = &mut [[Segment::of(&[]); RUNS]; 3];
+    let range_room = &mut [RemoteRange::default(); RUNS];
     let sending = endpoint.sending()?;
     let operation = terms.outgoing(sending, message.addr, message.data, message.context as u64);
     // SAFETY: as the caller promises.
@@ -116,7 +140,7 @@ pub unsafe fn post(endpoint: &Endpoint, message: &fi_msg_atomic, extra: Extra, t
             compare: convert(compare, compare_room, local)?,
             results: results.map(|results| convert(results, result_room, local)).transpose()?,
         };
-        terms.post(&sending.raw, &operation, Work::Atomic(atomic))
+        terms.post_inline(&sending.raw, &operation, Work::Atomic(atomic))
     }
 }
 
@@ -133,6 +157,7 @@ struct Target {
 impl Target {
     /// # Safety
     /// As for [`post`].
+    #[inline(always)]
     unsafe fn post(self, endpoint: &Endpoint, operands: List, extra: Extra, terms: Terms<'_>) -> Result<()> {
         let Self { peer, address, key, datatype, op, context } = self;
         // A read may come without operands, but never without results.
@@ -156,7 +181,11 @@ impl Target {
                 context,
                 data: 0,
             };
-            post(endpoint, &message, extra, terms)
+            if extra.has_single_runs() && operands.1 == 1 {
+                post_runs::<1>(endpoint, &message, extra, terms)
+            } else {
+                post(endpoint, &message, extra, terms)
+            }
         }
     }
 }

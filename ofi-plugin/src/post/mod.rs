@@ -89,6 +89,7 @@ impl Terms<'_> {
     }
 
     /// The terms of `fi_inject_write` and its kin.
+    #[inline(always)]
     fn injected(endpoint: &Endpoint) -> Self {
         Self::of(endpoint.transmit_flags() & !FI_TRIGGER).with(Flags::INJECT | Flags::SILENT)
     }
@@ -109,6 +110,22 @@ impl Terms<'_> {
         let mut operation = Operation::new(peer, context);
         (operation.lane, operation.data, operation.flags) = (lane, data, transmit_flags(self.flags) | self.implied);
         operation
+    }
+
+    /// [`Terms::post`], inlined for work that starts now.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(always)]
+    unsafe fn post_inline(self, endpoint: &raw::Endpoint, operation: &Operation, work: Work<'_>) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe {
+            if self.waits() {
+                std::hint::cold_path();
+                return self.post(endpoint, operation, work);
+            }
+            Ok(endpoint.post(operation, work)?)
+        }
     }
 
     /// Posts any work, now or when its counter is due.

@@ -37,6 +37,7 @@ struct Target {
 impl Direction {
     /// # Safety
     /// The segments are lent.
+    #[inline(always)]
     unsafe fn post(
         self,
         ep: &Endpoint,
@@ -56,10 +57,11 @@ impl Direction {
             }
         };
         // SAFETY: as the caller promises.
-        unsafe { terms.post(&sending.raw, &operation, work) }
+        unsafe { terms.post_inline(&sending.raw, &operation, work) }
     }
 
     /// As [`Direction::post`], for one remote range as long as the segments.
+    #[inline(always)]
     unsafe fn post_at(
         self,
         ep: &Endpoint,
@@ -75,6 +77,7 @@ impl Direction {
 
     /// # Safety
     /// The message's arrays have the lengths that it says, and its buffers are lent.
+    #[inline(always)]
     pub unsafe fn post_message(self, ep: &Endpoint, message: &fi_msg_rma, terms: Terms<'_>) -> Result<()> {
         require(message.rma_iov_count <= MAX_SEGMENTS, FI_EINVAL)?;
         let at = Target { peer: message.addr, data: message.data, context: message.context as u64 };

@@ -32,7 +32,8 @@ pub(super) fn pool() -> Pool<Small> {
 
 /// A send, or a one-sided request of this kind.
 pub(super) fn request(ops: &mut Pool<Small>, kind: Option<OneSided>, flags: Flags) -> OpId {
-    let one_sided = |kind| Action::OneSided { kind, ranges: 0, extension: None, operands: None };
+    let one_sided =
+        |kind| Action::OneSided { kind, form: super::op::Form::Full, ranges: 0, extension: None, operands: None };
     let (posting, body) = (Posting::new(0, None, flags), Body::new(Buffer::EMPTY, 0, None));
     let action = kind.map_or(Action::Send { tag: 0, timeout: 0 }, one_sided);
     let request = Request {

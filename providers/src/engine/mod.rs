@@ -35,3 +35,8 @@ pub use coordinator::{Engine, Request, Usage};
 pub use debts::{Outstanding, Promised};
 
 type LinkOf<P> = <<P as crate::Platform>::Network as ringfab_core::link::Network>::Link;
+
+/// Whether it has the brief frames, and the fast paths of one-sided operations. Firmware has no room for their code.
+const fn speaks_briefly<P: crate::Platform>() -> bool {
+    cfg!(not(target_os = "none")) && <P::Storage as crate::Storage>::GROWS && P::RMA && P::ATOMICS
+}

@@ -2,7 +2,7 @@
 
 use ringfab_core::Fault;
 
-use super::op::{Op, Service};
+use super::op::{OneSided, Op, Service};
 use crate::buffer::Buffer;
 use crate::table::{Index, Node, ObjectSlab, PerObject, Slab, mix};
 use crate::{Access, CounterId, RegionConfig, RegionId, SetupError, Storage};
@@ -19,7 +19,8 @@ struct Region {
 }
 
 /// - No two regions have one key.
-/// - A peer's request gets at memory only through [`Regions::open_range`], and the region stays until it lets go.
+/// - A peer's request gets at memory only through [`Regions::reach`]. One that outlasts the call has
+///   [opened](Regions::open_range) its ranges, and their regions stay until it lets go.
 pub(super) struct Regions<S: Storage> {
     regions: ObjectSlab<S, RegionId, Region>,
     by_key: Index<PerObject<S, Node<RegionId>>>,
@@ -30,6 +31,7 @@ impl<S: Storage> Regions<S> {
         Self { regions: Slab::new(), by_key: Index::new() }
     }
 
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn find(&self, key: u64) -> Option<RegionId> {
         self.by_key.find(mix(key), |id| self.regions[id].key == key)
     }
@@ -81,16 +83,11 @@ impl<S: Storage> Regions<S> {
         Ok(closed.counters)
     }
 
-    /// Checks the range at `place` of a peer's request, and adds it to the request's buffer.
-    pub(super) fn open_range(
-        &mut self,
-        service: &mut Service,
-        place: usize,
-        [address, len, key]: [u64; 3],
-        access: Access,
-    ) -> Result<(), Fault> {
+    /// Checks a range of a peer's request, and finds its region and its memory.
+    #[inline(always)]
+    pub(super) fn reach(&self, [address, len, key]: [u64; 3], access: Access) -> Result<(RegionId, Buffer), Fault> {
         let id = self.find(key).ok_or(Fault::BadKey)?;
-        let region = &mut self.regions[id];
+        let region = &self.regions[id];
         if !region.access.contains(access) {
             return Err(Fault::AccessDenied);
         }
@@ -98,9 +95,21 @@ impl<S: Storage> Regions<S> {
         if offset.checked_add(len).is_none_or(|end| end > region.memory.len() as u64) {
             return Err(Fault::BadRange);
         }
-        service.body.buffer.join(place, &region.memory.part(offset as usize, len as usize));
+        Ok((id, region.memory.part(offset as usize, len as usize)))
+    }
+
+    /// Checks the range at `place` of a peer's request, and adds it to the request's buffer.
+    pub(super) fn open_range(
+        &mut self,
+        service: &mut Service,
+        place: usize,
+        range: [u64; 3],
+        access: Access,
+    ) -> Result<(), Fault> {
+        let (id, memory) = self.reach(range, access)?;
+        service.body.buffer.join(place, &memory);
         service.regions[place] = Some(id);
-        region.users += 1;
+        self.regions[id].users += 1;
         Ok(())
     }
 
@@ -117,10 +126,15 @@ impl<S: Storage> Regions<S> {
 
     /// The counter of each region that a request has touched, once.
     pub(super) fn counters_of(&self, service: &Service) -> impl Iterator<Item = CounterId> {
-        let (ids, is_write) = (&service.regions, !service.kind.returns_data());
+        let (ids, kind) = (&service.regions, service.kind);
         let distinct =
             (0..ids.len()).map_while(|at| Some((at, ids[at]?))).filter(|(at, _)| !ids[..*at].contains(&ids[*at]));
-        distinct.filter_map(move |(_, id)| self.regions[id].counters[usize::from(is_write)])
+        distinct.filter_map(move |(_, id)| self.counter(id, kind))
+    }
+
+    #[inline(always)]
+    pub(super) fn counter(&self, id: RegionId, kind: OneSided) -> Option<CounterId> {
+        self.regions[id].counters[usize::from(!kind.returns_data())]
     }
 }
 
@@ -131,7 +145,7 @@ mod tests {
     use super::*;
     use crate::EndpointId;
     use crate::engine::fixtures::Small;
-    use crate::engine::op::{Body, OneSided};
+    use crate::engine::op::Body;
     use crate::table::Id;
 
     #[test]

@@ -74,6 +74,7 @@ impl<I: Id, S: Store<Node<I>> + core::ops::Deref<Target = [Node<I>]>> Index<S> {
     }
 
     /// The first item with this hash that `is_wanted`.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn find(&self, hash: u32, mut is_wanted: impl FnMut(I) -> bool) -> Option<I> {
         let mut at = self.nodes.get(self.bucket(hash))?.head?;
         while self.nodes[at.index()].hash != hash || !is_wanted(at) {

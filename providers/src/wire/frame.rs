@@ -40,6 +40,12 @@ pub(crate) const RETRACT: u8 = 12;
 pub(crate) const RESUME: u8 = 13;
 /// The sender is closing, and holds its goodbye back only for what it has still to send.
 pub(crate) const CLOSING: u8 = 14;
+/// A write, a read and an atomic operation with one short range, in fewer bytes: see [`Brief`](super::brief::Brief).
+pub(crate) const BRIEF_WRITE: u8 = 15;
+pub(crate) const BRIEF_READ: u8 = 16;
+pub(crate) const BRIEF_ATOMIC: u8 = 17;
+/// All the bytes for the brief read or fetch whose id is `first`, which has succeeded.
+pub(crate) const ANSWER: u8 = 18;
 /// A message in a datagram, with the protocol's version in `count`.
 pub(crate) const DATAGRAM: u8 = 0xd6;
 
@@ -110,6 +116,8 @@ impl Header {
             CTS => 8 + exposure,
             WRITE | READ if ranges <= MAX_SEGMENTS => 24 * ranges + exposure,
             ATOMIC if ranges <= MAX_SEGMENTS => 8 + 24 * ranges,
+            BRIEF_WRITE..=BRIEF_ATOMIC if cfg!(not(target_os = "none")) => 16,
+            ANSWER if cfg!(not(target_os = "none")) => 0,
             _ => return Err(Fault::Protocol),
         };
         Ok(HEADER + extension)

@@ -34,6 +34,8 @@ pub(crate) const FEATURE_ATOMICS: u16 = 2;
 pub(crate) const FEATURE_JOB_KEY: u16 = 4;
 /// It understands the outlook in a credit frame, the retraction of a clear to send, and the notice of a close.
 pub(crate) const FEATURE_ELASTIC: u16 = 8;
+/// It understands brief requests, and the answer to one.
+pub(crate) const FEATURE_BRIEF: u16 = 16;
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]

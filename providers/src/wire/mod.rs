@@ -1,5 +1,6 @@
 //! The wire format, as `docs/protocol.md` specifies it. Every number is little-endian.
 
+pub(crate) mod brief;
 pub(crate) mod frame;
 pub(crate) mod greeting;
 

@@ -12,9 +12,9 @@ const PROVISIONAL: u8 = 32;
 /// Past the mock's limit for eager messages.
 const LEN: usize = 1001;
 
-struct Scene {
+pub struct Scene {
     world: World,
-    node: Node,
+    pub node: Node,
     link: SimLink,
 }
 
@@ -22,19 +22,31 @@ impl Scene {
     /// With the node's first credit frame.
     fn open(is_elastic: bool) -> (Self, Vec<u8>) {
         let world = World::new(1, Weather::CALM);
-        let mut scene = Self { node: Node::new(&world, 0), link: world.dial(name(0)), world };
-        let mut welcome = scene.answer(&[greeting(HELLO, is_elastic.into()), credit(8, 8)].concat());
-        assert_eq!(welcome[12], 11, "a host's features");
+        Self::greet(Node::new(&world, 0), world, is_elastic.into())
+    }
+
+    /// The mock's features follow from its `dials`.
+    pub fn greet(node: Node, world: World, dials: u64) -> (Self, Vec<u8>) {
+        let mut scene = Self { node, link: world.dial(name(0)), world };
+        let mut welcome = scene.answer(&[greeting(HELLO, dials), credit(8, 8)].concat());
+        assert_eq!(welcome[12], 27, "a host's features");
         (scene, welcome.split_off(128))
     }
 
-    fn answer(&mut self, bytes: &[u8]) -> Vec<u8> {
+    pub fn answer(&mut self, bytes: &[u8]) -> Vec<u8> {
         say(&self.world, &mut self.link, bytes, || _ = self.node.run());
         settle(&self.world, &mut [&mut self.node]);
         let mut answer = vec![0; 4096];
         self.link.notify();
         let len = self.link.read(&mut answer).unwrap();
         answer[..len].to_vec()
+    }
+
+    /// Whether the node has dropped the link by the end of these bytes.
+    pub fn hangs_up_on(&mut self, bytes: &[u8]) -> bool {
+        say(&self.world, &mut self.link, bytes, || _ = self.node.run());
+        settle(&self.world, &mut [&mut self.node]);
+        self.link.take_input().is_err()
     }
 
     fn send(&mut self) -> Vec<u8> {

@@ -1,6 +1,7 @@
 //! Engines on a simulated network.
 
 mod bad_input;
+mod brief;
 mod elastic;
 mod hostile;
 mod model;

@@ -27,6 +27,7 @@ pub(crate) fn introduce<P: Platform>(endpoint: &Endpoint, called: SocketAddr, di
     let features = feature(P::RMA, greeting::FEATURE_RMA)
         | feature(P::ATOMICS, greeting::FEATURE_ATOMICS)
         | feature(<P::Storage as Storage>::GROWS, greeting::FEATURE_ELASTIC)
+        | feature(crate::engine::speaks_briefly::<P>(), greeting::FEATURE_BRIEF)
         | feature(endpoint.job_key.is_some(), greeting::FEATURE_JOB_KEY);
     Greeting {
         lowest_version: PROTOCOL_VERSION,

@@ -9,8 +9,8 @@ use crate::engine::tx::Prepare;
 use ringfab_core::Completion;
 
 use crate::{
-    EndpointId, Flags, Operation, Platform, PostError, Receiver, RegionConfig, RegionId, Segment, SetupError, Trigger,
-    Work,
+    Atomic, EndpointId, Flags, Operation, Platform, PostError, Receiver, RegionConfig, RegionId, RemoteRange, Segment,
+    SetupError, Trigger, Work,
 };
 
 impl<P: Platform> Engine<P> {
@@ -37,7 +37,7 @@ impl<P: Platform> Engine<P> {
         }
         core::hint::cold_path();
         // SAFETY: the caller's promise. The copy lets the original stay in registers.
-        unsafe { self.post(endpoint, &{ *operation }, Work::Send(from)) }
+        unsafe { self.post_in_full(endpoint, &{ *operation }, Work::Send(from)) }
     }
 
     /// Sends a copy of a short message. Only a failure makes an entry.
@@ -120,8 +120,79 @@ impl<P: Platform> Engine<P> {
     /// nothing may write them, and nothing may read those that it writes. The source of a send or
     /// write with [`Flags::INJECT`], and the operands of an atomic operation that is not deferred,
     /// are needed only during the call.
-    #[inline(never)]
+    #[inline(always)]
     pub unsafe fn post(
+        &mut self,
+        endpoint: EndpointId,
+        operation: &Operation,
+        work: Work<'_>,
+    ) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let has_left = Self::IS_BRIEF
+                && match work {
+                    Work::Write(&[from], [range]) => self.post_write(endpoint, operation, from, range),
+                    Work::Read(&[into], [range]) => self.post_read(endpoint, operation, into, range),
+                    Work::Atomic(atomic) => self.post_atomic(endpoint, operation, &atomic),
+                    _ => false,
+                };
+            if has_left { Ok(()) } else { self.post_in_full(endpoint, operation, work) }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Engine::post`].
+    #[inline(never)]
+    unsafe fn post_write(
+        &mut self,
+        endpoint: EndpointId,
+        operation: &Operation,
+        from: Segment,
+        to: &RemoteRange,
+    ) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { Buffer::new(&[from]) }
+            .is_ok_and(|from| self.write_at_once(endpoint, operation, from.piece(0, usize::MAX), to))
+    }
+
+    /// # Safety
+    /// As for [`Engine::post`].
+    #[inline(never)]
+    unsafe fn post_read(
+        &mut self,
+        endpoint: EndpointId,
+        operation: &Operation,
+        into: Segment,
+        from: &RemoteRange,
+    ) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { Buffer::new(&[into]) }.is_ok_and(|into| self.read_at_once(endpoint, operation, into, from))
+    }
+
+    /// # Safety
+    /// As for [`Engine::post`].
+    #[inline(never)]
+    unsafe fn post_atomic(&mut self, endpoint: EndpointId, operation: &Operation, atomic: &Atomic<'_>) -> bool {
+        let lend = |segments: &[Segment]| match *segments {
+            // SAFETY: the caller's promise.
+            [segment] if segment.len <= isize::MAX as usize => Some(unsafe { Buffer::single(segment) }),
+            _ => None,
+        };
+        let used =
+            |place: usize, segments| if place < atomic.op.operands() { lend(segments) } else { Some(Buffer::EMPTY) };
+        let results = atomic.results.map_or(Some(None), |results| lend(results).map(Some));
+        let (Some(operands), Some(compare), Some(results)) =
+            (used(0, atomic.operands), used(1, atomic.compare), results)
+        else {
+            return false;
+        };
+        self.atomic_at_once(endpoint, operation, atomic, (&[operands, compare], results))
+    }
+
+    /// # Safety
+    /// As for [`Engine::post`].
+    #[inline(never)]
+    unsafe fn post_in_full(
         &mut self,
         endpoint: EndpointId,
         operation: &Operation,

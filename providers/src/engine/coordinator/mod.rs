@@ -3,6 +3,7 @@
 //! A part never reports an operation: it ends it in the pool. Each call that may have ended one
 //! [settles](Engine::settle) before it returns.
 
+mod brief;
 mod cancel;
 mod connection;
 mod datagram;

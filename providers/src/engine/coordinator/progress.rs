@@ -8,6 +8,7 @@ use super::send::log_stall;
 use crate::engine::directory::PortId;
 use crate::engine::op::PeerId;
 use crate::engine::peer::{LinkId, State};
+use crate::engine::report::Reporter;
 use crate::engine::rx::{self, Delivered, Inbox};
 use crate::engine::schedule::Owner;
 use crate::table::Id;
@@ -15,7 +16,7 @@ use crate::wire::frame;
 use crate::{EndpointKind, Platform};
 
 /// The frames or pieces that one call reads before other links get their turn.
-const STEPS_PER_TURN: u32 = 512;
+pub(super) const STEPS_PER_TURN: u32 = 512;
 /// Enough turns for all that a kernel can hold of a link. A peer that only claims to have gone gets no more.
 const LAST_TURNS: u32 = 4096;
 
@@ -155,6 +156,9 @@ impl<P: Platform> Engine<P> {
                 self.schedule.note_idle(id, link);
                 return false;
             }
+            if Self::IS_BRIEF && link.input().first().is_some_and(|[kind]| rx::is_one_sided_at_once(kind)) {
+                return self.poll_brief(id, peer);
+            }
             let delivered = self.deliver_run(id, peer, STEPS_PER_TURN);
             if delivered.count > 0 {
                 if delivered.is_settled {
@@ -239,6 +243,12 @@ impl<P: Platform> Engine<P> {
                             break;
                         }
                     }
+                    Some([kind]) if Self::IS_BRIEF && rx::is_one_sided_at_once(kind) => {
+                        if let count @ 1.. = self.take_brief_run(id, peer, STEPS_PER_TURN - steps)? {
+                            steps += count;
+                            continue;
+                        }
+                    }
                     Some(_) => was_declined = false,
                 }
             }
@@ -264,22 +274,21 @@ impl<P: Platform> Engine<P> {
 
     #[inline(always)]
     fn reader(&mut self, link: LinkId, id: PeerId) -> Option<rx::Receiver<'_, P>> {
-        let Self { links, directory, ops, budget, matcher, regions, timers, traffic, limits, .. } = self;
+        self.reader_and_reporter(link, id).map(|(reader, _)| reader)
+    }
+
+    #[inline(always)]
+    pub(super) fn reader_and_reporter(
+        &mut self,
+        link: LinkId,
+        id: PeerId,
+    ) -> Option<(rx::Receiver<'_, P>, &mut Reporter<P>)> {
+        let Self { links, directory, ops, budget, matcher, regions, timers, traffic, limits, reporter, .. } = self;
         let (peer, identity, endpoints) = directory.peer_in_context(id);
         let (peer, inbox) = (peer.open_mut()?, Inbox { ops, budget, matcher });
         let traffic = &mut traffic[peer.session.transport as usize];
-        Some(rx::Receiver {
-            link: &mut links[link],
-            id,
-            peer,
-            identity,
-            endpoints,
-            inbox,
-            regions,
-            timers,
-            traffic,
-            limits,
-        })
+        let link = &mut links[link];
+        Some((rx::Receiver { link, id, peer, identity, endpoints, inbox, regions, timers, traffic, limits }, reporter))
     }
 
     #[inline(never)]

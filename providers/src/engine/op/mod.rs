@@ -12,8 +12,8 @@ pub(super) use list::{FROM_PEER, List, MAIN, ORDER};
 pub(super) use pool::{FreeList, Payer, Pool};
 use ringfab_core::Fault;
 pub(super) use role::{
-    Action, Arrival, Clearance, Envelope, Filter, Message, Mode, OneSided, Posting, Receive, Request, Role, SHORT,
-    Service, Update,
+    Action, Arrival, Clearance, Envelope, Filter, Form, Message, Mode, OneSided, Posting, Receive, Request, Role,
+    SHORT, Service, Update,
 };
 
 use crate::table::{Id, ids};

@@ -161,6 +161,13 @@ impl<S: Storage> Pool<S> {
         u64::from(self.records[id].generation) << 32 | id.index() as u64
     }
 
+    /// The name that the next record will have, if the caller may post and is not [down to the last](Self::is_down_to_last).
+    #[inline(always)]
+    pub(crate) fn next_wire_id(&mut self) -> Option<u64> {
+        let is_ample = self.has_room() && !self.is_down_to_last();
+        self.free.first.filter(|_| is_ample).map(|id| self.wire_id(id))
+    }
+
     pub(crate) fn named(&self, wire_id: u64) -> Option<OpId> {
         let index = wire_id as u32 as usize;
         (self.records.get(index)?.generation == (wire_id >> 32) as u32).then(|| OpId::at(index))

@@ -64,6 +64,16 @@ pub(crate) struct Request {
     pub(crate) clearance: Clearance,
 }
 
+/// How a one-sided request travels.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    Full,
+    /// It left whole in its post, as a brief frame. It has one segment, and holds nothing but its record.
+    Brief,
+    /// It was brief, and ends with the frame that is being read.
+    Answered,
+}
+
 /// On what terms a rendezvous send was cleared.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Clearance {
@@ -79,7 +89,7 @@ pub(crate) enum Action {
     /// A time-out of 0 is none.
     Send { tag: u64, timeout: u64 },
     /// `extension` holds the words of its frame. `operands` are those that are not yet copied.
-    OneSided { kind: OneSided, ranges: u8, extension: Option<CellId>, operands: Option<OpId> },
+    OneSided { kind: OneSided, form: Form, ranges: u8, extension: Option<CellId>, operands: Option<OpId> },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,17 +102,37 @@ pub(crate) enum OneSided {
 }
 
 impl OneSided {
+    #[inline]
     pub(crate) fn is_atomic(self) -> bool {
         matches!(self, Self::Atomic | Self::Fetch)
     }
 
     /// Whether data comes back.
+    #[inline]
     pub(crate) fn returns_data(self) -> bool {
         matches!(self, Self::Read | Self::Fetch)
     }
 }
 
 impl Request {
+    #[inline(always)]
+    pub(crate) fn new(endpoint: EndpointId, operation: &Operation, action: Action, body: Body) -> Self {
+        let &Operation { context, peer: to, data, mut flags, lane, .. } = operation;
+        flags.set(Flags::TAGGED, flags.contains(Flags::TAGGED) && matches!(action, Action::Send { .. }));
+        Self {
+            posting: Posting::new(context, Some(endpoint), flags),
+            to,
+            lane,
+            data,
+            action,
+            body,
+            is_in_flight: false,
+            is_timed: false,
+            is_owed: false,
+            clearance: Clearance::Final,
+        }
+    }
+
     /// Whether a send waits for its peer's acknowledgement.
     #[inline]
     pub(crate) fn wants_ack(&self) -> bool {
@@ -114,6 +144,11 @@ impl Request {
     pub(crate) fn fetch_cells(&self) -> u32 {
         // As for an operation that compares, whose operands are twice as long.
         if self.one_sided() == Some(OneSided::Fetch) { cells_for(2 * self.body.buffer.len()) } else { 0 }
+    }
+
+    #[inline]
+    pub(crate) fn form(&self) -> Form {
+        if let Action::OneSided { form, .. } = self.action { form } else { Form::Full }
     }
 
     /// `None` for a send.

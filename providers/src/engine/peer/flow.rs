@@ -98,6 +98,12 @@ impl Flow {
         false
     }
 
+    /// Whether a grant can be made from the present share, and will not leave the peer stalled.
+    #[inline(always)]
+    pub(crate) fn is_ample(&self) -> bool {
+        !self.wants_credit() && covers(&self.promised, FLOOR.cells)
+    }
+
     /// Takes a new share. More is given once half is left of that and `beside` together, or no more than `least_cells`.
     pub(crate) fn set_share(&mut self, share: Credit, beside: Credit, least_cells: u32) {
         self.share = share.max(self.theirs);
@@ -107,7 +113,8 @@ impl Flow {
     }
 
     /// The credit, the acknowledgements and the outlook for a credit frame, unless there is no news.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn grant(&mut self, tells_outlook: bool) -> Option<(Credit, u32, Outlook)> {
         let owed = self.promised - core::mem::replace(&mut self.theirs, self.promised);
         let cells = (u32::BITS - (self.share.cells / 2).leading_zeros()) as u8;
@@ -139,6 +146,11 @@ impl Flow {
     #[inline]
     pub(crate) fn acknowledge(&mut self) {
         self.acks = self.acks.saturating_add(1);
+    }
+
+    #[inline(always)]
+    pub(crate) fn owes_acks(&self) -> bool {
+        self.acks != 0
     }
 
     /// How many more messages and requests the peer may send.

@@ -2,6 +2,7 @@
 
 use ringfab_core::Fault;
 use ringfab_core::link::Link;
+use zerocopy::IntoBytes;
 
 use crate::engine::debts::KEEPS_DEBTS;
 use crate::engine::op::OpId;
@@ -194,6 +195,25 @@ impl Writer {
 
     pub(super) fn forget(&mut self, op: OpId) {
         self.body.take_if(|body| body.op == op);
+    }
+
+    /// Offers the link a whole frame, between two others. After `false` nothing has changed.
+    #[inline(always)]
+    pub(crate) fn write_whole(&mut self, link: &mut impl Link, head: &[u8], body: &[u8]) -> bool {
+        let is_taken = link.write_whole(head, body);
+        if is_taken {
+            self.unpromised = self.unpromised.saturating_add((head.len() + body.len()) as u32);
+        }
+        is_taken
+    }
+
+    /// Writes a frame whose body fits a head. If the link does not take it whole, the writer is busy with it.
+    #[inline(always)]
+    pub(crate) fn write_or_start(&mut self, link: &mut impl Link, header: Header, body: &[u8]) {
+        if !self.write_whole(link, header.to_words().as_bytes(), body) {
+            core::hint::cold_path();
+            self.start(&{ header }).append(body);
+        }
     }
 
     /// Offers the link the rest of the head, then `body`. Says how many bytes it took, and how many of `body`.

@@ -14,9 +14,12 @@ pub(super) use pending::{Backlog, Pending};
 use ringfab_core::Fault;
 use ringfab_core::link::Transport;
 
-use super::budget::Credit;
+use super::budget::{Budget, Credit};
 use super::op::{Op, OpId, Stage};
 use crate::table::ids;
+use crate::wire::frame::{self, Header};
+use crate::wire::greeting;
+use crate::{Limits, Storage};
 
 ids! {
     pub(super) LinkId,
@@ -38,7 +41,14 @@ pub(super) struct Terms {
 
 impl Terms {
     pub(super) fn is_elastic(&self) -> bool {
-        self.features & crate::wire::greeting::FEATURE_ELASTIC != 0
+        self.features & greeting::FEATURE_ELASTIC != 0
+    }
+
+    /// Whether every kind of brief request may be sent.
+    #[inline(always)]
+    pub(super) fn is_brief(&self) -> bool {
+        const ALL: u16 = greeting::FEATURE_BRIEF | greeting::FEATURE_RMA | greeting::FEATURE_ATOMICS;
+        self.features & ALL == ALL
     }
 }
 
@@ -80,6 +90,29 @@ enum Stall {
 }
 
 impl Session {
+    /// The next credit frame, which must then be written. `None` if there is nothing to say.
+    #[inline(always)]
+    pub(super) fn grant<S: Storage>(&mut self, limits: &Limits) -> Option<Header> {
+        let is_elastic = self.terms.is_elastic();
+        let granted = self.flow.grant(is_elastic);
+        if S::GROWS && self.flow.is_peer_stalled() {
+            self.note_stall(false);
+        }
+        let (credit, acks, outlook) = granted?;
+        let mut header = Header::new(frame::CREDIT, credit.records.into(), credit.cells.into());
+        (header.len, header.count) = (acks.into(), outlook.cells);
+        header.flags = u8::from(outlook.is_stalled) * frame::STALLED;
+        header.lane = if is_elastic { Budget::<S>::atomic_share(limits).ilog2() as u8 + 1 } else { 0 };
+        Some(header)
+    }
+
+    /// Whether a reply may go straight to the link: it would cut into no frame, and pass no failure's report.
+    #[inline(always)]
+    pub(super) fn may_reply(&self) -> bool {
+        let is_held = self.writer.is_busy() | (self.writer.shutdown() != Shutdown::NotDue);
+        !is_held && self.pending.list(Stage::Replying).is_empty()
+    }
+
     /// The peer's budget has stalled us, or ours the peer.
     pub(super) fn note_stall(&mut self, are_we_stalled: bool) {
         let stall = &mut self.stalls[usize::from(are_we_stalled)];

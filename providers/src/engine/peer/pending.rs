@@ -74,6 +74,7 @@ impl Pending {
     }
 
     /// Takes an operation out of its list, if it is in one of ours.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn leave(&mut self, ops: &mut [Op], id: OpId) {
         if let Some(list) = self.lists.get_mut(list_of(ops[id].stage)) {
             ops[id].stage = Stage::Loose;
@@ -84,6 +85,12 @@ impl Pending {
     /// Moves an operation to the end of the list for `stage`.
     pub(crate) fn enter(&mut self, ops: &mut [Op], id: OpId, stage: Stage) {
         self.leave(ops, id);
+        self.add(ops, id, stage);
+    }
+
+    /// Puts a loose operation at the end of the list for `stage`.
+    #[inline(always)]
+    pub(crate) fn add(&mut self, ops: &mut [Op], id: OpId, stage: Stage) {
         ops[id].stage = stage;
         self.lists[list_of(stage)].push_back(ops, id);
     }
@@ -96,6 +103,7 @@ impl Pending {
 
     /// A write waits for earlier reads, whose data leaves the target long after their requests. An atomic
     /// operation waits until the target is sure to have room for it.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn may_launch(&self, request: &Request) -> bool {
         let changes_memory = request.one_sided().is_some_and(|kind| kind != OneSided::Read);
         let is_fenced = request.posting.flags.contains(Flags::FENCE) && self.in_flight > 0;
@@ -111,6 +119,7 @@ impl Pending {
         self.direct_write.is_some()
     }
 
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn launch(&mut self, request: &mut Request) {
         request.is_in_flight = true;
         self.in_flight += 1;
@@ -133,6 +142,7 @@ impl Pending {
     }
 
     /// Takes an operation out of its list, and out of the counts that hold later ones back.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn land(&mut self, ops: &mut [Op], id: OpId) {
         self.leave(ops, id);
         if let Role::Request(request) = &mut ops[id].role

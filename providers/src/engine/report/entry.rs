@@ -46,6 +46,7 @@ impl Report {
         Self { entry, queue: queue.map(|binding| binding.queue), counters }
     }
 
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn of_request(request: &Request, fault: Option<Fault>, to: &Bindings) -> Self {
         let Posting { context, flags, .. } = request.posting;
         let (mut entry, counted) = match request.action {
@@ -109,15 +110,22 @@ impl Report {
 
     /// Counts a peer's request that succeeded, and reports its data if it has any.
     pub(crate) fn of_service(service: &Service, to: &Bindings) -> Self {
-        let flags = class(service.kind) | CompletionFlags::REMOTE_WRITE | CompletionFlags::HAS_DATA;
+        Self::of_served(service.kind, service.body.buffer.len(), (service.data, service.sender), to)
+    }
+
+    /// The same, for one of `len` bytes that had no record.
+    #[inline(always)]
+    pub(crate) fn of_served(kind: OneSided, len: usize, (data, sender): (Option<u64>, Addr), to: &Bindings) -> Self {
+        let flags = class(kind) | CompletionFlags::REMOTE_WRITE | CompletionFlags::HAS_DATA;
         let mut entry = Completion::new(0, flags);
-        (entry.len, entry.data, entry.source) = (service.body.buffer.len(), service.data.unwrap_or(0), service.sender);
-        let counted = if service.kind.returns_data() { Counted::RemoteRead } else { Counted::RemoteWrite };
-        let queue = service.data.and(to.receive).map(|binding| binding.queue);
+        (entry.len, entry.data, entry.source) = (len, data.unwrap_or(0), sender);
+        let counted = if kind.returns_data() { Counted::RemoteRead } else { Counted::RemoteWrite };
+        let queue = data.and(to.receive).map(|binding| binding.queue);
         Self { entry, queue, counters: [to.counters[counted as usize], None] }
     }
 }
 
+#[inline]
 fn class(kind: OneSided) -> CompletionFlags {
     if kind.is_atomic() { CompletionFlags::ATOMIC } else { CompletionFlags::RMA }
 }

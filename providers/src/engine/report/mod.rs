@@ -137,7 +137,8 @@ impl<P: Platform> Reporter<P> {
     }
 
     /// Offers the entry and moves the counters. The result is a queue for which the entry must be [held](Self::hold).
-    #[inline]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn submit(&mut self, report: &Report) -> Option<QueueId> {
         let full = report.queue.filter(|queue| !self.offer(*queue, &report.entry));
         let has_failed = report.entry.fault.is_some_and(|fault| fault != Fault::UnknownSender);

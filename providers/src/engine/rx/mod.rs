@@ -1,10 +1,12 @@
 //! The way in: the [`Receiver`] reads a link's bytes as frames, and hands each to what it concerns.
 
+mod brief;
 mod inbox;
 mod reply;
 mod run;
 mod target;
 
+pub(super) use brief::{BriefRun, is_one_sided_at_once};
 pub(super) use inbox::Inbox;
 use ringfab_core::Fault;
 use ringfab_core::link::Link;
@@ -13,12 +15,13 @@ pub(super) use run::{Delivered, deliver_run};
 use super::LinkOf;
 use super::budget::Credit;
 use super::directory::{Endpoints, Identity};
-use super::op::{Arrival, OpId, PeerId, Role, SHORT, Stage};
+use super::op::{Arrival, Form, OpId, PeerId, Role, SHORT, Stage};
 use super::peer::{Carried, Open, Session};
 use super::region::Regions;
 use super::timers::Timers;
 use crate::limits::cells_for;
 use crate::table::Id;
+use crate::wire::brief::Brief;
 use crate::wire::frame::{self, Head, Header};
 use crate::{EndpointId, EndpointKind, Limits, Platform, Storage, Traffic};
 
@@ -38,6 +41,7 @@ pub(super) struct Receiver<'a, P: Platform> {
 
 impl<P: Platform> Receiver<'_, P> {
     const GROWS: bool = <P::Storage as Storage>::GROWS;
+    const IS_BRIEF: bool = super::speaks_briefly::<P>();
 
     /// Reads some of one frame, and says whether that ends it; `None` if there was nothing.
     #[inline]
@@ -70,7 +74,9 @@ impl<P: Platform> Receiver<'_, P> {
             frame::CTS => self.handle_clear_to_send(head),
             frame::DATA => self.handle_data(&header),
             frame::DONE => self.handle_done(&header),
-            frame::CREDIT => self.handle_credit(&header),
+            frame::CREDIT => self.handle_credit(&header, Self::end_request),
+            frame::BRIEF_WRITE..=frame::BRIEF_ATOMIC if Self::IS_BRIEF => self.handle_request(&Brief::in_full(head)),
+            frame::ANSWER if Self::IS_BRIEF => self.handle_answer(&header),
             frame::WITHDRAW => {
                 self.handle_withdrawal(header.first.get());
                 Ok(())
@@ -130,6 +136,7 @@ impl<P: Platform> Receiver<'_, P> {
                 self.complete_message(id);
             }
             Role::Service(_) if P::RMA || P::ATOMICS => self.serve(id),
+            Role::Request(it) if Self::IS_BRIEF && it.form() == Form::Answered => self.end_request(id),
             _ => {}
         }
     }

@@ -3,7 +3,9 @@
 use ringfab_core::Fault;
 
 use super::Receiver;
-use crate::engine::op::{Arrival, Clearance, FROM_PEER, List, OneSided, Op, OpId, Path, Role, Stage};
+use crate::engine::op::{
+    Action, Arrival, Clearance, FROM_PEER, Form, List, OneSided, Op, OpId, Path, Request, Role, Stage,
+};
 use crate::wire::frame::{self, Head, Header};
 use crate::wire::{STATUS_RESEND, fault_of};
 use crate::{Flags, Platform};
@@ -14,6 +16,7 @@ fn is_retracted(op: &Op) -> bool {
 
 impl<P: Platform> Receiver<'_, P> {
     /// The request or message that the peer may name so.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn named(&mut self, wire_id: u64) -> Option<OpId> {
         let ops = &mut *self.inbox.ops;
         let id = ops.named(wire_id)?;
@@ -66,6 +69,27 @@ impl<P: Platform> Receiver<'_, P> {
         Ok(())
     }
 
+    /// The request that an answer is for. It must bring all that was asked for.
+    #[inline(always)]
+    pub(super) fn answered(&mut self, header: &Header) -> Result<OpId, Fault> {
+        let id = self.named(header.first.get()).ok_or(Fault::Protocol)?;
+        let op = &self.inbox.ops[id];
+        let fits =
+            |it: &Request| it.form() == Form::Brief && it.body.done() == 0 && it.body.len == header.len.get().into();
+        (op.stage == Stage::Awaiting && matches!(&op.role, Role::Request(it) if fits(it)))
+            .then_some(id)
+            .ok_or(Fault::Protocol)
+    }
+
+    pub(super) fn handle_answer(&mut self, header: &Header) -> Result<(), Fault> {
+        let id = self.answered(header)?;
+        if let Action::OneSided { form, .. } = &mut self.inbox.ops[id].request_mut().action {
+            *form = Form::Answered;
+        }
+        self.expect_body(id, header.len.get().into(), false);
+        Ok(())
+    }
+
     pub(super) fn handle_done(&mut self, header: &Header) -> Result<(), Fault> {
         let (id, fault) = (self.named(header.first.get()).ok_or(Fault::Protocol)?, fault_of(header.count));
         let op = &mut self.inbox.ops[id];
@@ -87,7 +111,9 @@ impl<P: Platform> Receiver<'_, P> {
         Ok(())
     }
 
-    pub(super) fn handle_credit(&mut self, header: &Header) -> Result<(), Fault> {
+    /// `end` is given each operation that the frame acknowledges.
+    #[inline(always)]
+    pub(super) fn handle_credit(&mut self, header: &Header, mut end: impl FnMut(&mut Self, OpId)) -> Result<(), Fault> {
         let session = &mut *self.peer.session;
         session.flow.receive_grant(
             header.first.get(),
@@ -101,10 +127,15 @@ impl<P: Platform> Receiver<'_, P> {
             }
         }
         for _ in 0..header.len.get() {
-            let id = session.pending.list(Stage::Unacknowledged).first().ok_or(Fault::Protocol)?;
-            session.pending.end(self.inbox.ops, id, None);
+            let id = self.peer.session.pending.list(Stage::Unacknowledged).first().ok_or(Fault::Protocol)?;
+            end(self, id);
         }
         Ok(())
+    }
+
+    /// One of our requests has succeeded.
+    pub(super) fn end_request(&mut self, id: OpId) {
+        self.peer.session.pending.end(self.inbox.ops, id, None);
     }
 
     /// The frame that is being written is finished first. It may come in place of a clear to send, and like that

@@ -8,13 +8,54 @@ use crate::engine::budget::{Account, Budget, Credit};
 use crate::engine::op::{Body, OneSided, OpId, Path, Role, Service, Stage};
 use crate::limits::cells_for;
 use crate::table::{Cell, Cells, Cursor};
-use crate::wire::frame::{self, Head};
+use crate::wire::frame::{self, Head, Header};
 use crate::{Access, AtomicOp, Datatype, MAX_ATOMIC_BYTES, MAX_SEGMENTS, Platform, Store};
 
 /// The operation and the type that the first word of an atomic frame names.
+#[cfg_attr(not(target_os = "none"), inline(always))]
 fn atomic_in(word: u16) -> Option<(AtomicOp, Datatype)> {
     let (op, datatype) = (AtomicOp::from_code(word as u8)?, Datatype::from_code((word >> 8) as u8)?);
     op.allows(datatype).then_some((op, datatype))
+}
+
+/// What a peer's request asks for.
+pub(super) struct Deed {
+    pub(super) kind: OneSided,
+    /// The rights that it needs.
+    pub(super) access: Access,
+    pub(super) body_len: u64,
+    pub(super) data: Option<u64>,
+}
+
+impl Deed {
+    /// For a request whose ranges have `len` bytes.
+    #[inline(always)]
+    pub(super) fn of(header: &Header, atomic: u16, len: u64) -> Self {
+        let (kind, access, body_len) = match header.kind {
+            frame::WRITE => (OneSided::Write, Access::WRITE, if header.has(frame::DIRECT) { 0 } else { len }),
+            frame::READ => (OneSided::Read, Access::READ, 0),
+            _ if !header.has(frame::FETCH) => (OneSided::Atomic, Access::WRITE, header.len.get().into()),
+            _ if atomic as u8 == AtomicOp::Read as u8 => (OneSided::Fetch, Access::READ, header.len.get().into()),
+            _ => (OneSided::Fetch, Access::all(), header.len.get().into()),
+        };
+        let data = (header.has(frame::HAS_DATA) && access == Access::WRITE).then_some(header.second.get());
+        Self { kind, access, body_len, data }
+    }
+}
+
+/// The operation and the type of an atomic request, if its ranges of `len` bytes in all and its body fit them.
+#[inline(always)]
+pub(super) fn check_atomic(
+    word: u16,
+    mut ranges: impl Iterator<Item = [u64; 3]>,
+    (len, body_len): (u64, u64),
+) -> Result<(AtomicOp, Datatype), Fault> {
+    let (op, datatype) = atomic_in(word).ok_or(Fault::Unsupported)?;
+    let is_whole = ranges.all(|[_, len, _]| datatype.divides(len as usize));
+    if len > MAX_ATOMIC_BYTES as u64 || body_len != len * op.operands() as u64 || !is_whole {
+        return Err(Fault::BadRange);
+    }
+    Ok((op, datatype))
 }
 
 impl<P: Platform> Receiver<'_, P> {
@@ -26,13 +67,7 @@ impl<P: Platform> Receiver<'_, P> {
         let ranges = (0..usize::from(header.count)).map(range);
         let len = ranges.clone().try_fold(0_u64, |sum, [_, len, _]| sum.checked_add(len)).ok_or(Fault::Protocol)?;
         let (is_direct, atomic) = (header.has(frame::DIRECT) && !is_atomic, head.word(0) as u16);
-        let (kind, access, body_len) = match header.kind {
-            frame::WRITE => (OneSided::Write, Access::WRITE, if is_direct { 0 } else { len }),
-            frame::READ => (OneSided::Read, Access::READ, 0),
-            _ if !header.has(frame::FETCH) => (OneSided::Atomic, Access::WRITE, header.len.get().into()),
-            _ if atomic as u8 == AtomicOp::Read as u8 => (OneSided::Fetch, Access::READ, header.len.get().into()),
-            _ => (OneSided::Fetch, Access::all(), header.len.get().into()),
-        };
+        let Deed { kind, access, body_len, data } = Deed::of(&header, atomic, len);
         let (endpoint, sender) = (self.admit(&header, 0, len)?, self.identity.address);
         let mut body = Body::new(Buffer::EMPTY, len, None);
         body.remote_id = header.first.get();
@@ -40,7 +75,6 @@ impl<P: Platform> Receiver<'_, P> {
             body.path =
                 if P::DIRECT { Path::Offered(head.exposure(3 * usize::from(header.count))) } else { Path::Declined };
         }
-        let data = (header.has(frame::HAS_DATA) && access == Access::WRITE).then_some(header.second.get());
         let service =
             Service { kind, endpoint, sender, data, atomic, is_applied: false, body, regions: [None; MAX_SEGMENTS] };
         let id = self.inbox.take_record(self.peer.held, self.id, Role::Service(service))?;
@@ -50,11 +84,7 @@ impl<P: Platform> Receiver<'_, P> {
             ranges.clone().enumerate().try_for_each(|(at, range)| self.regions.open_range(service, at, range, access));
         if P::ATOMICS && is_atomic {
             outcome = outcome.and_then(|()| {
-                let (op, datatype) = atomic_in(atomic).ok_or(Fault::Unsupported)?;
-                let is_whole = ranges.clone().all(|[_, len, _]| (len as usize).is_multiple_of(datatype.size()));
-                if len > MAX_ATOMIC_BYTES as u64 || body_len != len * op.operands() as u64 || !is_whole {
-                    return Err(Fault::BadRange);
-                }
+                check_atomic(atomic, ranges.clone(), (len, body_len))?;
                 // The old values take the place of the operands.
                 let (bytes, held) = (body_len.max(len) as usize, &mut self.peer.session.atomic_cells);
                 // A peer that keeps to its share is served even when the others have taken all.

@@ -4,9 +4,9 @@ mod prepare;
 mod route;
 mod transmitter;
 
-pub(super) use prepare::Prepare;
+pub(super) use prepare::{Prepare, atomic_len};
 pub(super) use route::Routes;
-pub(super) use transmitter::{Transmitter, may_leave_whole};
+pub(super) use transmitter::{Transmitter, header_of, may_leave_whole};
 
 use super::budget::{Account, Budget};
 use super::op::{Action, Request};

@@ -3,7 +3,7 @@
 use crate::buffer::Buffer;
 use crate::engine::budget::{Account, Budget};
 use crate::engine::directory::{Directory, Life};
-use crate::engine::op::{Action, Body, Clearance, OneSided, OpId, Pool, Posting, Request, Role};
+use crate::engine::op::{Action, Body, Form, OneSided, OpId, Pool, Request, Role};
 use crate::limits::{cells_for, cells_in};
 use crate::table::{CellId, Cursor};
 use crate::{
@@ -55,25 +55,14 @@ impl<S: Storage> Prepare<'_, S> {
         is_kept: bool,
     ) -> Result<OpId, PostError> {
         let Atomic { op, datatype, ranges, .. } = *atomic;
-        let len = total_len(ranges)?;
-        if !op.allows(datatype) || (results.is_none() && (op.compares() || op == AtomicOp::Read)) {
-            return Err(PostError::Unsupported);
-        }
-        if len > MAX_ATOMIC_BYTES {
-            return Err(PostError::TooLong);
-        }
-        if ranges.iter().any(|range| range.len % datatype.size() != 0)
-            || operands[..op.operands()].iter().chain(&results).any(|buffer| buffer.len() != len)
-        {
-            return Err(PostError::LengthMismatch);
-        }
+        let len = atomic_len(atomic, operands, &results)?;
         self.check(None)?;
         let (kind, len) = (if results.is_some() { OneSided::Fetch } else { OneSided::Atomic }, len * op.operands());
         let body = Body::new(results.unwrap_or(Buffer::EMPTY), len as u64, self.take_cells(len, 1)?);
         if !is_kept {
             body.fill_copy(self.budget.cells_mut(), operands);
         }
-        let id = self.one_sided(kind, Some(op as u64 | (datatype as u64) << 8), ranges, body)?;
+        let id = self.one_sided(kind, Some(op.word(datatype).into()), ranges, body)?;
         if is_kept {
             let holder = self.ops.post(Role::Operands(*operands)).inspect_err(|_| self.undo(id))?;
             if let Action::OneSided { operands, .. } = &mut self.ops[id].request_mut().action {
@@ -149,30 +138,43 @@ impl<S: Storage> Prepare<'_, S> {
                 *place = [range.address, range.len as u64, range.key].map(u64::to_le_bytes);
             }
         });
-        Ok(self.record(Action::OneSided { kind, ranges: ranges.len() as u8, extension, operands: None }, body))
+        Ok(self.record(
+            Action::OneSided { kind, form: Form::Full, ranges: ranges.len() as u8, extension, operands: None },
+            body,
+        ))
     }
 
     #[inline]
     fn record(&mut self, action: Action, body: Body) -> OpId {
-        let &Operation { context, peer: to, data, mut flags, lane, .. } = self.operation;
-        flags.set(Flags::TAGGED, flags.contains(Flags::TAGGED) && matches!(action, Action::Send { .. }));
-        let posting = Posting::new(context, Some(self.endpoint), flags);
-        let request = Request {
-            posting,
-            to,
-            lane,
-            data,
-            action,
-            body,
-            is_in_flight: false,
-            is_timed: false,
-            is_owed: false,
-            clearance: Clearance::Final,
-        };
+        let request = Request::new(self.endpoint, self.operation, action, body);
         self.ops.take(Role::Request(request), None)
     }
 }
 
+/// The bytes that an atomic operation changes or fetches, if its parts fit one another.
+#[inline(always)]
+pub(crate) fn atomic_len(
+    atomic: &Atomic<'_>,
+    operands: &[Buffer; 2],
+    results: &Option<Buffer>,
+) -> Result<usize, PostError> {
+    let Atomic { op, datatype, ranges, .. } = *atomic;
+    let len = total_len(ranges)?;
+    if !op.allows(datatype) || (results.is_none() && (op.compares() || op == AtomicOp::Read)) {
+        return Err(PostError::Unsupported);
+    }
+    if len > MAX_ATOMIC_BYTES {
+        return Err(PostError::TooLong);
+    }
+    if ranges.iter().any(|range| !datatype.divides(range.len))
+        || operands[..op.operands()].iter().chain(results).any(|buffer| buffer.len() != len)
+    {
+        return Err(PostError::LengthMismatch);
+    }
+    Ok(len)
+}
+
+#[inline]
 fn total_len(ranges: &[RemoteRange]) -> Result<usize, PostError> {
     if ranges.len() > MAX_SEGMENTS {
         return Err(PostError::TooManySegments);

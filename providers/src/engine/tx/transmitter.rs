@@ -68,6 +68,19 @@ pub(crate) fn may_leave_whole(request: &Request, session: &Session) -> bool {
     may_leave(request, session) && session.flow.can_spend(cells.unwrap_or(0))
 }
 
+/// The header of a one-sided request, without its lengths.
+#[inline(always)]
+pub(crate) fn header_of(kind: OneSided, flags: Flags, lane: u8, wire_id: u64, data: u64) -> Header {
+    let frame_kind = match kind {
+        OneSided::Write => frame::WRITE,
+        OneSided::Read => frame::READ,
+        OneSided::Atomic | OneSided::Fetch => frame::ATOMIC,
+    };
+    let mut header = Header::request(frame_kind, flags, lane, wire_id, data);
+    header.flags |= u8::from(kind == OneSided::Fetch) * frame::FETCH;
+    header
+}
+
 impl<P: Platform> Transmitter<'_, P> {
     const GROWS: bool = <P::Storage as Storage>::GROWS;
 
@@ -152,16 +165,7 @@ impl<P: Platform> Transmitter<'_, P> {
             flow.set_share(share, beside, least_cells);
             self.budget.change_promise(old, flow.promised());
         }
-        let is_elastic = session.terms.is_elastic();
-        let granted = flow.grant(is_elastic);
-        if Self::GROWS && flow.is_peer_stalled() {
-            session.note_stall(false);
-        }
-        let Some((credit, acks, outlook)) = granted else { return false };
-        let mut header = Header::new(frame::CREDIT, credit.records.into(), credit.cells.into());
-        (header.len, header.count) = (acks.into(), outlook.cells);
-        header.flags = u8::from(outlook.is_stalled) * frame::STALLED;
-        header.lane = if is_elastic { Budget::<P::Storage>::atomic_share(self.limits).ilog2() as u8 + 1 } else { 0 };
+        let Some(header) = session.grant::<P::Storage>(self.limits) else { return false };
         session.writer.start(&header);
         true
     }
@@ -223,15 +227,14 @@ impl<P: Platform> Transmitter<'_, P> {
         let Request { posting, lane, data, action, body, .. } = self.ops[id].request_mut();
         let Action::OneSided { kind, ranges, extension, .. } = *action else { return };
         flow.spend(0);
-        let (frame_kind, direction) = match kind {
-            OneSided::Write => (frame::WRITE, Some(Direction::Read).filter(|_| body.path != Path::Declined)),
-            OneSided::Read => (frame::READ, Some(Direction::Write)),
-            OneSided::Atomic | OneSided::Fetch => (frame::ATOMIC, None),
+        let direction = match kind {
+            OneSided::Write => Some(Direction::Read).filter(|_| body.path != Path::Declined),
+            OneSided::Read => Some(Direction::Write),
+            OneSided::Atomic | OneSided::Fetch => None,
         };
-        let mut header = Header { count: ranges, ..Header::request(frame_kind, posting.flags, *lane, wire_id, *data) };
+        let mut header = Header { count: ranges, ..header_of(kind, posting.flags, *lane, wire_id, *data) };
         if kind.is_atomic() {
             header.len.set(body.len as u32);
-            header.flags |= u8::from(kind == OneSided::Fetch) * frame::FETCH;
         }
         let head = writer.start(&header);
         let extension_len = 24 * usize::from(ranges) + if kind.is_atomic() { 8 } else { 0 };

@@ -28,10 +28,11 @@ fn prefixed(kind: u8, body: &[u8]) -> Vec<u8> {
     [b"RFAB", &[kind, 0][..], &(8 + body.len() as u16).to_le_bytes(), body].concat()
 }
 
-/// A sound hello or welcome of a reliable endpoint with every feature but a job key. It is elastic after an odd number of dials.
+/// A sound hello or welcome of a reliable endpoint with no job key. It is elastic after an odd number of dials, and
+/// speaks briefly after the last two of each four.
 pub fn greeting(kind: u8, dials: u64) -> Vec<u8> {
     let name = |number| [&[4, 0][..], &name(number).port().to_le_bytes(), &[127, 0, 0, 1], &[0; 12]].concat();
-    let features = if dials % 2 == 1 { 11 } else { 3 };
+    let features = 3 | (dials as u8 % 4) << 3;
     let (start, eager_bytes, incarnation) = ([1, 1, 0, 1, features, 0, 2, 0, 0, 0, 0, 0], 1000_u32, 1_u64 << 63);
     let numbers = [&eager_bytes.to_le_bytes()[..], &incarnation.to_le_bytes(), &dials.to_le_bytes()].concat();
     prefixed(kind, &[&start[..], &numbers, &name(MOCK), &name(0), &[0; 48]].concat())
@@ -81,14 +82,16 @@ pub fn handshake_message(tape: &mut Tape<'_>, kind: u8) -> Vec<u8> {
 
 /// A frame of a known kind and the right shape, with any values, and then perhaps damaged.
 pub fn frame(tape: &mut Tape<'_>) -> Vec<u8> {
-    let (kind, flags) =
-        (tape.pick(&[1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 10, 11, 11, 12, 13]), tape.below(128) as u8);
+    let (kind, flags) = (
+        tape.pick(&[1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 10, 11, 11, 12, 13, 15, 16, 17, 17, 18]),
+        tape.below(128) as u8,
+    );
     let count = if kind == 5 { tape.pick(&[0, 0, 6, 0xff]) } else { tape.pick(&[1, 1, 1, 0, 2, 4]) };
     // The names of operations are a generation and an index, both small.
     let first = if kind > 2 && kind != 6 { tape.pick(&[0, 0, 1, 2]) << 32 | tape.number() } else { tape.number() };
     let (mut len, mut words, mut body_len) = (tape.number(), Vec::new(), 0);
     match kind {
-        1 | 4 => body_len = len,
+        1 | 4 | 18 => body_len = len,
         2 => words.extend([tape.number(), len]),
         3 => words.push(len),
         6 => len = tape.pick(&[0, 0, 1, len]),
@@ -104,6 +107,12 @@ pub fn frame(tape: &mut Tape<'_>) -> Vec<u8> {
             len = body_len
                 .saturating_mul(atomic.map_or(1, |word| u64::from(word as u8 != 10) + u64::from(word as u8 >= 12)));
             body_len = if kind == 11 || (kind == 9 && flags & 8 == 0) { len } else { 0 };
+        }
+        15..=17 => {
+            let range_len = len.wrapping_mul(if kind == 17 { tape.pick(&[1, 16]) } else { 1 }) & 0xffff;
+            words.extend([tape.number(), tape.below(3) as u64]);
+            len = range_len | (tape.below(20) as u64) << 16 | (tape.below(16) as u64) << 24;
+            body_len = range_len * [1, 0, count.into()][usize::from(kind - 15)];
         }
         _ => {}
     }

@@ -51,8 +51,9 @@ fn introduce<P: SimPlatform>(world: &World, subject: &mut Subject<P>, dials: u64
 
 fn check_frames<P: SimPlatform>(world: &World, tape: &mut Tape<'_>) {
     let mut subject = Subject::<P>::new(world, 0, None);
-    let mut link = introduce(world, &mut subject, 0);
-    for dials in 1..200 {
+    let first = tape.below(4) as u64;
+    let mut link = introduce(world, &mut subject, first);
+    for dials in first + 1..200 {
         match tape.below(4) {
             _ if tape.is_empty() => break,
             0 => subject.post(tape),
