@@ -41,7 +41,12 @@ fn assert_wakes(from: &mut End, to: &mut End) {
 
 fn both_sides_keep_their_fences_if_one_is_refused() {
     let server = Node::new(Transport::Shm);
-    let mut ends = [sandboxed(|| Node::new(Transport::Shm).dial(server.name())), server.accept()];
+    let mut ends = [Node::new(Transport::Shm).dial(server.name()), server.accept()];
+    let [near, far] = &mut ends;
+    for _ in 0..3 {
+        sandboxed(|| near.link.notify());
+        far.link.notify();
+    }
     for _ in 0..2 {
         let [from, to] = &mut ends;
         stream(from, to);

@@ -21,7 +21,8 @@ fn descriptors() {
         with_none_left_a_dial_fails_and_a_caller_is_turned_away(transport);
         a_listener_that_cannot_even_turn_a_caller_away_pauses(transport);
     }
-    a_handover_that_does_not_fit_fails();
+    a_link_works_with_no_descriptor_to_spare_for_its_handover();
+    a_local_peer_takes_one_descriptor_at_every_step();
     assert_eq!(open_descriptors(), before);
 }
 
@@ -79,11 +80,30 @@ fn a_listener_that_cannot_even_turn_a_caller_away_pauses(transport: Transport) {
     assert_eq!(server.accept().receive(7), b"patient");
 }
 
-fn a_handover_that_does_not_fit_fails() {
-    let mut server = Node::new(Transport::Shm);
-    let mut caller = Node::new(Transport::Shm).dial(server.name());
-    let mut taken = take_all();
-    taken.truncate(taken.len() - 2);
-    assert_eq!(server.next_link().fetch(), Err(Fault::NoResources));
-    assert_eq!(caller.read_to_fault().1, Fault::Reset);
+fn a_link_works_with_no_descriptor_to_spare_for_its_handover() {
+    // The shortage meets the dialler's offer, the acceptor's taking of it, or the dialler's taking of the answer.
+    for steps in 0..3 {
+        let (mut near, mut far) = new_pair(Transport::Shm);
+        [&mut near, &mut far].into_iter().take(steps).for_each(|end| end.link.notify());
+        let _taken = take_all();
+        check_stream(&mut near, &mut far, 1 << 20, 1);
+        check_stream(&mut far, &mut near, 1 << 20, 2);
+        assert!(!near.link.is_quiet() && !far.link.is_quiet(), "they have moved to memory");
+    }
+}
+
+fn a_local_peer_takes_one_descriptor_at_every_step() {
+    const PEERS: usize = 50;
+    for kind in [PortKind::Listener, PortKind::Dialler] {
+        let (mut server, mut client) = (Node::new(Transport::Shm), Node::open(settings(Transport::Shm), kind, None));
+        let before = open_descriptors().len();
+        let mut links: Vec<_> = (0..PEERS).map(|_| client.try_dial(server.name()).unwrap()).collect();
+        assert_eq!(open_descriptors().len(), before + PEERS);
+        links.extend((0..PEERS).map(|_| server.next_link()));
+        for side in [0, PEERS].repeat(3) {
+            links[side..][..PEERS].iter_mut().for_each(Link::notify);
+            assert_eq!(open_descriptors().len(), before + 2 * PEERS);
+        }
+        assert!(links.iter_mut().all(Link::is_quiet));
+    }
 }

@@ -56,6 +56,12 @@ impl DomainBuilder {
         self.network(move |network| network.with_ports(ports.clone()))
     }
 
+    /// A directory in which to meet peers that share it but no network namespace, such as other containers.
+    pub fn shm_dir(self, directory: impl Into<std::path::PathBuf>) -> Self {
+        let directory = directory.into();
+        self.network(move |network| network.with_shm_dir(directory.clone()))
+    }
+
     /// How long a peer's host may be silent before the peer counts as dead.
     pub fn peer_timeout(self, timeout: Duration) -> Self {
         self.network(move |network| network.with_peer_timeout(timeout))

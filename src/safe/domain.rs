@@ -181,6 +181,11 @@ impl DomainBuilder {
         self.choose(|raw| raw.ports(ports))
     }
 
+    /// A directory in which to meet peers that share it but no network namespace, such as other containers.
+    pub fn shm_dir(self, directory: impl Into<std::path::PathBuf>) -> Self {
+        self.choose(|raw| raw.shm_dir(directory))
+    }
+
     /// How long a peer's host may be silent before the peer counts as dead.
     pub fn peer_timeout(self, timeout: Duration) -> Self {
         self.choose(|raw| raw.peer_timeout(timeout))

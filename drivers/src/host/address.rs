@@ -126,6 +126,11 @@ pub(super) fn is_local(address: SocketAddr) -> bool {
         || source().is_ok_and(|source| source.ip() == address.ip())
 }
 
+/// Whether a socket of this network namespace holds the TCP port at `address`.
+pub(super) fn is_taken(address: SocketAddr) -> bool {
+    crate::tcp::bind_to_listen(address).is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -15,7 +15,7 @@ use super::{HostLink, HostPort, NetworkSettings, PortKind, Transports, address};
 use crate::local::{LocalLink, SelfLink};
 use crate::os::socket::Reserve;
 use crate::os::{Alarm, Poller, SetupError, fault, sys};
-use crate::shm::{ShmLink, barrier};
+use crate::shm::barrier;
 use crate::tcp::{Spares, TcpLink};
 use crate::verbs::{self, VerbsLink};
 use crate::window::file::{WindowFile, WindowSettings};
@@ -147,8 +147,9 @@ impl HostNetwork {
         self.verbs.regions.remove(start, len);
     }
 
-    /// A link to a listener on this host, if there is one and `transports` can reach it without TCP.
-    fn dial_nearby(transports: Transports, to: SocketAddr, attempt: u32) -> Result<Option<Kind>, Fault> {
+    /// A link to a listener on this host, if there is one and `from` can reach it without TCP.
+    fn dial_nearby(from: &HostPort, to: SocketAddr, attempt: u32) -> Result<Option<Kind>, Fault> {
+        let transports = from.transports;
         let may_share = transports.contains(Transport::Shm) && (attempt < SHM_ATTEMPTS || !transports.use_tcp());
         if !may_share && !transports.contains(Transport::Local) {
             return Ok(None);
@@ -158,9 +159,13 @@ impl HostNetwork {
             if let Some(link) = transports.contains(Transport::Local).then(|| LocalLink::dial(bound)).flatten() {
                 return Ok(Some(Kind::Local(link)));
             }
-            if may_share && let Some(link) = ShmLink::dial(bound)? {
+            if may_share && let Some(link) = from.shm.dial(bound)? {
                 return Ok(Some(Kind::Shm(link)));
             }
+        }
+        // An address that is in use in our own namespace means that, whatever a container beside ours calls itself.
+        if may_share && from.shm.is_in_directory(to) && !address::is_taken(to) {
+            return Ok(from.shm.dial_in_directory(to)?.map(Kind::Shm));
         }
         Ok(None)
     }
@@ -197,7 +202,7 @@ impl Network for HostNetwork {
             return Ok(HostLink(Kind::Window(window.dial(self.settings.peer_timeout())?)));
         }
         let (to, transports) = (address::canonical(to), from.transports);
-        let kind = match Self::dial_nearby(transports, to, attempt) {
+        let kind = match Self::dial_nearby(from, to, attempt) {
             Ok(Some(kind)) => kind,
             _ if transports.use_tcp() => {
                 let tcp = TcpLink::dial(to, self.settings.peer_timeout(), &self.spares)?;
@@ -222,8 +227,7 @@ impl Network for HostNetwork {
             return Some(HostLink(Kind::Local(link)));
         }
         // A connection that is turned down leaves its listener ready if more are waiting.
-        let shm = port.shm.as_mut().and_then(|listener| listener.accept(&mut self.reserve, port.retry.as_mut()));
-        if let Some(link) = shm.and_then(ShmLink::accepted) {
+        if let Some(link) = port.shm.accept(&mut self.reserve, port.retry.as_mut()) {
             return Some(HostLink(Kind::Shm(link)));
         }
         let socket = port.tcp.as_mut()?.accept(&mut self.reserve, port.retry.as_mut())?;

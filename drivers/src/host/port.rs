@@ -3,10 +3,12 @@
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
+use std::path::Path;
 
 use ringfab_core::link::{Inbound, Port, Transport};
 use ringfab_core::{Fault, log};
 
+use super::settings::SHM_DIR;
 use super::{NetworkSettings, Transports, address};
 use crate::os::socket::{Listener, local_address};
 use crate::os::{Alarm, SetupError, Watcher};
@@ -35,7 +37,7 @@ pub struct HostPort {
     name: SocketAddr,
     pub(super) transports: Transports,
     pub(super) tcp: Option<Listener>,
-    pub(super) shm: Option<Listener>,
+    pub(super) shm: shm::Place,
     pub(super) local: Option<local::Listener>,
     pub(super) windows: Vec<WindowFile>,
     pub(super) retry: Option<Alarm>,
@@ -65,10 +67,14 @@ impl HostPort {
             (None, 0) => vec![0; ANY_PORT_TRIES],
             (None, port) => vec![port],
         };
+        let (shm_dir, may_move) = (settings.shm_dir.as_deref(), address.port() == 0);
+        if let Some(path) = shm_dir.filter(|_| kind != PortKind::Datagram && transports.contains(Transport::Shm)) {
+            shm::check_directory(path).map_err(|error| error.within(SHM_DIR))?;
+        }
         let mut error = io::Error::from(ErrorKind::AddrInUse);
         for port in ports {
             address.set_port(port);
-            match Self::bind(kind, address, name, transports) {
+            match Self::bind(kind, address, name, transports, shm_dir, may_move) {
                 Ok(port) => return Ok(port),
                 Err(failure) => error = failure,
             }
@@ -85,12 +91,20 @@ impl HostPort {
         })
     }
 
-    fn bind(kind: PortKind, address: SocketAddr, name: SocketAddr, transports: Transports) -> io::Result<Self> {
+    /// A port that `may_move` to another number does so if a container beside ours has its name.
+    fn bind(
+        kind: PortKind,
+        address: SocketAddr,
+        name: SocketAddr,
+        transports: Transports,
+        shm_dir: Option<&Path>,
+        may_move: bool,
+    ) -> io::Result<Self> {
         let mut port = Self {
             name,
             transports,
             tcp: None,
-            shm: None,
+            shm: shm::Place::new(shm_dir.map(Into::into)),
             local: None,
             windows: Vec::new(),
             retry: None,
@@ -113,8 +127,8 @@ impl HostPort {
             port.local = Some(local::Listener::bind(bound)?);
         }
         if listens && transports.contains(Transport::Shm) {
-            match shm::listen(bound) {
-                Ok(listener) => port.shm = Some(listener),
+            match port.shm.listen(bound) {
+                Ok(()) => port.shm.listen_in_directory(port.name, may_move)?,
                 Err(error) if listens_on_tcp && error.raw_os_error() == Some(libc::EACCES) => {
                     log::warn!("{bound} takes no shared-memory links: {error}");
                 }
@@ -132,7 +146,7 @@ impl HostPort {
     pub(super) fn watch(&mut self, watcher: &Watcher) -> io::Result<()> {
         self.retry = Some(watcher.alarm());
         self.local.iter().for_each(|listener| listener.watch(watcher));
-        self.tcp.iter_mut().chain(&mut self.shm).try_for_each(|listener| listener.watch(watcher))?;
+        self.tcp.iter_mut().chain(self.shm.listeners()).try_for_each(|listener| listener.watch(watcher))?;
         self.udp.iter_mut().try_for_each(|udp| udp.watch(watcher))
     }
 }

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -95,6 +96,7 @@ const TRANSPORTS: &str = "FI_RINGFAB_TRANSPORTS";
 const IFACE: &str = "FI_RINGFAB_IFACE";
 const PORTS: &str = "FI_RINGFAB_PORTS";
 const PEER_TIMEOUT: &str = "FI_RINGFAB_PEER_TIMEOUT";
+pub(super) const SHM_DIR: &str = "FI_RINGFAB_SHM_DIR";
 const VERBS_DEVICE: &str = "FI_RINGFAB_VERBS_DEVICE";
 const VERBS_PORT: &str = "FI_RINGFAB_VERBS_PORT";
 const VERBS_GID: &str = "FI_RINGFAB_VERBS_GID";
@@ -123,6 +125,7 @@ pub struct NetworkSettings {
     pub(super) interface: Option<Interface>,
     pub(super) ports: Option<RangeInclusive<u16>>,
     peer_timeout: Duration,
+    pub(super) shm_dir: Option<PathBuf>,
     verbs: verbs::Settings,
 }
 
@@ -133,6 +136,7 @@ impl Default for NetworkSettings {
             interface: None,
             ports: None,
             peer_timeout: Duration::from_secs(30),
+            shm_dir: None,
             verbs: verbs::Settings::default(),
         }
     }
@@ -148,6 +152,10 @@ impl NetworkSettings {
         (IFACE, "Interface name or subnet to listen on when no address is given (default: the first but loopback)"),
         (PORTS, "Port or range of ports, such as 7000-7099, to listen on when none is given (default: any)"),
         (PEER_TIMEOUT, "Seconds after which a silent peer counts as dead, from 2 to 3600 (default: 30)"),
+        (
+            SHM_DIR,
+            "Directory in which containers with no common network namespace meet to share memory (default: none)",
+        ),
         (
             VERBS_DEVICE,
             "RDMA device to use, such as mlx5_0 (default: the one with the link's address, else InfiniBand)",
@@ -189,7 +197,9 @@ impl NetworkSettings {
                 Ok(settings)
             }),
         ];
-        steps.into_iter().try_fold(Self::default(), |settings, (name, apply)| {
+        // A path need not be text.
+        let shm_dir = get(SHM_DIR).filter(|path| !path.is_empty()).map(PathBuf::from);
+        steps.into_iter().try_fold(Self { shm_dir, ..Self::default() }, |settings, (name, apply)| {
             match get(name).unwrap_or_default().to_string_lossy().trim() {
                 "" => Ok(settings),
                 text => apply(settings, text).and_then(Self::checked).map_err(|error| error.within(name)),
@@ -219,6 +229,12 @@ impl NetworkSettings {
     #[must_use]
     pub fn with_peer_timeout(self, peer_timeout: Duration) -> Self {
         Self { peer_timeout, ..self }
+    }
+
+    /// Names a directory in which to meet peers that share it but no network namespace, such as other containers.
+    #[must_use]
+    pub fn with_shm_dir(self, directory: impl Into<PathBuf>) -> Self {
+        Self { shm_dir: Some(directory.into()), ..self }
     }
 
     /// Chooses the RDMA device, its port and GID, and what drives it.
@@ -289,6 +305,8 @@ mod tests {
         assert_eq!(with(PORTS, "7000-7099").unwrap().ports, Some(7000..=7099));
         assert_eq!(with(PORTS, "7000").unwrap().ports, Some(7000..=7000));
         assert_eq!(with(PEER_TIMEOUT, "2.5").unwrap().peer_timeout(), Duration::from_millis(2500));
+        assert_eq!(with(SHM_DIR, "/run/job ").unwrap().shm_dir, Some("/run/job ".into()));
+        assert_eq!(with(SHM_DIR, "").unwrap().shm_dir, None);
         assert_eq!(with(VERBS_DEVICE, "mlx5_1").unwrap().verbs.device.unwrap(), "mlx5_1");
         assert_eq!(with(VERBS_PORT, "2").unwrap().verbs.port, Some(2));
         assert_eq!(with(VERBS_GID, "0").unwrap().verbs.gid_index, Some(0));

@@ -7,7 +7,7 @@ use std::ptr::{NonNull, null_mut};
 
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 
-/// A writable mapping.
+/// A mapping, which is writable unless it was made [to be read](Self::read_only).
 #[derive(Debug)]
 pub(crate) struct Mapping {
     start: NonNull<u8>,
@@ -30,6 +30,12 @@ impl Mapping {
         let start =
             unsafe { mmap(null_mut(), len, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, file, offset) }?;
         Self::of(start, len)
+    }
+
+    /// The start of a file, shared. A write to it kills the process.
+    pub(crate) fn read_only(file: impl AsFd, len: usize) -> io::Result<Self> {
+        // SAFETY: as for a writable one.
+        Self::of(unsafe { mmap(null_mut(), len, ProtFlags::READ, MapFlags::SHARED, file, 0) }?, len)
     }
 
     /// Zeroed pages that nothing else shares.

@@ -1,4 +1,4 @@
-//! Where things are in one direction of a ring pair. This is version 1 of the layout.
+//! Where things are in one direction of a ring pair. Versions 1 and 2 differ only in where long runs lie.
 
 use super::Memory;
 
@@ -23,7 +23,8 @@ pub(super) const FIRST_SLOT: u32 = 256;
 
 /// A slot is one cache line: up to [`INLINE`] bytes, then a stamp.
 pub(super) const SLOT: u32 = 64;
-/// A longer run lies in the bulk area, and its slot holds only the stamp.
+/// A longer run lies in the bulk area, and its slot holds only the stamp. For a run in a pool, the slot
+/// starts with its offset there.
 pub(super) const INLINE: u32 = SLOT - 4;
 const LAP_SHIFT: u32 = 16;
 
@@ -42,6 +43,12 @@ pub(super) fn slot_at<M: Memory>(slots: u32) -> u32 {
 pub(super) fn bulk_at<M: Memory>(bulk: u32) -> u32 {
     const { assert!(M::BULK.is_power_of_two() && M::BULK >= SLOT && M::BULK <= 1 << 30) };
     FIRST_SLOT + slot_count::<M>() * SLOT + bulk % M::BULK
+}
+
+/// The place of an offset in a pool, which stands where the bulk area would.
+#[inline(always)]
+pub(super) fn pool_at<M: Memory>(offset: u32) -> u32 {
+    FIRST_SLOT + slot_count::<M>() * SLOT + offset
 }
 
 /// A run never wraps round the end of the bulk area.

@@ -46,6 +46,39 @@ pub trait Memory {
 
     /// A hint that this cache line will be read soon.
     fn will_read(&self, _at: u32) {}
+
+    /// The length of the writer's pool, if that stands in for the bulk area. Its other ring pairs use it too.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn pool_len(&self) -> Option<u32> {
+        None
+    }
+
+    /// Takes `least` to `most` bytes of the pool, until the reader is done with the slot that follows `slots` others.
+    #[doc(hidden)]
+    fn lease(&mut self, _slots: u32, _least: u32, _most: u32) -> Lease {
+        Lease::UseSlots
+    }
+
+    /// Whether the shortest lease would be told to wait.
+    #[doc(hidden)]
+    fn must_wait_for_pool(&mut self) -> bool {
+        false
+    }
+}
+
+/// A pool's answer to a writer.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lease {
+    Granted {
+        offset: u32,
+        len: u32,
+    },
+    /// The writer's own reader has runs to finish, and will tell of the room.
+    Wait,
+    /// Other readers hold the pool, and nothing may wait for them.
+    UseSlots,
 }
 
 /// Cache-coherent memory with `SLOTS` slots and a bulk area of `BULK` bytes.
@@ -54,6 +87,8 @@ pub struct Mapped<const SLOTS: u32, const BULK: u32>(NonNull<u8>);
 
 // SAFETY: the memory belongs to no thread, and all changes go through `&mut self`.
 unsafe impl<const SLOTS: u32, const BULK: u32> Send for Mapped<SLOTS, BULK> {}
+// SAFETY: a shared reference allows only atomic loads and hints.
+unsafe impl<const SLOTS: u32, const BULK: u32> Sync for Mapped<SLOTS, BULK> {}
 
 impl<const SLOTS: u32, const BULK: u32> Mapped<SLOTS, BULK> {
     /// The [`Memory::LEN`] bytes from `start`.
@@ -111,28 +146,39 @@ impl<const SLOTS: u32, const BULK: u32> Memory for Mapped<SLOTS, BULK> {
         fence(Ordering::SeqCst);
     }
 
-    #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     fn will_write(&self, at: u32) {
-        // SAFETY: a prefetch changes no state, and processors that lack this one ignore it.
-        unsafe {
-            core::arch::asm!("prefetchw [{}]", in(reg) self.place(at, 1), options(nostack, preserves_flags, readonly))
-        };
+        prefetch_to_write(self.place(at, 1));
     }
 
-    #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     fn will_read(&self, at: u32) {
-        use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: a prefetch changes no state, and every x86-64 processor has this one.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(self.place(at, 1).cast()) };
+        prefetch_to_read(self.place(at, 1));
+    }
+}
+
+#[inline(always)]
+pub(crate) fn prefetch_to_write(_line: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch changes no state whatever the address, and processors that lack this one ignore it.
+    unsafe {
+        core::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, preserves_flags, readonly));
+    }
+}
+
+#[inline(always)]
+pub(crate) fn prefetch_to_read(_line: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch changes no state whatever the address, and every x86-64 processor has this one.
+    unsafe {
+        core::arch::x86_64::_mm_prefetch::<{ core::arch::x86_64::_MM_HINT_T0 }>(_line.cast());
     }
 }
 
 /// # Safety
 /// `into` must be writable for the length of both, and must overlap neither.
 #[inline(always)]
-unsafe fn join(into: *mut u8, head: &[u8], body: &[u8]) {
+pub(crate) unsafe fn join(into: *mut u8, head: &[u8], body: &[u8]) {
     // SAFETY: as the caller says.
     unsafe {
         copy_head(head, into);

@@ -26,16 +26,23 @@
 //! ```
 
 mod layout;
-mod memory;
+pub(crate) mod memory;
 mod reader;
 mod wake;
 mod writer;
 
-pub use memory::{Mapped, Memory};
+pub use memory::{Lease, Mapped, Memory};
 use reader::Reader;
 use ringfab_core::link::Inbound;
 use wake::Wake;
 use writer::Writer;
+
+/// How many slots the reader of `outgoing` is done with, or `None` once it has closed. It is not checked.
+#[doc(hidden)]
+pub fn slots_done(outgoing: &impl Memory) -> Option<u32> {
+    // Acquire: the reader's copies out of those runs come before whatever is written in their place.
+    (!Wake::has_peer_closed(outgoing)).then(|| outgoing.load(layout::SLOTS_DONE, core::sync::atomic::Ordering::Acquire))
+}
 
 /// One side of a pair of rings. Its methods are those of a [`Link`](ringfab_core::link::Link); the owner supplies
 /// the doorbell, and notices the peer's death.

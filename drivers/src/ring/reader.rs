@@ -53,11 +53,7 @@ impl<M: Memory> Reader<M> {
         };
         if len <= INLINE {
             self.run_at = slot;
-        } else if len <= layout::bulk_to_end::<M>(self.bulk) {
-            self.run_at = layout::bulk_at::<M>(self.bulk);
-            (self.bulk, self.is_run_in_bulk) = (layout::bulk_after(self.bulk, len), true);
-            self.fetch_ahead(len);
-        } else {
+        } else if !self.start_long_run(len) {
             return false;
         }
         self.run_len = len;
@@ -73,23 +69,45 @@ impl<M: Memory> Reader<M> {
             && layout::stamped_len::<M>(self.slots.wrapping_sub(layout::slot_count::<M>()), found).is_some()
     }
 
-    /// Asks for the first lines of a run all at once; its reader would otherwise miss on each in turn.
+    /// Where the next run lies, given that it is too long for its slot. `None` if it would be out of bounds.
+    #[inline]
+    fn find_long_run(&self, len: u32) -> Option<u32> {
+        let Some(pool_len) = self.memory.pool_len() else {
+            return (len <= layout::bulk_to_end::<M>(self.bulk)).then(|| layout::bulk_at::<M>(self.bulk));
+        };
+        // Relaxed: the stamp orders it.
+        let offset = self.memory.load(layout::slot_at::<M>(self.slots), Relaxed);
+        (offset <= pool_len.checked_sub(len)?).then(|| layout::pool_at::<M>(offset))
+    }
+
     #[inline(never)]
-    fn fetch_ahead(&self, len: u32) {
-        for offset in (0..len.min(FETCH_AHEAD)).step_by(layout::SLOT as usize) {
-            self.memory.will_read(self.run_at + offset);
+    fn start_long_run(&mut self, len: u32) -> bool {
+        let Some(at) = self.find_long_run(len) else { return false };
+        (self.run_at, self.is_run_in_bulk) = (at, true);
+        if self.memory.pool_len().is_none() {
+            self.bulk = layout::bulk_after(self.bulk, len);
         }
+        // Its reader would otherwise miss on each of the first lines in turn.
+        for offset in (0..len.min(FETCH_AHEAD)).step_by(layout::SLOT as usize) {
+            self.memory.will_read(at + offset);
+        }
+        true
     }
 
     /// Whether the next slot holds what no writer would leave there.
     #[inline]
     pub(super) fn is_corrupt(&self) -> bool {
-        // Relaxed: nothing is read on the strength of it.
-        let found = self.memory.load(layout::slot_at::<M>(self.slots) + INLINE, Relaxed);
+        // Acquire: a run's offset was written before its stamp.
+        let found = self.memory.load(layout::slot_at::<M>(self.slots) + INLINE, Acquire);
         self.run_len == 0
             && layout::stamped_len::<M>(self.slots.wrapping_sub(layout::slot_count::<M>()), found).is_none()
-            && layout::stamped_len::<M>(self.slots, found)
-                .is_none_or(|len| len == 0 || len > layout::bulk_to_end::<M>(self.bulk))
+            && !self.is_sound(found)
+    }
+
+    #[cold]
+    fn is_sound(&self, stamp: u32) -> bool {
+        layout::stamped_len::<M>(self.slots, stamp)
+            .is_some_and(|len| len != 0 && (len <= INLINE || self.find_long_run(len).is_some()))
     }
 
     #[inline(always)]

@@ -1,9 +1,9 @@
 //! The sending half of a ring pair.
 
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::Memory;
 use super::layout::{self, BULK_DONE, INLINE, SLOT, SLOTS_DONE};
+use super::{Lease, Memory};
 use crate::queue::prefix;
 
 /// A long body goes in pieces of this length, so that the reader copies one out while the next is copied in.
@@ -55,6 +55,10 @@ impl<M: Memory> Writer<M> {
     #[inline(never)]
     fn write_whole_slowly(&mut self, head: &[u8], body: &[u8]) -> bool {
         let len = head.len() + body.len();
+        if self.is_for_pool(len) {
+            let is_possible = len <= PIECE as usize && self.has_slot();
+            return is_possible && matches!(self.put_in_pool(head, body, len as u32), Lease::Granted { .. });
+        }
         let fits = len <= PIECE as usize && self.room(len as u32) == len as u32;
         if fits && len > 0 {
             self.put_run(head, body);
@@ -81,20 +85,61 @@ impl<M: Memory> Writer<M> {
     fn write_pieces(&mut self, bytes: &[u8]) -> usize {
         let mut rest = bytes;
         while !rest.is_empty() {
-            let room = self.room(rest.len().min(PIECE as usize) as u32) as usize;
-            if room == 0 {
-                break;
+            match self.write_piece(&rest[..rest.len().min(PIECE as usize)]) {
+                0 => break,
+                count => rest = &rest[count..],
             }
-            let (piece, _) = prefix(rest, &[], room);
-            self.put_run(&[], piece);
-            rest = &rest[piece.len()..];
         }
         bytes.len() - rest.len()
     }
 
+    fn write_piece(&mut self, piece: &[u8]) -> usize {
+        if !self.is_for_pool(piece.len()) {
+            let room = self.room(piece.len() as u32) as usize;
+            if room > 0 {
+                self.put_run(&[], &piece[..room]);
+            }
+            return room;
+        }
+        match if self.has_slot() { self.put_in_pool(&[], piece, INLINE + 1) } else { Lease::Wait } {
+            Lease::Granted { len, .. } => len as usize,
+            Lease::Wait => 0,
+            Lease::UseSlots => {
+                piece.chunks(INLINE as usize).map_while(|run| self.write_whole(&[], run).then_some(run.len())).sum()
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn is_for_pool(&self, len: usize) -> bool {
+        len > INLINE as usize && self.memory.pool_len().is_some()
+    }
+
+    /// Makes a run of `least` bytes or more, if the pool grants that. There must be a slot.
+    #[inline]
+    fn put_in_pool(&mut self, head: &[u8], body: &[u8], least: u32) -> Lease {
+        let lease = self.memory.lease(self.slots, least, (head.len() + body.len()) as u32);
+        if let Lease::Granted { offset, len } = lease {
+            let (head, body) = prefix(head, body, len as usize);
+            self.memory.put(layout::pool_at::<M>(offset), head, body);
+            // Relaxed: the stamp orders it.
+            self.memory.store(layout::slot_at::<M>(self.slots), offset, Relaxed);
+            self.publish(len);
+        }
+        lease
+    }
+
+    #[inline]
+    fn has_slot(&mut self) -> bool {
+        self.room(1) > 0
+    }
+
     /// Whether a write of any length would take something.
     pub(super) fn has_room(&mut self) -> bool {
-        self.room(SLOT) > 0
+        match self.memory.pool_len() {
+            Some(_) => self.has_slot() && !self.memory.must_wait_for_pool(),
+            None => self.room(SLOT) > 0,
+        }
     }
 
     /// How much of `wanted` the next run can hold.

@@ -1,30 +1,35 @@
 //! The shared-memory link.
 
 use std::io;
-use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ringfab_core::link::{Inbound, Link, Transport};
 use ringfab_core::{Fault, log};
 use ringfab_std::sys::Interest;
-use rustix::io::Errno;
-use rustix::net::{self, RecvFlags};
 
-use super::handover::{self, Parts};
+use super::doorbell::Doorbells;
+use super::handover::Parts;
+use super::opening::{BELL, Opening, PACKETS_PER_TURN};
+use super::pool::PoolFile;
 use super::segment::Segment;
-use super::{barrier, doorbell};
+use super::socket::Socket;
 use crate::os::{Alarm, Lookout, Watch, Watcher, fault};
 
-/// How soon a handover that the kernel put off is tried again.
+/// How soon a handover of version 1 that the kernel put off is tried again.
 const RETRY: Duration = Duration::from_millis(10);
 /// Bounds how often a dead peer is reported while its last input goes unread.
 const MAX_UNCHECKED_REPORTS: u8 = 16;
+/// An opening link that stays idle reads its socket in its first polls, and then only in one of so many. A late peer
+/// must not cost every poll a system call, and the network reports the socket in any case.
+const EAGER_POLLS: u32 = 16;
+const POLLS_PER_LOOK: u32 = 256;
 
 pub(crate) struct ShmLink {
-    /// There once the handover is done.
+    /// There once all bytes go through the memory.
     open: Option<Open>,
-    /// Reported once the ring is empty.
+    /// Reported once there is no input left.
     fault: Option<Fault>,
     /// Boxed, to keep what the fast path needs together.
     cold: Box<Cold>,
@@ -34,101 +39,189 @@ struct Open {
     segment: Segment,
     /// A peer that is killed cannot close the ring: only the socket tells.
     lookout: Lookout,
-    our_watch: Option<Watch>,
-    wakes_us: OwnedFd,
-    wakes_peer: OwnedFd,
 }
 
 struct Cold {
     watcher: Option<Watcher>,
     socket_watch: Option<Watch>,
-    /// Carries the handover. After that it is readable only once the peer has gone.
-    socket: OwnedFd,
-    /// The dialler's, until they are sent.
-    unsent: Option<Parts>,
     retry: Option<Alarm>,
+    socket: Arc<Socket>,
+    stage: Stage,
     /// Reports in a row that were put down to the doorbell without a look at the socket.
     unchecked_reports: u8,
+    /// The peer came through a directory, so its name may be that of an endpoint in any other namespace.
+    is_from_elsewhere: bool,
+}
+
+enum Stage {
+    Opening(Box<Opening>, Pace),
+    /// The socket is the doorbell.
+    Open,
+    /// Version 1, with the dialler's parts until they are sent.
+    HandingOver(Option<Parts>),
+    /// Version 1, whose socket is readable only once the peer has gone.
+    OpenWithDoorbells(Doorbells),
+}
+
+/// When an opening link reads its socket, and whether a sleeper must be told of that.
+#[derive(Default)]
+struct Pace {
+    idle_polls: u32,
+    is_armed: bool,
+}
+
+impl Pace {
+    fn is_look_due(&mut self) -> bool {
+        self.idle_polls = self.idle_polls.wrapping_add(1);
+        self.idle_polls <= EAGER_POLLS || self.idle_polls.is_multiple_of(POLLS_PER_LOOK)
+    }
+}
+
+impl Cold {
+    fn opening(&mut self) -> Option<&mut Opening> {
+        if let Stage::Opening(opening, _) = &mut self.stage { Some(opening) } else { None }
+    }
+
+    /// A socket that is too full for the bell is readable already.
+    #[inline(never)]
+    fn wake_peer(&self) {
+        match &self.stage {
+            Stage::OpenWithDoorbells(doorbells) => doorbells.wake_peer(),
+            _ => _ = self.socket.send([&[BELL]], &[]),
+        }
+    }
+
+    fn watch_for_room(&mut self, is_wanted: bool) -> Result<(), Fault> {
+        let interest = if is_wanted { Interest::READ.union(Interest::WRITE) } else { Interest::READ };
+        let result = self.socket_watch.as_mut().map_or(Ok(()), |watch| watch.set_interest(interest));
+        result.map_err(|error| fault("watch a local peer", error))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn early_input(&mut self) -> Inbound<'_> {
+        self.opening().map_or(Inbound::EMPTY, Opening::input)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn consume_early(&mut self, count: usize) {
+        self.opening().into_iter().for_each(|opening| opening.consume(count));
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn flush_early(&mut self) {
+        if self.opening().is_some_and(Opening::must_wake_peer) {
+            self.wake_peer();
+        }
+    }
 }
 
 impl ShmLink {
-    /// A link to the port of our own user that is bound to exactly `bound`, if there is one.
-    pub(crate) fn dial(bound: SocketAddr) -> Result<Option<Self>, Fault> {
-        let failed = |error| fault(format_args!("share memory with {bound}"), error);
-        let Some(socket) = handover::connect(bound).map_err(failed)? else { return Ok(None) };
-        let mut link = Self::new(socket, Some(Parts::new().map_err(failed)?));
-        link.hand_over();
-        link.fault.map_or(Ok(Some(link)), Err)
+    pub(super) fn dialled(socket: Socket, pool: Option<Arc<PoolFile>>) -> Self {
+        Self::opening(socket, true, pool)
     }
 
-    /// The link on a connection that a listener took, if the peer is our own user.
-    pub(crate) fn accepted(socket: OwnedFd) -> Option<Self> {
-        handover::is_our_user(&socket).then(|| {
-            let mut link = Self::new(socket, None);
-            link.hand_over();
-            link
-        })
+    pub(super) fn accepted(socket: Socket, pool: Option<Arc<PoolFile>>, is_from_elsewhere: bool) -> Self {
+        let mut link = Self::opening(socket, false, pool);
+        link.cold.is_from_elsewhere = is_from_elsewhere;
+        link
     }
 
-    fn new(socket: OwnedFd, unsent: Option<Parts>) -> Self {
-        let cold = Cold { watcher: None, socket_watch: None, socket, unsent, retry: None, unchecked_reports: 0 };
+    pub(super) fn dialled_in_version_1(socket: Socket) -> Result<Self, Fault> {
+        let parts = Parts::new().map_err(|error| fault("create shared memory", error))?;
+        let mut link = Self::new(Arc::new(socket), Stage::HandingOver(Some(parts)));
+        link.set_up();
+        link.fault.map_or(Ok(link), Err)
+    }
+
+    pub(super) fn accepted_in_version_1(socket: Socket) -> Self {
+        let mut link = Self::new(Arc::new(socket), Stage::HandingOver(None));
+        link.set_up();
+        link
+    }
+
+    fn opening(socket: Socket, is_dialler: bool, pool: Option<Arc<PoolFile>>) -> Self {
+        let socket = Arc::new(socket);
+        Self::new(socket.clone(), Stage::Opening(Box::new(Opening::new(socket, is_dialler, pool)), Pace::default()))
+    }
+
+    fn new(socket: Arc<Socket>, stage: Stage) -> Self {
+        let (watcher, socket_watch, retry) = (None, None, None);
+        let cold = Cold { watcher, socket_watch, retry, socket, stage, unchecked_reports: 0, is_from_elsewhere: false };
         Self { open: None, fault: None, cold: Box::new(cold) }
     }
 
     pub(crate) fn watch(&mut self, watcher: &Watcher) -> io::Result<()> {
-        self.cold.socket_watch = Some(watcher.add(&self.cold.socket, Interest::READ)?);
-        self.cold.watcher = Some(watcher.clone());
-        if self.open.is_none() {
-            watcher.post();
-        }
-        self.watch_doorbell()
-    }
-
-    pub(crate) fn unwatch(&mut self) {
-        (self.cold.watcher, self.cold.socket_watch, self.cold.retry) = (None, None, None);
-        self.open.iter_mut().for_each(|open| open.our_watch = None);
-    }
-
-    fn watch_doorbell(&mut self) -> io::Result<()> {
-        if let (Some(open), Some(watcher)) = (&mut self.open, &self.cold.watcher) {
-            // A new watch has an edge at once, which stands in for any ring that came while there was none.
-            open.our_watch = Some(watcher.add(&open.wakes_us, doorbell::INTEREST)?);
+        let cold = &mut *self.cold;
+        cold.socket_watch = Some(watcher.add(&cold.socket, Interest::READ)?);
+        (cold.watcher, cold.retry) = (Some(watcher.clone()), Some(watcher.alarm()));
+        match &mut cold.stage {
+            Stage::OpenWithDoorbells(doorbells) => doorbells.watch(Some(watcher))?,
+            Stage::HandingOver(_) => watcher.post(),
+            Stage::Opening(..) | Stage::Open => {}
         }
         Ok(())
     }
 
+    pub(crate) fn unwatch(&mut self) {
+        (self.cold.watcher, self.cold.socket_watch, self.cold.retry) = (None, None, None);
+        if let Stage::OpenWithDoorbells(doorbells) = &mut self.cold.stage {
+            _ = doorbells.watch(None);
+        }
+    }
+
+    /// Takes a link that is not open as far as it can go now.
     #[cold]
-    fn hand_over(&mut self) {
+    fn set_up(&mut self) {
         if self.fault.is_none()
-            && let Err(fault) = self.try_hand_over()
+            && let Err(fault) = self.advance().and_then(|()| self.hand_over())
         {
             self.fail(fault);
         }
     }
 
-    fn try_hand_over(&mut self) -> Result<(), Fault> {
+    fn advance(&mut self) -> Result<(), Fault> {
         let cold = &mut *self.cold;
-        let is_dialler = cold.unsent.is_some();
-        let parts = match &cold.unsent {
+        let Stage::Opening(opening, pace) = &mut cold.stage else { return Ok(()) };
+        let had_to_wait = (opening.awaits_room(false), opening.retry_at());
+        let outcome = opening.advance();
+        let has_changed = outcome != Ok(false) || had_to_wait != (opening.awaits_room(false), opening.retry_at());
+        // We have taken what would have woken the sleeper, or it sleeps on the wrong thing now.
+        if has_changed && std::mem::take(pace).is_armed {
+            cold.watcher.iter().for_each(Watcher::post);
+        }
+        cold.retry.iter_mut().for_each(|retry| retry.set(opening.retry_at()));
+        if let Some(segment) = opening.finish() {
+            (self.open, cold.stage) = (Some(Open { segment, lookout: Lookout::new() }), Stage::Open);
+            cold.watch_for_room(false)?;
+        }
+        outcome.map(drop)
+    }
+
+    fn hand_over(&mut self) -> Result<(), Fault> {
+        let cold = &mut *self.cold;
+        let Stage::HandingOver(unsent) = &mut cold.stage else { return Ok(()) };
+        let is_dialler = unsent.is_some();
+        let parts = match unsent {
             None => Parts::receive(&cold.socket)?,
-            Some(parts) if parts.send(&cold.socket)? => cold.unsent.take(),
+            Some(parts) if parts.send(&cold.socket)? => unsent.take(),
             Some(_) => {
-                cold.retry = cold.watcher.as_ref().map(Watcher::alarm);
                 cold.retry.iter_mut().for_each(|retry| retry.set_after(RETRY));
                 None
             }
         };
         let Some(Parts { memory, wakes_dialler, wakes_acceptor }) = parts else { return Ok(()) };
-        let segment = Segment::map(&memory, is_dialler).map_err(|error| fault("map shared memory", error))?;
+        let segment = Segment::with_bulk(&memory, is_dialler).map_err(|error| fault("map shared memory", error))?;
         let (wakes_us, wakes_peer) =
             if is_dialler { (wakes_dialler, wakes_acceptor) } else { (wakes_acceptor, wakes_dialler) };
-        self.open = Some(Open { segment, lookout: Lookout::new(), our_watch: None, wakes_us, wakes_peer });
-        match self.watch_doorbell().map_err(|error| fault("watch a doorbell", error)) {
-            Ok(()) => Ok(()),
-            Err(Fault::NoResources) => Err(Fault::NoResources),
-            // The peer sent something that cannot be watched.
-            Err(_) => Err(Fault::Protocol),
-        }
+        let mut doorbells = Doorbells::new(wakes_us, wakes_peer);
+        let watched = doorbells.watch(cold.watcher.as_ref()).map_err(|error| fault("watch a doorbell", error));
+        (self.open, cold.stage) =
+            (Some(Open { segment, lookout: Lookout::new() }), Stage::OpenWithDoorbells(doorbells));
+        // Any other cause is that the peer sent something that cannot be watched.
+        watched.map_err(|fault| if fault == Fault::NoResources { fault } else { Fault::Protocol })
     }
 
     #[cold]
@@ -137,11 +230,17 @@ impl ShmLink {
         self.open.iter_mut().for_each(|open| open.segment.ring().stop());
     }
 
-    fn ask_socket(&mut self) {
-        match net::recv(&self.cold.socket, &mut [0], RecvFlags::empty()) {
-            Err(Errno::AGAIN | Errno::INTR) => {}
-            Ok((0, _)) | Err(_) => self.fail(Fault::Reset),
-            Ok(_) => self.fail(Fault::Protocol),
+    /// Takes the bells out of an open link's socket. Only a link that was reported, or will be armed anew, may do so.
+    fn drain_socket(&mut self) {
+        self.cold.unchecked_reports = 0;
+        for _ in 0..PACKETS_PER_TURN {
+            let mut kind = [0];
+            match self.cold.socket.receive(&mut kind) {
+                Ok(None) => return,
+                Ok(Some(_)) if kind == [BELL] && matches!(self.cold.stage, Stage::Open) => {}
+                Ok(Some(_)) => return self.fail(Fault::Protocol),
+                Err(fault) => return self.fail(fault),
+            }
         }
     }
 
@@ -149,32 +248,89 @@ impl ShmLink {
     #[cold]
     #[inline(never)]
     fn look_for_hang_up(&mut self) -> bool {
-        if let Some(open) = &mut self.open {
-            if open.segment.ring().has_peer_closed() {
-                self.fail(Fault::Reset);
-            } else {
-                open.lookout.note_look();
-                self.ask_socket();
-            }
+        let Some(open) = &mut self.open else {
+            // The socket may still hold input, so the link has not failed yet.
+            return self.fault.is_some() || self.cold.socket.has_hung_up();
+        };
+        open.lookout.note_look();
+        if open.segment.ring().has_peer_closed() || self.cold.socket.has_hung_up() {
+            self.fail(Fault::Reset);
         }
         self.fault.is_some()
     }
 
     #[inline(always)]
     fn is_look_due(&mut self) -> bool {
-        self.open.as_mut().is_some_and(|open| open.segment.ring().has_peer_closed() || open.lookout.is_due())
+        self.open.as_mut().is_none_or(|open| open.segment.ring().has_peer_closed() || open.lookout.is_due())
+    }
+
+    /// Whether a write may go ahead. A sender that never polls moves to the memory this way.
+    fn prepare_write(&mut self) -> bool {
+        if self.open.is_none()
+            && let Stage::Opening(_, pace) = &mut self.cold.stage
+        {
+            // An answer is likely.
+            pace.idle_polls = 0;
+            self.set_up();
+        }
+        !self.has_hung_up()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn write_whole_slowly(&mut self, head: &[u8], body: &[u8]) -> bool {
+        self.prepare_write()
+            && match &mut self.open {
+                Some(open) => open.segment.ring().write_whole(head, body),
+                None => self.cold.opening().is_some_and(|opening| opening.write_whole(head, body)),
+            }
     }
 
     #[cold]
     fn fetch_slowly(&mut self) -> Result<(), Fault> {
-        if self.open.is_none() {
-            self.hand_over();
-        } else if self.fault.is_none() {
-            log::warn!("a shared-memory peer has left its ring corrupt");
-            self.fail(Fault::Protocol);
+        match &mut self.cold.stage {
+            Stage::Opening(_, pace) => {
+                if pace.is_look_due() || self.cold.watcher.is_none() {
+                    self.set_up();
+                }
+            }
+            Stage::HandingOver(_) => self.set_up(),
+            _ if self.fault.is_some() => {}
+            _ => {
+                log::warn!("a shared-memory peer has left its ring corrupt");
+                self.fail(Fault::Protocol);
+            }
         }
         // The ring is looked at after the hang-up was seen, so the peer's last bytes are not missed.
         if self.input().is_empty() { self.fault.map_or(Ok(()), Err) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn read_early(&mut self, into: &mut [u8]) -> usize {
+        let mut filled = 0;
+        while filled < into.len() && self.fetch().is_ok() && !self.input().is_empty() {
+            let count = self.input().copy_to(&mut into[filled..]);
+            self.consume(count);
+            filled += count;
+        }
+        filled
+    }
+
+    #[cold]
+    fn arm_early(&mut self, wants_room: bool) -> bool {
+        let Stage::Opening(opening, pace) = &mut self.cold.stage else { return self.fault.is_none() };
+        pace.is_armed = self.fault.is_none() && opening.arm(wants_room);
+        let (is_armed, awaits_room) = (pace.is_armed, opening.awaits_room(wants_room));
+        is_armed && self.cold.watch_for_room(awaits_room).inspect_err(|&fault| self.fail(fault)).is_ok()
+    }
+
+    #[cold]
+    fn notify_early(&mut self) {
+        if let Stage::Opening(_, pace) = &mut self.cold.stage {
+            *pace = Pace::default();
+            self.cold.watch_for_room(false).unwrap_or_else(|fault| self.fail(fault));
+        }
+        self.set_up();
     }
 }
 
@@ -189,15 +345,20 @@ impl Link for ShmLink {
 
     #[inline(always)]
     fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool {
-        !(self.is_look_due() && self.look_for_hang_up())
-            && self.open.as_mut().is_some_and(|open| open.segment.ring().write_whole(head, body))
+        match (self.is_look_due(), &mut self.open) {
+            (false, Some(open)) => open.segment.ring().write_whole(head, body),
+            _ => self.write_whole_slowly(head, body),
+        }
     }
 
     fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
-        if self.has_hung_up() {
+        if !self.prepare_write() {
             return 0;
         }
-        self.open.as_mut().map_or(0, |open| open.segment.ring().write(head, body))
+        match &mut self.open {
+            Some(open) => open.segment.ring().write(head, body),
+            None => self.cold.opening().map_or(0, |opening| opening.write(head, body)),
+        }
     }
 
     #[inline]
@@ -207,10 +368,12 @@ impl Link for ShmLink {
 
     #[inline(always)]
     fn flush(&mut self) -> bool {
-        if let Some(open) = &mut self.open
-            && open.segment.ring().must_wake_peer()
-        {
-            doorbell::ring(&open.wakes_peer);
+        let Some(open) = &mut self.open else {
+            self.cold.flush_early();
+            return true;
+        };
+        if open.segment.ring().must_wake_peer() {
+            self.cold.wake_peer();
         }
         true
     }
@@ -229,20 +392,20 @@ impl Link for ShmLink {
 
     #[inline(always)]
     fn input(&mut self) -> Inbound<'_> {
-        let Some(open) = &mut self.open else { return Inbound::EMPTY };
+        let Some(open) = &mut self.open else { return self.cold.early_input() };
         open.segment.ring().input()
     }
 
     #[inline(always)]
     fn consume(&mut self, count: usize) {
-        if let Some(open) = &mut self.open {
-            open.segment.ring().consume(count);
-        }
+        let Some(open) = &mut self.open else { return self.cold.consume_early(count) };
+        open.segment.ring().consume(count);
     }
 
     fn read(&mut self, into: &mut [u8]) -> Result<usize, Fault> {
         self.fetch()?;
-        Ok(self.open.as_mut().map_or(0, |open| open.segment.ring().read(into)))
+        let Some(open) = &mut self.open else { return Ok(self.read_early(into)) };
+        Ok(open.segment.ring().read(into))
     }
 
     #[inline]
@@ -251,22 +414,30 @@ impl Link for ShmLink {
     }
 
     fn arm(&mut self, wants_room: bool) -> bool {
-        self.flush();
-        if self.begin_arming() {
-            barrier::run();
+        if let Stage::Opening(_, pace) = &mut self.cold.stage {
+            pace.is_armed = false;
+            self.set_up();
+        } else if self.cold.unchecked_reports > 0 && matches!(self.cold.stage, Stage::Open) {
+            self.drain_socket();
         }
-        self.open.as_mut().map_or(self.fault.is_none(), |open| open.segment.ring().arm(wants_room))
+        self.flush();
+        let Some(open) = &mut self.open else { return self.arm_early(wants_room) };
+        open.segment.arm(wants_room)
     }
 
     fn notify(&mut self) {
-        let Some(open) = &mut self.open else { return self.hand_over() };
+        let Some(open) = &mut self.open else { return self.notify_early() };
         // With input at hand the cause is nearly always the doorbell, and a system call would delay the message.
-        // If it was the socket, the link is reported again.
+        // While the socket is readable, the link is reported again.
         if self.cold.unchecked_reports < MAX_UNCHECKED_REPORTS && open.segment.ring().has_input() {
             self.cold.unchecked_reports += 1;
             return;
         }
-        self.cold.unchecked_reports = 0;
-        self.ask_socket();
+        self.drain_socket();
+    }
+
+    /// No name has this address, so such a link proves none.
+    fn remote_ip(&self) -> Option<IpAddr> {
+        self.cold.is_from_elsewhere.then_some(Ipv4Addr::UNSPECIFIED.into())
     }
 }

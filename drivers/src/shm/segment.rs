@@ -1,60 +1,88 @@
-//! The memfd that holds a link's rings.
+//! A link's rings, together with the mappings under them.
 #![allow(unsafe_code)]
 
 use std::io;
 use std::os::fd::OwnedFd;
-
-use rustix::fs::{self, MemfdFlags, SealFlags};
+use std::sync::Arc;
 
 use super::barrier;
+use super::half::{Half, Slots};
+use super::pool::{self, Pool, Reader, Tenancy};
+use super::socket::Socket;
 use crate::os::Mapping;
-use crate::ring::{Mapped, Memory, RingPair};
+use crate::ring::{Memory, RingPair};
 
-/// One direction. A page takes memory only once it has been used.
-type Half = Mapped<256, { 256 * 1024 }>;
+/// The length of a pair's file in version 1.
+pub(super) const LEN_WITH_BULK: usize = 2 * Half::LEN;
+/// And in version 2.
+pub(super) const LEN: usize = 2 * Slots::LEN;
 
-pub(super) const LEN: usize = 2 * Half::LEN;
-/// With these the peer can neither cut the file from under our mapping, nor add seals.
-const SEALS: SealFlags = SealFlags::SHRINK.union(SealFlags::GROW).union(SealFlags::SEAL);
+/// The mapped file of a pair, in version 2.
+pub(super) struct Pair(Mapping);
 
-pub(super) fn create() -> io::Result<OwnedFd> {
-    let file = fs::memfd_create("ringfab", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-    fs::ftruncate(&file, LEN as u64)?;
-    fs::fcntl_add_seals(&file, SEALS)?;
-    Ok(file)
+impl Pair {
+    /// The file is sealed, and [`LEN`] long.
+    pub(super) fn map(file: &OwnedFd) -> io::Result<Self> {
+        Mapping::new(file, LEN).map(Self)
+    }
 }
 
-/// Whether a file that the peer sent is safe to map.
-pub(super) fn is_sound(file: &OwnedFd) -> bool {
-    let read_only = SealFlags::WRITE | SealFlags::FUTURE_WRITE;
-    fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SEALS) && !seals.intersects(read_only))
-        && fs::fstat(file).is_ok_and(|status| status.st_size as u64 == LEN as u64)
-}
-
-/// A ring pair together with the memory under it.
 pub(super) struct Segment {
     ring: RingPair<Half>,
+    /// The pair's file in version 1. In version 2 it is the peer's pool, and the ring's tenancy holds the rest.
     _mapping: Mapping,
     /// A forked child shares the memory, and must not close the ring when it drops its copy.
     process: u32,
 }
 
 impl Segment {
-    /// Maps a file that was [created](create) here, or is [sound](is_sound).
-    pub(super) fn map(file: &OwnedFd, is_dialler: bool) -> io::Result<Self> {
-        let mapping = Mapping::new(file, LEN)?;
+    /// Version 1. The file is sealed, and [`LEN_WITH_BULK`] long.
+    pub(super) fn with_bulk(file: &OwnedFd, is_dialler: bool) -> io::Result<Self> {
+        let mapping = Mapping::new(file, LEN_WITH_BULK)?;
         // SAFETY: both halves lie in the mapping and are aligned, and the mapping lives as long as the ring.
-        let (first, second) = unsafe { (Half::new(mapping.start()), Half::new(mapping.start().add(Half::LEN))) };
-        let mut ring = if is_dialler { RingPair::new(first, second) } else { RingPair::new(second, first) };
+        let half = |is_second| unsafe { Half::with_bulk(mapping.start().add(usize::from(is_second) * Half::LEN)) };
+        Ok(Self::new(RingPair::new(half(!is_dialler), half(is_dialler)), mapping))
+    }
+
+    /// Version 2. The file of the peer's pool is sealed, and [`pool::LEN`] long.
+    pub(super) fn with_pools(
+        Pair(pair): Pair,
+        is_dialler: bool,
+        (ours, theirs): (Arc<Pool>, &OwnedFd),
+        socket: Arc<Socket>,
+    ) -> io::Result<Self> {
+        let (theirs, start, our_start) = (Mapping::read_only(theirs, pool::LEN)?, pair.start(), ours.start());
+        // SAFETY: both halves lie in the mapping and are aligned. The reader holds it, and the ring holds the reader.
+        let slots = |is_second| unsafe { Slots::new(start.add(usize::from(is_second) * Slots::LEN)) };
+        let tenancy = Tenancy::new(ours, Reader::new(slots(!is_dialler), pair, socket));
+        // SAFETY: the tenancy holds our pool, the segment holds the peer's, and a ring puts nothing in its input.
+        let (outgoing, incoming) = unsafe {
+            (
+                Half::with_pool(slots(!is_dialler), our_start, Some(tenancy)),
+                Half::with_pool(slots(is_dialler), theirs.start(), None),
+            )
+        };
+        Ok(Self::new(RingPair::new(outgoing, incoming), theirs))
+    }
+
+    fn new(mut ring: RingPair<Half>, mapping: Mapping) -> Self {
         if barrier::register() {
             ring.take_barriers();
         }
-        Ok(Self { ring, _mapping: mapping, process: std::process::id() })
+        Self { ring, _mapping: mapping, process: std::process::id() }
     }
 
     #[inline(always)]
     pub(super) fn ring(&mut self) -> &mut RingPair<Half> {
         &mut self.ring
+    }
+
+    /// Prepares for sleep, with a barrier of its own if one is due.
+    pub(super) fn arm(&mut self, wants_room: bool) -> bool {
+        if self.ring.begin_arming() {
+            barrier::run();
+        }
+        self.ring.arm(wants_room)
     }
 }
 

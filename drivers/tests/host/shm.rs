@@ -1,13 +1,14 @@
-//! The handover of shared memory, against a mock peer.
+//! Version 1 of the handover of shared memory, against a mock peer.
 
 use std::fs::File;
-use std::io::IoSlice;
+use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 
 use ringfab_core::Fault;
 use ringfab_core::link::{Link, Transport};
+use ringfab_drivers::PortKind;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::net::{self, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
@@ -17,9 +18,9 @@ use crate::support::*;
 // Version 1 of the layout, as docs/window-layout.md gives it.
 const GREETING: &[u8] = b"RFSM\x01\0\0\0";
 const HALF: u64 = 278_784;
-const SEALS: SealFlags = SealFlags::SHRINK.union(SealFlags::GROW).union(SealFlags::SEAL);
+pub const SEALS: SealFlags = SealFlags::SHRINK.union(SealFlags::GROW).union(SealFlags::SEAL);
 
-fn memory(len: u64, seals: SealFlags) -> File {
+pub fn memory(len: u64, seals: SealFlags) -> File {
     let file = File::from(memfd_create("mock", MemfdFlags::ALLOW_SEALING | MemfdFlags::CLOEXEC).unwrap());
     file.set_len(len).unwrap();
     fcntl_add_seals(&file, seals).unwrap();
@@ -32,14 +33,41 @@ fn doorbell() -> OwnedFd {
 }
 
 fn connect() -> (OwnedFd, End) {
+    connect_at("ringfab")
+}
+
+/// A mock listener, and a link that has dialled it.
+pub fn be_dialled_at(prefix: &str) -> (OwnedFd, End) {
+    let holder = Node::open(settings(Transport::Shm), PortKind::Dialler, None);
+    let name = net::SocketAddrUnix::new_abstract_name(format!("{prefix}/{}", holder.name()).as_bytes()).unwrap();
+    let listener = net::socket(net::AddressFamily::UNIX, net::SocketType::SEQPACKET, None).unwrap();
+    net::bind(&listener, &name).and(net::listen(&listener, 1)).unwrap();
+    let end = Node::new(Transport::Shm).dial(holder.name());
+    (net::accept(&listener).unwrap(), end)
+}
+
+/// The packet that has come, and its descriptors.
+pub fn hear(socket: &OwnedFd) -> (Vec<u8>, Vec<File>) {
+    let (mut bytes, mut space) = ([0; 64], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(16))]);
+    let mut control = net::RecvAncillaryBuffer::new(&mut space);
+    let flags = net::RecvFlags::DONTWAIT | net::RecvFlags::CMSG_CLOEXEC;
+    let len = net::recvmsg(socket, &mut [IoSliceMut::new(&mut bytes)], &mut control, flags).unwrap().bytes;
+    let files = match control.drain().next() {
+        Some(net::RecvAncillaryMessage::ScmRights(fds)) => fds.map(File::from).collect(),
+        _ => Vec::new(),
+    };
+    (bytes[..len].to_vec(), files)
+}
+
+pub fn connect_at(prefix: &str) -> (OwnedFd, End) {
     let server = Node::new(Transport::Shm);
-    let name = net::SocketAddrUnix::new_abstract_name(format!("ringfab/{}", server.name()).as_bytes()).unwrap();
+    let name = net::SocketAddrUnix::new_abstract_name(format!("{prefix}/{}", server.name()).as_bytes()).unwrap();
     let socket = net::socket(net::AddressFamily::UNIX, net::SocketType::SEQPACKET, None).unwrap();
     net::connect(&socket, &name).unwrap();
     (socket, server.accept())
 }
 
-fn greet(socket: &OwnedFd, greeting: &[u8], fds: &[BorrowedFd]) {
+pub fn greet(socket: &OwnedFd, greeting: &[u8], fds: &[BorrowedFd]) {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(16))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(fds));
@@ -68,6 +96,23 @@ fn the_segment_is_laid_out_as_version_1() {
         memory.read_exact_at(&mut word, HALF + offset).map(|()| word).unwrap()
     };
     assert_eq!([256, 316, 380, 16_640].map(at), [*b"pong", [4, 0, 1, 0], [61, 0, 1, 0], [9; 4]]);
+}
+
+#[test]
+fn a_listener_that_has_only_version_1_is_dialled_in_that() {
+    let (socket, mut end) = be_dialled_at("ringfab");
+    let (greeting, files) = hear(&socket);
+    let [memory, wakes_dialler, _] = <[File; 3]>::try_from(files).unwrap();
+    assert_eq!((&greeting[..], memory.metadata().unwrap().len()), (GREETING, 2 * HALF));
+    end.say(&[9; 61]);
+    let mut words = [[0; 4]; 2];
+    memory.read_exact_at(&mut words[0], 316).and(memory.read_exact_at(&mut words[1], 16_640)).unwrap();
+    assert_eq!(words, [[61, 0, 1, 0], [9; 4]]);
+    end.settle(false);
+    memory.write_all_at(&[7; 70], HALF + 16_640).and(memory.write_all_at(&[70, 0, 1, 0], HALF + 316)).unwrap();
+    rustix::io::read(&wakes_dialler, &mut [0; 8]).unwrap();
+    assert!(is_readable(&end.node.network, PATIENCE));
+    assert_eq!(end.receive(70), [7; 70]);
 }
 
 #[test]
@@ -135,7 +180,8 @@ fn the_doorbell_rings_only_once_for_each_arming() {
     far.receive(5);
     far.settle(false);
     near.say(b"first");
-    assert!(far.collect());
+    // The bell is taken out once no input explains the report.
+    assert!(far.collect() && far.receive(5) == b"first" && far.collect());
     near.say(b"second");
     assert!(is_quiet(&far.node.network));
 }

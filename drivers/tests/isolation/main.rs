@@ -1,11 +1,13 @@
 //! What needs root: other users, network namespaces and dropped packets.
 #![allow(unsafe_code)]
 
+mod containers;
 mod silence;
 #[path = "../support/mod.rs"]
 mod support;
 
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::process::Command;
 
 use ringfab_core::Fault;
@@ -52,11 +54,13 @@ fn a_dialler_shares_no_memory_with_another_user() {
 fn a_listener_shares_no_memory_with_another_user() {
     isolate();
     let mut server = Node::new(Shm);
-    let name = net::SocketAddrUnix::new_abstract_name(format!("ringfab/{}", server.name()).as_bytes()).unwrap();
-    let socket = net::socket(net::AddressFamily::UNIX, net::SocketType::SEQPACKET, None).unwrap();
-    as_user(60_002, || net::connect(&socket, &name)).unwrap();
-    assert!(server.network.accept(&mut server.port).is_none() && is_quiet(&server.network));
-    assert_eq!(net::recv(&socket, &mut [0], net::RecvFlags::DONTWAIT), Ok((0, 0)));
+    for prefix in ["ringfab", "ringfab-2"] {
+        let name = net::SocketAddrUnix::new_abstract_name(format!("{prefix}/{}", server.name()).as_bytes()).unwrap();
+        let socket = net::socket(net::AddressFamily::UNIX, net::SocketType::SEQPACKET, None).unwrap();
+        as_user(60_002, || net::connect(&socket, &name)).unwrap();
+        assert!(server.network.accept(&mut server.port).is_none() && is_quiet(&server.network));
+        assert_eq!(net::recv(&socket, &mut [0], net::RecvFlags::DONTWAIT), Ok((0, 0)));
+    }
 }
 
 #[test]
@@ -96,20 +100,43 @@ fn a_dial_that_is_given_its_own_target_port_is_refused() {
 
 /// A user may have no more descriptors in Unix sockets than it may have open.
 #[test]
-fn a_handover_waits_while_too_many_descriptors_are_on_their_way() {
+fn late_peers_hold_up_no_other_link() {
     isolate();
-    setrlimit(Resource::Nofile, Rlimit { current: Some(300), ..getrlimit(Resource::Nofile) }).unwrap();
+    setrlimit(Resource::Nofile, Rlimit { current: Some(600), ..getrlimit(Resource::Nofile) }).unwrap();
     as_user(60_003, || {
-        let (mut server, mut client) = (Node::new(Shm), Node::new(Shm));
-        let mut dials = std::iter::repeat_with(|| client.try_dial(server.name()).unwrap()).take(200).enumerate();
-        let (earlier, link) =
-            dials.find_map(|(count, mut link)| (link.write(b"x", &[]) == 0).then_some((count, link))).unwrap();
-        let mut waiting = client.with(link);
-        waiting.settle(true);
-        (0..earlier).for_each(|_| drop(server.next_link()));
-        let mut far = server.accept();
-        waiting.say(b"at last");
-        assert_eq!(far.receive(7), b"at last");
+        let (late, mut client) = (Node::new(Shm), Node::new(Shm));
+        let mut waiting: Vec<_> = (0..320).map(|_| client.try_dial(late.name()).unwrap()).collect();
+        assert!(waiting.iter_mut().all(|link| link.write(b"hello", &[]) == 5));
+        // Nothing was handed to the peer that is late, so others move to memory.
+        drop((pair(Shm), waiting));
+
+        let (sender, receiver) = std::os::unix::net::UnixDatagram::pair().unwrap();
+        let mut space = [std::mem::MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(100))];
+        let (fds, mut control) = ([late.network.as_fd(); 100], net::SendAncillaryBuffer::new(&mut space));
+        control.push(net::SendAncillaryMessage::ScmRights(&fds));
+        while net::sendmsg(&sender, &[], &mut control, net::SendFlags::DONTWAIT).is_ok() {}
+        let (mut near, mut far) = new_pair(Shm);
+        check_stream(&mut near, &mut far, 1 << 20, 1);
+        check_stream(&mut far, &mut near, 1 << 20, 2);
+        assert!(!near.link.is_quiet(), "the kernel has let a descriptor through");
+
+        // Version 1 can only wait.
+        let holder = Node::open(settings(Shm), PortKind::Dialler, None);
+        let name = net::SocketAddrUnix::new_abstract_name(format!("ringfab/{}", holder.name()).as_bytes()).unwrap();
+        let old_peer = net::socket(net::AddressFamily::UNIX, net::SocketType::SEQPACKET, None).unwrap();
+        net::bind(&old_peer, &name).and(net::listen(&old_peer, 1)).unwrap();
+        let mut to_old_peer = Node::new(Shm).dial(holder.name());
+        assert_eq!(to_old_peer.link.write(b"x", &[]), 0);
+
+        drop((sender, receiver));
+        to_old_peer.say(b"at last");
+        // Only the dialler's own timer tells it to try again.
+        let deadline = std::time::Instant::now() + PATIENCE;
+        while !(near.link.is_quiet() && far.link.is_quiet()) {
+            assert!(std::time::Instant::now() < deadline);
+            is_readable(&near.node.network, std::time::Duration::from_millis(1));
+            _ = (near.collect(), far.collect());
+        }
     });
 }
 

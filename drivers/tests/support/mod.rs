@@ -97,7 +97,26 @@ pub struct End {
     pub node: Node,
 }
 
+/// A pair whose bytes take their final path.
 pub fn pair(transport: Transport) -> (End, End) {
+    let (mut near, mut far) = new_pair(transport);
+    finish_opening(&mut near.link, &mut far.link);
+    (near, far)
+}
+
+/// Shared memory is handed over in five packets, which go in turns.
+pub fn finish_opening(dialler: &mut HostLink, acceptor: &mut HostLink) {
+    if dialler.transport() == Transport::Shm {
+        for _ in 0..3 {
+            dialler.notify();
+            acceptor.notify();
+        }
+        assert!(dialler.is_quiet() && acceptor.is_quiet());
+    }
+}
+
+/// A pair that has only just been accepted.
+pub fn new_pair(transport: Transport) -> (End, End) {
     let server = Node::new(transport);
     let ends = (Node::new(transport).dial(server.name()), server.accept());
     assert_eq!((ends.0.link.transport(), ends.1.link.transport()), (transport, transport));
@@ -258,4 +277,21 @@ pub fn to_socket() -> (End, TcpStream) {
     end.say(b"x");
     socket.read_exact(&mut [0]).unwrap();
     (end, socket)
+}
+
+/// A new directory, which is removed when this is dropped.
+pub struct Directory(pub std::path::PathBuf);
+
+impl Directory {
+    pub fn new() -> Self {
+        let path = std::env::temp_dir().join(format!("ringfab-{:x}", fastrand::u64(..)));
+        std::fs::create_dir(&path).unwrap();
+        Self(path)
+    }
+}
+
+impl Drop for Directory {
+    fn drop(&mut self) {
+        _ = std::fs::remove_dir_all(&self.0);
+    }
 }

@@ -1,6 +1,8 @@
 //! The shared-memory ring pair: its data, its room, and arming against ringing, with fences and with barriers.
 #![allow(unsafe_code)]
 
+mod pooled;
+
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -31,7 +33,7 @@ struct Content {
 impl Half {
     fn new() -> Self {
         Self(Rc::new(Content {
-            words: [0, 4, 128, 132, 316, 380].map(|at| (at, AtomicU32::new(0))).into(),
+            words: [0, 4, 128, 132, 256, 316, 320, 380].map(|at| (at, AtomicU32::new(0))).into(),
             bytes: vec![Cell::new(0); Self::LEN],
             lines: (0..Self::LEN / 64).map(|_| UnsafeCell::new(())).collect(),
             processor: AtomicU32::new(0),
