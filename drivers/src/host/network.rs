@@ -8,14 +8,13 @@ use std::time::Duration;
 
 use ringfab_core::link::{Network, Port, Token, Transport};
 use ringfab_core::{Fault, log};
-use ringfab_std::sys::{Event, coarse_monotonic, monotonic};
+use ringfab_std::sys::{Barrier, Event, coarse_monotonic, monotonic};
 
 use super::link::Kind;
 use super::{HostLink, HostPort, NetworkSettings, PortKind, Transports, address};
 use crate::local::{LocalLink, SelfLink};
 use crate::os::socket::Reserve;
 use crate::os::{Alarm, Poller, SetupError, fault, sys};
-use crate::shm::barrier;
 use crate::tcp::{Spares, TcpLink};
 use crate::verbs::{self, VerbsLink};
 use crate::window::file::{WindowFile, WindowSettings};
@@ -280,7 +279,7 @@ impl Network for HostNetwork {
     }
 
     fn barrier(&mut self) {
-        barrier::run();
+        Barrier::Host.run();
     }
 
     fn wake_at(&mut self, time: Option<u64>) {

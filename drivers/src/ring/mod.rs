@@ -84,10 +84,6 @@ impl<M: Memory> RingPair<M> {
     #[must_use]
     pub fn must_wake_peer(&mut self) -> bool {
         let has_written = core::mem::take(&mut self.writer.has_news);
-        if !has_written {
-            // A side that has just read often answers, and can have the line by the time it does.
-            self.writer.expect_write();
-        }
         if self.reader.has_news {
             self.reader.has_news = false;
             let slots = self.reader.slots();
@@ -108,6 +104,13 @@ impl<M: Memory> RingPair<M> {
     #[inline(always)]
     pub fn is_quiet(&self) -> bool {
         self.reader.is_quiet() && !self.writer.is_stopped
+    }
+
+    /// For a side that has just seen input. It often answers, and can have the line by the time that it does.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn expect_answer(&mut self) {
+        self.writer.expect_write();
     }
 
     /// The next run of input; empty if there is none.

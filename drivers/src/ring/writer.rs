@@ -8,6 +8,9 @@ use crate::queue::prefix;
 
 /// A long body goes in pieces of this length, so that the reader copies one out while the next is copied in.
 const PIECE: u32 = 16 * 1024;
+/// A burst asks for the line this many slots on, or else each store would wait for its line in turn. Further on,
+/// the reader's own prefetches take the line back.
+const BURST_AHEAD: u32 = 4;
 
 /// Counts run freely, and wrap. The limits are private copies, read again only when they are reached.
 #[derive(Debug)]
@@ -17,6 +20,8 @@ pub(super) struct Writer<M> {
     slot_limit: u32,
     bulk: u32,
     bulk_limit: u32,
+    /// None for the first write after input: its reader looks at the next slot, and would miss.
+    ahead: u32,
     /// The peer has not been told of the latest write.
     pub(super) has_news: bool,
     pub(super) is_stopped: bool,
@@ -30,6 +35,7 @@ impl<M: Memory> Writer<M> {
             slot_limit: layout::slot_count::<M>(),
             bulk: 0,
             bulk_limit: M::BULK,
+            ahead: 0,
             has_news: false,
             is_stopped: false,
         }
@@ -48,6 +54,8 @@ impl<M: Memory> Writer<M> {
             return self.write_whole_slowly(head, body);
         }
         self.memory.put(layout::slot_at::<M>(self.slots), head, body);
+        let ahead = core::mem::replace(&mut self.ahead, BURST_AHEAD);
+        self.memory.will_write(layout::slot_at::<M>(self.slots.wrapping_add(ahead)));
         self.publish(len as u32);
         true
     }
@@ -68,7 +76,8 @@ impl<M: Memory> Writer<M> {
 
     /// Asks for the lines of the next slot and the next bulk run, ahead of a write that is likely.
     #[inline(always)]
-    pub(super) fn expect_write(&self) {
+    pub(super) fn expect_write(&mut self) {
+        self.ahead = 0;
         self.memory.will_write(layout::slot_at::<M>(self.slots));
         self.memory.will_write(layout::bulk_at::<M>(self.bulk));
     }

@@ -387,7 +387,12 @@ impl Link for ShmLink {
 
     #[inline(always)]
     fn is_quiet(&mut self) -> bool {
-        self.open.as_mut().is_some_and(|open| open.segment.ring().is_quiet())
+        let Some(ring) = self.open.as_mut().map(|open| open.segment.ring()) else { return false };
+        let is_quiet = ring.is_quiet();
+        if !is_quiet {
+            ring.expect_answer();
+        }
+        is_quiet
     }
 
     #[inline(always)]

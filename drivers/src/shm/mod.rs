@@ -3,7 +3,6 @@
 //! In version 2 a pair has only slots, long runs lie in the sender's pool, and the socket is the doorbell. In version 1
 //! a pair has bulk areas and doorbells of its own. Once the memory is mapped, short runs take the same code in both.
 
-pub(crate) mod barrier;
 mod directory;
 mod doorbell;
 mod half;

@@ -10,10 +10,10 @@ use ringfab_core::{Fault, log};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 
+use super::ShmLink;
 use super::directory::{self, Entry};
 use super::pool::PoolFile;
 use super::socket::Socket;
-use super::{ShmLink, barrier};
 use crate::os::socket::{Listener, Reserve, open_socket};
 use crate::os::{Alarm, fault};
 
@@ -70,7 +70,7 @@ impl Place {
         }
         self.pool = PoolFile::new().map_err(|error| fault("create a pool of shared memory", error)).ok();
         // The first registration can take milliseconds, which no message should wait for.
-        barrier::register();
+        ringfab_std::sys::Barrier::Host.register();
         Ok(())
     }
 

@@ -5,7 +5,8 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use super::barrier;
+use ringfab_std::sys::Barrier;
+
 use super::half::{Half, Slots};
 use super::pool::{self, Pool, Reader, Tenancy};
 use super::socket::Socket;
@@ -66,7 +67,7 @@ impl Segment {
     }
 
     fn new(mut ring: RingPair<Half>, mapping: Mapping) -> Self {
-        if barrier::register() {
+        if Barrier::Host.register() {
             ring.take_barriers();
         }
         Self { ring, _mapping: mapping, process: std::process::id() }
@@ -80,7 +81,7 @@ impl Segment {
     /// Prepares for sleep, with a barrier of its own if one is due.
     pub(super) fn arm(&mut self, wants_room: bool) -> bool {
         if self.ring.begin_arming() {
-            barrier::run();
+            Barrier::Host.run();
         }
         self.ring.arm(wants_room)
     }
