@@ -32,6 +32,9 @@ pub trait Platform {
     const CONNECTIONS: bool = true;
     /// Deferred work.
     const DEFERRED: bool = true;
+    /// The owner [tells](crate::Engine::counter_changed) the engine whenever it changes a counter that work waits for.
+    /// If not, or if the tables are fixed, each round of progress reads all of those.
+    const TELLS_OF_COUNTERS: bool = false;
     /// Use of a link's own remote reads and writes.
     const DIRECT: bool = true;
     /// Links may gather bursts: the owner [flushes](crate::Engine::flush) soon after the engine comes to

@@ -216,7 +216,7 @@ impl<T: Threading> Counter<T> {
         let mut inside = shared.enter();
         if inside.engine.has_deferred(self.open.id) {
             inside.catch_up();
-            inside.engine.run_deferred();
+            inside.engine.counter_changed(self.open.id);
         } else if shared.hooks.is_none() {
             self.counts.concerns_domain.store(false, SeqCst);
         }
@@ -272,10 +272,13 @@ impl<T: Threading> Drop for Open<T> {
         if inside.engine.has_deferred(self.id) {
             inside.engine.flush_deferred(Some(self.id), true);
         }
-        inside.closed_counters.push(self.id);
-        // One that pending work is still to add to stays in the engine, and is tried again with the next.
+        // One that pending work is still to add to stays in the engine. Each close tries two such again.
         let State { engine, closed_counters, .. } = &mut *inside;
-        closed_counters.retain(|&id| engine.remove_counter(id).is_err());
+        for id in [Some(self.id), closed_counters.pop_front(), closed_counters.pop_front()].into_iter().flatten() {
+            if engine.remove_counter(id).is_err() {
+                closed_counters.push_back(id);
+            }
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use ringfab_std::wait::{Selector, SignalCache, Watched};
 use super::hooked::StandardError;
 use super::progress_thread::ProgressThread;
 use super::shared::{Inside, Shared};
-use super::wait::{Sources, Waitable, fd, try_wait, wait};
+use super::wait::{Sources, Waitable, fd, try_wait, wait, wait_alone};
 use super::{
     Deadline, DomainBuilder, Error, Limits, NetworkSettings, Progress, ThreadSafe, Threading, Traffic, Transport,
     Usage, WaitError,
@@ -62,20 +62,19 @@ impl<T: Threading> Domain<T> {
         deadline: impl Into<Deadline>,
         mut poll: impl FnMut(&mut Context<'_>) -> Poll<R>,
     ) -> Result<R, WaitError> {
-        self.block_until(deadline.into(), |waker| poll(&mut Context::from_waker(waker.unwrap_or(Waker::noop()))))
+        let look = |waker: Option<&Waker>| ready(poll(&mut Context::from_waker(waker.unwrap_or(Waker::noop()))));
+        wait_alone(&self.shared, deadline.into(), look)
     }
 
-    /// [`block_on`](Self::block_on) for a `poll` that is given a waker only before a sleep.
+    /// [`block_on`](Self::block_on) for a `poll` that never blocks, and whose waker tells of all that it waits for. It is
+    /// given one only before a sleep.
     #[inline]
-    pub(crate) fn block_until<R>(
+    pub(crate) fn block_in_turn<R>(
         &self,
         deadline: Deadline,
         mut poll: impl FnMut(Option<&Waker>) -> Poll<R>,
     ) -> Result<R, WaitError> {
-        wait(&self.shared, 0, deadline, |waker| match poll(waker) {
-            Poll::Ready(found) => Some(found),
-            Poll::Pending => None,
-        })
+        wait(&self.shared, 0, deadline, |waker| ready(poll(waker)))
     }
 
     /// An fd that, after [`try_wait`](Self::try_wait), turns readable when the domain needs progress.
@@ -211,4 +210,9 @@ impl Drop for Open {
             _ = writeln!(StandardError::default(), "stats of {}\n{stats}", self.shared.object);
         }
     }
+}
+
+#[inline]
+fn ready<R>(poll: Poll<R>) -> Option<R> {
+    if let Poll::Ready(found) = poll { Some(found) } else { None }
 }

@@ -111,6 +111,7 @@ pub use ringfab_providers::{
     MAX_CONNECTION_DATA, MAX_DATAGRAM, MAX_SEGMENTS, Operation, Peek, PostError, RegionConfig, RemoteRange, Segment,
     Traffic, Usage, Work, hooks,
 };
+pub(crate) use room::Way;
 pub use set::Member;
 pub(crate) use set::{Joining, sealed::Sealed as Joins};
 pub use settings::{Setting, settings};

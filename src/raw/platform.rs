@@ -17,6 +17,7 @@ impl Platform for Host {
     type Events = event_queue::Sink;
 
     const GATHERS: bool = true;
+    const TELLS_OF_COUNTERS: bool = true;
 }
 
 impl Storage for Host {

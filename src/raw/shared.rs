@@ -1,10 +1,12 @@
 //! One engine with its network, and the rule that keeps its sleepers from missing a wake-up.
 //!
 //! A sleeper arms the engine and leaves its signal with it. Whichever call then undoes the arming, by
-//! taking input or by holding output back, raises every signal on its way out. A call that leaves
-//! something unsent tells the [courier](super::courier) in the same way.
+//! taking input or by holding output back, raises every such signal on its way out. Threads that block take turns, so
+//! of those it raises only the one whose turn it is. A call that leaves something unsent
+//! tells the [courier](super::courier) in the same way.
 #![allow(unsafe_code)]
 
+use std::collections::VecDeque;
 use std::hint::cold_path;
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
@@ -16,7 +18,7 @@ use std::task::Waker;
 use ringfab_drivers::HostNetwork;
 use ringfab_providers::hooks::{Activity, Object, ObjectKind};
 use ringfab_providers::{CounterId, EndpointId, Engine};
-use ringfab_std::wait::{SignalCache, Source};
+use ringfab_std::wait::{Rota, SignalCache, Source};
 use ringfab_std::{FdSignal, WeakSignal};
 
 use super::Error;
@@ -25,7 +27,7 @@ use super::courier::Account;
 use super::hooked::{Hooks, new_object};
 use super::lock::{BiasedLock, Guard};
 use super::platform::Host;
-use super::room::RoomWatch;
+use super::room::{RoomWatch, Way};
 use super::settings::Resolved;
 use super::vector::Mirror;
 
@@ -41,8 +43,9 @@ pub(crate) struct State {
     /// Posts must go past hooks or named address vectors.
     pub(super) needs_slow_path: bool,
     pub(super) mirrors: Vec<Mirror>,
-    pub(super) closed_counters: Vec<CounterId>,
+    pub(super) closed_counters: VecDeque<CounterId>,
     sleepers: Vec<WeakSignal>,
+    rota: Rota,
     pub(super) room: RoomWatch,
     /// There may be sleepers, or a watch for room: one test on every way out.
     is_watched: bool,
@@ -92,8 +95,9 @@ impl Shared {
                 engine,
                 needs_slow_path: hooks.is_some(),
                 mirrors: Vec::new(),
-                closed_counters: Vec::new(),
+                closed_counters: VecDeque::new(),
                 sleepers: Vec::new(),
+                rota: Rota::default(),
                 room: RoomWatch::default(),
                 is_watched: false,
                 idle_polls: 0,
@@ -190,6 +194,16 @@ impl Source for Shared {
     fn arm(&self, signal: &FdSignal) -> bool {
         self.enter().arm(signal)
     }
+
+    fn with_rota<R>(&self, user: impl FnOnce(&mut Rota, &mut dyn FnMut() -> bool) -> R) -> Option<R> {
+        let State { engine, mirrors, rota, is_watched, .. } = &mut *self.enter();
+        // The way out corrects it.
+        *is_watched = true;
+        Some(user(rota, &mut || {
+            catch_up(mirrors, engine);
+            engine.arm()
+        }))
+    }
 }
 
 impl AsFd for Shared {
@@ -201,6 +215,13 @@ impl AsFd for Shared {
 impl std::fmt::Debug for Shared {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(out, "{}", self.object)
+    }
+}
+
+fn catch_up(mirrors: &mut [Mirror], engine: &mut Engine<Host>) {
+    for mirror in mirrors {
+        // The vector's own calls report the error.
+        _ = mirror.catch_up(engine);
     }
 }
 
@@ -223,10 +244,7 @@ impl State {
     /// Takes over what other processes did to named address vectors.
     #[inline(never)]
     pub(super) fn catch_up(&mut self) {
-        for mirror in &mut self.mirrors {
-            // The vector's own calls report the error.
-            _ = mirror.catch_up(&mut self.engine);
-        }
+        catch_up(&mut self.mirrors, &mut self.engine);
     }
 
     /// Progress for a caller that comes seldom: it asks the system, and goes on for a while if anything moves.
@@ -267,6 +285,17 @@ impl State {
         self.is_watched = true;
     }
 
+    /// Whether a post on this way is sure to be refused.
+    pub(crate) fn is_jammed(&mut self, way: Way) -> bool {
+        way.is_jammed(&mut self.engine)
+    }
+
+    /// Has the call that ends the jam on this way wake `waker`, and no other.
+    pub(crate) fn await_way(&mut self, way: Way, waker: Waker) {
+        self.room.set_for(way, waker);
+        self.is_watched = true;
+    }
+
     #[inline(always)]
     fn leave(&mut self) {
         if self.is_watched | self.engine.has_news_of_debts() {
@@ -281,9 +310,10 @@ impl State {
         }
         if !self.engine.is_armed() {
             self.sleepers.drain(..).filter_map(|signal| signal.upgrade()).for_each(|signal| signal.raise());
+            self.rota.disarm();
         }
-        self.room.check(&self.engine);
-        self.is_watched = !self.sleepers.is_empty() || self.room.is_set();
+        self.room.check(&mut self.engine);
+        self.is_watched = !self.sleepers.is_empty() || self.rota.is_relied_on() || self.room.is_set();
     }
 }
 

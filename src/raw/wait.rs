@@ -148,6 +148,27 @@ pub(super) fn wait<R>(
     on: &impl Waitable,
     threshold: u64,
     deadline: Deadline,
+    look: impl FnMut(Option<&Waker>) -> Option<R>,
+) -> Result<R, WaitError> {
+    wait_as(on, threshold, deadline, true, look)
+}
+
+/// [`wait`] for a `look` that may block, or must follow all of the domain's work. No other thread relies on it, nor it on them.
+#[inline]
+pub(super) fn wait_alone<R>(
+    on: &impl Waitable,
+    deadline: Deadline,
+    look: impl FnMut(Option<&Waker>) -> Option<R>,
+) -> Result<R, WaitError> {
+    wait_as(on, 0, deadline, false, look)
+}
+
+#[inline(always)]
+fn wait_as<R>(
+    on: &impl Waitable,
+    threshold: u64,
+    deadline: Deadline,
+    takes_turns: bool,
     mut look: impl FnMut(Option<&Waker>) -> Option<R>,
 ) -> Result<R, WaitError> {
     on.sources().progress();
@@ -155,7 +176,7 @@ pub(super) fn wait<R>(
         Some(found) => Ok(found),
         None => {
             let now = Instant::now();
-            Waiter { on, look, threshold, deadline: deadline.instant(now) }.run(now)
+            Waiter { on, look, threshold, deadline: deadline.instant(now) }.run(now, takes_turns)
         }
     };
     let timed_out = matches!(outcome, Err(WaitError::TimedOut));
@@ -171,13 +192,17 @@ struct Waiter<'a, On, Look> {
 }
 
 impl<R, On: Waitable, Look: FnMut(Option<&Waker>) -> Option<R>> Waiter<'_, On, Look> {
-    fn run(&mut self, mut now: Instant) -> Result<R, WaitError> {
+    fn run(&mut self, mut now: Instant, takes_turns: bool) -> Result<R, WaitError> {
         let target = AsTarget(self.on);
-        let mut sleeper = Sleeper::new(&target, self.on.signals());
+        let mut sleeper = if takes_turns { Sleeper::in_turn } else { Sleeper::new }(&target, self.on.signals());
+        // A thread that drives the domain is meant to stay awake with traffic, which costs less than to relieve it.
+        if !self.is_over(now) && !self.on.sources().iter().any(|source| source.is_driven()) {
+            sleeper.relieve_others();
+        }
         let mut is_busy = true;
         loop {
             let sources = self.on.sources();
-            if is_busy && let Some(found) = self.spin(&sources, now) {
+            if is_busy && let Some(found) = self.spin(&sources, now, &sleeper) {
                 return Ok(found);
             }
             // A wait that is out of time arms too: that finds what only the system knew of.
@@ -192,6 +217,7 @@ impl<R, On: Waitable, Look: FnMut(Option<&Waker>) -> Option<R>> Waiter<'_, On, L
             if let Some(found) = (self.look)(None) {
                 return Ok(found);
             }
+            is_busy = is_busy && !sleeper.is_relieved();
             now = Instant::now();
             if self.is_over(now) {
                 return Err(WaitError::TimedOut);
@@ -204,7 +230,7 @@ impl<R, On: Waitable, Look: FnMut(Option<&Waker>) -> Option<R>> Waiter<'_, On, L
     }
 
     /// Polls until nothing has moved for a while.
-    fn spin(&mut self, sources: &Sources<'_>, mut now: Instant) -> Option<R> {
+    fn spin(&mut self, sources: &Sources<'_>, mut now: Instant, sleeper: &Sleeper<'_, impl Target>) -> Option<R> {
         let patience = sources.spin();
         let (mut last_moved, mut last_yield) = (now, now);
         while now - last_moved < patience && !self.is_over(now) {
@@ -216,7 +242,7 @@ impl<R, On: Waitable, Look: FnMut(Option<&Waker>) -> Option<R>> Waiter<'_, On, L
                 }
             }
             now = Instant::now();
-            if moved {
+            if moved && !sleeper.is_relieved() {
                 last_moved = now;
             } else if now - last_moved.max(last_yield) >= YIELD_INTERVAL {
                 std::thread::yield_now();

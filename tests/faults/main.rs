@@ -3,11 +3,13 @@
 //! The program is also its own peer, and its own workload for counting instructions.
 
 mod access;
+mod cliffs;
 mod cost;
 #[path = "../common/executor.rs"]
 mod executor;
 mod exhaustion;
 mod heap;
+mod herd;
 mod load;
 mod peers;
 mod process;
@@ -26,6 +28,7 @@ fn main() {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["serve", ref options @ ..] => return server::serve(options),
         ["work", kind, transport, count] => return cost::work(kind, transport, count.parse().unwrap()),
+        ["cliffs-work"] => return cliffs::work(),
         _ => {}
     }
     let most = getrlimit(Resource::Nofile).maximum;
@@ -51,6 +54,7 @@ fn main() {
         cost::is_flat_in_idle_peers,
         exhaustion::running_out_of_descriptors_is_an_error_and_no_spin,
         exhaustion::running_out_of_memory_is_an_error_and_no_spin,
+        herd::a_message_wakes_only_its_own_waiter,
         load::many_peers_fit_one_endpoint,
         load::clients_come_and_go_and_leave_nothing,
         load::a_flood_stays_within_the_budget_and_arrives_in_order,
@@ -75,6 +79,10 @@ fn main() {
         cost::is_flat_in_unexpected_messages,
         cost::is_flat_in_members
     );
+    trials.push(Trial::test("cliffs::there_are_none", || {
+        cliffs::there_are_none();
+        Ok(())
+    }));
     for way in Way::ALL {
         on!(BOTH, sleep::round_trips_never_stall(way), sleep::an_idle_waiter_never_wakes(way));
     }

@@ -1,6 +1,7 @@
 //! The shim's models, and what they stand on: the real signal, over descriptors that loom can schedule.
 #![allow(unsafe_code)]
 
+mod rota;
 mod signal;
 mod sleep_loops;
 #[path = "../../../std-shim/src/signal/state.rs"]
@@ -19,9 +20,19 @@ use loom::sync::{Condvar, Mutex};
 use ringfab_core::{Clock, Signal};
 use state::FdState;
 
-/// Which descriptors are readable.
 #[derive(Default)]
-struct Kernel(Mutex<Vec<bool>>, Condvar);
+struct Descriptor {
+    is_set: bool,
+    /// What an epoll instance watches for reading.
+    members: Vec<usize>,
+}
+
+fn is_readable(all: &[Descriptor], fd: usize) -> bool {
+    all[fd].is_set || all[fd].members.iter().any(|member| is_readable(all, *member))
+}
+
+#[derive(Default)]
+struct Kernel(Mutex<Vec<Descriptor>>, Condvar);
 
 // Loom runs all the threads of a model on one real thread.
 std::thread_local!(static KERNEL: RefCell<Option<Rc<Kernel>>> = const { RefCell::new(None) });
@@ -38,11 +49,24 @@ fn kernel() -> Rc<Kernel> {
 /// Sleeps until one of `fds` is readable, and says which are.
 fn sleep(fds: &[usize]) -> Vec<bool> {
     let kernel = kernel();
-    let mut readable = kernel.0.lock().unwrap();
-    while !fds.iter().any(|fd| readable[*fd]) {
-        readable = kernel.1.wait(readable).unwrap();
+    let mut all = kernel.0.lock().unwrap();
+    while !fds.iter().any(|fd| is_readable(&all, *fd)) {
+        all = kernel.1.wait(all).unwrap();
     }
-    fds.iter().map(|fd| readable[*fd]).collect()
+    fds.iter().map(|fd| is_readable(&all, *fd)).collect()
+}
+
+fn open() -> usize {
+    let kernel = kernel();
+    let mut all = kernel.0.lock().unwrap();
+    all.push(Descriptor::default());
+    all.len() - 1
+}
+
+fn change(fd: usize, how: impl FnOnce(&mut Descriptor)) {
+    let kernel = kernel();
+    how(&mut kernel.0.lock().unwrap()[fd]);
+    kernel.1.notify_all();
 }
 
 fn number(fd: impl AsFd) -> usize {
@@ -59,16 +83,11 @@ pub struct EventFd(usize);
 
 impl EventFd {
     pub fn new() -> io::Result<Self> {
-        let kernel = kernel();
-        let mut readable = kernel.0.lock().unwrap();
-        readable.push(false);
-        Ok(Self(readable.len() - 1))
+        Ok(Self(open()))
     }
 
     pub fn set(&self) {
-        let kernel = kernel();
-        kernel.0.lock().unwrap()[self.0] = true;
-        kernel.1.notify_all();
+        change(self.0, |fd| fd.is_set = true);
     }
 
     fn sleep(&self) {
@@ -77,7 +96,7 @@ impl EventFd {
 
     /// Says whether it was readable.
     pub fn clear(&self) -> bool {
-        std::mem::take(&mut kernel().0.lock().unwrap()[self.0])
+        std::mem::take(&mut kernel().0.lock().unwrap()[self.0].is_set)
     }
 }
 
@@ -87,10 +106,14 @@ impl AsFd for EventFd {
     }
 }
 
-pub struct Interest;
+pub struct Interest(bool);
 
 impl Interest {
-    pub const READ: Self = Self;
+    pub const READ: Self = Self(true);
+
+    pub fn empty() -> Self {
+        Self(false)
+    }
 }
 
 pub struct PollFd<'a>(BorrowedFd<'a>, bool);
@@ -112,34 +135,35 @@ pub fn poll(fds: &mut [PollFd<'_>], _: Option<Instant>) -> io::Result<usize> {
     Ok(fds.iter().filter(|fd| fd.1).count())
 }
 
-std::thread_local!(static IN_EPOLL: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) });
-
-/// A model has one, whose members are fixed before anybody sleeps on it.
-pub struct Epoll;
+#[derive(Debug)]
+pub struct Epoll(usize);
 
 impl Epoll {
     pub fn new() -> io::Result<Self> {
-        IN_EPOLL.take();
-        Ok(Self)
+        Ok(Self(open()))
     }
 
-    pub fn add(&self, fd: impl AsFd, _: u64, _: Interest) -> io::Result<()> {
-        IN_EPOLL.with_borrow_mut(|members| members.push(number(fd)));
+    pub fn add(&self, fd: impl AsFd, token: u64, interest: Interest) -> io::Result<()> {
+        self.modify(fd, token, interest)
+    }
+
+    pub fn modify(&self, fd: impl AsFd, _: u64, interest: Interest) -> io::Result<()> {
+        let member = number(fd);
+        change(self.0, |epoll| {
+            epoll.members.retain(|known| *known != member);
+            epoll.members.extend(interest.0.then_some(member));
+        });
         Ok(())
     }
 
-    pub fn remove(&self, _: impl AsFd) -> io::Result<()> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    pub fn sleep() {
-        sleep(&IN_EPOLL.with_borrow(Vec::clone));
+    pub fn remove(&self, fd: impl AsFd) -> io::Result<()> {
+        self.modify(fd, 0, Interest::empty())
     }
 }
 
 impl AsFd for Epoll {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        borrow(0)
+        borrow(self.0)
     }
 }
 
@@ -166,6 +190,12 @@ impl FdSignal {
 
     pub fn fall_asleep(&self) -> bool {
         self.0.fall_asleep()
+    }
+}
+
+impl PartialEq for FdSignal {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 }
 

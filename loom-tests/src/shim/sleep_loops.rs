@@ -7,7 +7,7 @@ use std::sync::Arc;
 use loom::sync::Mutex;
 use ringfab_core::Counter;
 
-use super::{Epoll, EventFd, FdSignal, boot};
+use super::{EventFd, FdSignal, boot, number, sleep};
 use crate::support::{check, spawn};
 use crate::wait::{Selector, SignalCache, Sleeper, Source, SourceList, Target, Watched};
 
@@ -110,7 +110,7 @@ fn an_event_loop_sleeps_through_no_work() {
         let selector = Selector::default();
         while network.counter.value() == 0 {
             if selector.try_wait(target, || network.counter.value() > 0) {
-                Epoll::sleep();
+                sleep(&[number(selector.fd(target).unwrap())]);
             }
             network.progress();
         }

@@ -26,6 +26,50 @@ impl crate::Storage for Growing {
     type Objects<T> = heapless::Vec<T, 4>;
 }
 
+/// Tables with no bound.
+pub(super) struct Heap;
+
+impl crate::Storage for Heap {
+    const GROWS: bool = true;
+    type Operations<T> = Unbounded<T>;
+    type Cells<T> = Unbounded<T>;
+    type Peers<T> = Unbounded<T>;
+    type Endpoints<T> = Unbounded<T>;
+    type Objects<T> = Unbounded<T>;
+}
+
+pub(super) struct Unbounded<T>(Vec<T>);
+
+#[allow(unsafe_code)]
+// SAFETY: a vector keeps its items in order.
+unsafe impl<T> crate::Store<T> for Unbounded<T> {
+    const EMPTY: Self = Self(Vec::new());
+
+    fn try_push(&mut self, item: T) -> bool {
+        self.0.push(item);
+        true
+    }
+}
+
+impl<T> core::ops::Deref for Unbounded<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<T> core::ops::DerefMut for Unbounded<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.0
+    }
+}
+
+/// The same numbers below `end` in each run, in no order.
+pub(super) fn scatter(step: u64, end: usize) -> usize {
+    crate::table::mix(crate::table::mix(step).into()) as usize % end
+}
+
 pub(super) fn pool() -> Pool<Small> {
     Pool::new(32)
 }

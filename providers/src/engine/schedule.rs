@@ -2,7 +2,8 @@
 //!
 //! A hot link is polled in every round. An idle link that is cheap to poll is warm: one of them is
 //! polled in each round, so its peer never has to ring. An idle link that needs a system call is
-//! parked: it is armed, and the network reports it.
+//! parked: it is armed, and the network reports it. A warm link stays armed from one sleep to the next, so going to
+//! sleep costs only what has been busy since.
 
 use ringfab_core::link::{Link, Network};
 
@@ -10,7 +11,7 @@ use super::debts::Debts;
 use super::op::PeerId;
 use super::peer::LinkId;
 use crate::config::HandshakeId;
-use crate::table::{Id, PerPeer};
+use crate::table::{Aid, Id, PerPeer};
 use crate::{Flags, Storage, Store};
 
 /// Up to this many links stay hot through a round trip's worth of idle rounds; more do not.
@@ -65,6 +66,8 @@ pub(super) struct Schedule<S: Storage> {
     /// The hot links, then the warm ones, then all others.
     order: PerPeer<S, LinkId>,
     hot: u32,
+    /// The warm links from here on are armed.
+    unarmed_end: Aid<S, u32>,
     warm_end: u32,
     warm_turn: u32,
     /// The links that need a system call, and those of them that are hot.
@@ -86,6 +89,7 @@ impl<S: Storage> Schedule<S> {
             watches: Store::EMPTY,
             order: Store::EMPTY,
             hot: 0,
+            unarmed_end: Aid::new(0),
             warm_end: 0,
             warm_turn: 0,
             with_syscalls: 0,
@@ -159,6 +163,17 @@ impl<S: Storage> Schedule<S> {
         self.warm_end
     }
 
+    /// The polled links from this place on are known to be armed.
+    #[inline]
+    pub(super) fn unarmed(&self) -> u32 {
+        self.unarmed_end.get().map_or(self.warm_end, |end| *end)
+    }
+
+    #[inline]
+    fn set_unarmed(&mut self, end: u32) {
+        self.unarmed_end.get_mut().into_iter().for_each(|it| *it = end);
+    }
+
     #[inline]
     pub(super) fn next_warm(&mut self) -> Option<LinkId> {
         if self.warm_end == self.hot {
@@ -206,6 +221,12 @@ impl<S: Storage> Schedule<S> {
             self.move_to(id, self.warm_end);
             self.warm_end += 1;
         }
+        if let Some(&end) = self.unarmed_end.get()
+            && self.watch(id).position >= end
+        {
+            self.move_to(id, end);
+            self.set_unarmed(end + 1);
+        }
         self.move_to(id, self.hot);
         self.hot += 1;
         self.hot_with_syscalls += u32::from(self.watch(id).needs_syscall);
@@ -222,6 +243,12 @@ impl<S: Storage> Schedule<S> {
 
     fn park(&mut self, id: LinkId) {
         self.cool(id);
+        if let Some(&end) = self.unarmed_end.get()
+            && self.watch(id).position < end
+        {
+            self.move_to(id, end - 1);
+            self.set_unarmed(end - 1);
+        }
         if self.watch(id).position < self.warm_end {
             self.warm_end -= 1;
             self.move_to(id, self.warm_end);
@@ -276,7 +303,9 @@ impl<S: Storage> Schedule<S> {
         self.is_armed
     }
 
+    /// Every link has been armed.
     pub(super) fn note_armed(&mut self) {
+        self.set_unarmed(self.hot);
         (self.is_armed, self.may_have_slept) = (true, true);
     }
 
@@ -365,7 +394,15 @@ impl<S: Storage> Schedule<S> {
         let most = if self.hot_with_syscalls > 0 { SLOW_ROUNDS_PER_COLLECT } else { CHEAP_ROUNDS_PER_COLLECT };
         self.collect_every = if is_busy { 0 } else { (2 * self.collect_every + 1).min(most) };
         let unvisited = (self.polled() - self.hot).saturating_sub(core::mem::take(&mut self.since_collect));
-        if core::mem::take(&mut self.may_have_slept) { 0 } else { unvisited }
+        match self.unarmed() - self.hot {
+            _ if core::mem::take(&mut self.may_have_slept) => 0,
+            // The network has just spoken for those that are armed.
+            unarmed if S::GROWS && unarmed < unvisited => {
+                self.warm_turn = self.warm_end;
+                unarmed
+            }
+            _ => unvisited,
+        }
     }
 }
 

@@ -1,11 +1,13 @@
 //! The times at which the engine has something to do by itself.
 
-use super::op::{List, ORDER, Op, OpId};
+use super::op::{List, ORDER, Op, OpId, Sorter};
+use crate::Storage;
 
 /// [`Timers::next`] is never later than a send's deadline, the end of a pause between two dials, or a look for stalls.
-pub(super) struct Timers {
+pub(super) struct Timers<S: Storage> {
     /// Sends with a time-out, the earliest first.
     sends: List<ORDER>,
+    sorter: Sorter<S>,
     next_redial: Option<u64>,
     next_stall_check: Option<u64>,
     /// One of the two above is set.
@@ -14,9 +16,15 @@ pub(super) struct Timers {
     alarm: Option<u64>,
 }
 
-impl Timers {
-    pub(super) const NONE: Self =
-        Self { sends: List::EMPTY, next_redial: None, next_stall_check: None, has_times: false, alarm: None };
+impl<S: Storage> Timers<S> {
+    pub(super) const NONE: Self = Self {
+        sends: List::EMPTY,
+        sorter: Sorter::new(),
+        next_redial: None,
+        next_stall_check: None,
+        has_times: false,
+        alarm: None,
+    };
 
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
@@ -25,13 +33,14 @@ impl Timers {
 
     pub(super) fn start(&mut self, ops: &mut [Op], id: OpId, deadline: u64) {
         (ops[id].request_mut().is_timed, ops[id].order) = (true, deadline);
-        self.sends.insert_in_order(ops, id);
+        self.sorter.insert(ops, &mut self.sends, 0, id);
     }
 
     #[inline]
     pub(super) fn stop(&mut self, ops: &mut [Op], id: OpId) {
         if core::mem::take(&mut ops[id].request_mut().is_timed) {
             self.sends.remove(ops, id);
+            self.sorter.forget(id);
         }
     }
 
@@ -92,11 +101,11 @@ impl Timers {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::fixtures::{Vec, pool, send};
+    use crate::engine::fixtures::{Small, Vec, pool, send};
 
     #[test]
     fn the_alarm_follows_the_earliest_time() {
-        let (mut ops, mut timers, mut alarms) = (pool(), Timers::NONE, Vec::new());
+        let (mut ops, mut timers, mut alarms) = (pool(), Timers::<Small>::NONE, Vec::new());
         let [late, early] = [30, 20].map(|deadline| {
             let id = send(&mut ops);
             timers.start(&mut ops, id, deadline);

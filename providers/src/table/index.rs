@@ -15,7 +15,8 @@ pub(crate) struct Node<I> {
     hash: u32,
     next: Option<I>,
     head: Option<I>,
-    is_member: bool,
+    /// The item itself while it is not in the index.
+    previous: Option<I>,
 }
 
 pub(crate) struct Index<S> {
@@ -33,21 +34,31 @@ impl<I: Id, S: Store<Node<I>> + core::ops::Deref<Target = [Node<I>]>> Index<S> {
 
     fn chain(&mut self, item: I) {
         let bucket = self.bucket(self.nodes[item.index()].hash);
-        self.nodes[item.index()].next = self.nodes[bucket].head.replace(item);
+        let next = self.nodes[bucket].head.replace(item);
+        let node = &mut self.nodes[item.index()];
+        (node.previous, node.next) = (None, next);
+        self.set_previous(next, Some(item));
     }
 
-    /// `false` if there is no memory.
+    fn set_previous(&mut self, item: Option<I>, previous: Option<I>) {
+        if let Some(node) = self.nodes.get_mut(index_of(item)) {
+            node.previous = previous;
+        }
+    }
+
+    /// An item that is there already gets the new hash. `false` if there is no memory.
     pub(crate) fn insert(&mut self, item: I, hash: u32) -> bool {
         while self.nodes.len() <= item.index() {
-            if !self.nodes.try_push(Node { hash: 0, next: None, head: None, is_member: false }) {
+            let previous = Some(I::at(self.nodes.len()));
+            if !self.nodes.try_push(Node { hash: 0, next: None, head: None, previous }) {
                 return false;
             }
             if self.nodes.len().is_power_of_two() {
                 self.rehash();
             }
         }
-        let node = &mut self.nodes[item.index()];
-        (node.hash, node.is_member) = (hash, true);
+        self.remove(item);
+        self.nodes[item.index()].hash = hash;
         self.chain(item);
         true
     }
@@ -55,22 +66,24 @@ impl<I: Id, S: Store<Node<I>> + core::ops::Deref<Target = [Node<I>]>> Index<S> {
     fn rehash(&mut self) {
         self.nodes.iter_mut().for_each(|node| node.head = None);
         for item in I::below(self.nodes.len()) {
-            if self.nodes[item.index()].is_member {
+            if self.nodes[item.index()].previous != Some(item) {
                 self.chain(item);
             }
         }
     }
 
     pub(crate) fn remove(&mut self, item: I) {
-        let Node { hash, next, .. } = self.nodes[item.index()];
-        self.nodes[item.index()].is_member = false;
-        let bucket = self.bucket(hash);
-        let mut at = &mut self.nodes[bucket].head;
-        while *at != Some(item) {
-            let index = index_of(*at);
-            at = &mut self.nodes[index].next;
+        let node = &mut self.nodes[item.index()];
+        let (hash, next, previous) = (node.hash, node.next, node.previous.replace(item));
+        if previous == Some(item) {
+            return;
         }
-        *at = next;
+        let bucket = self.bucket(hash);
+        match self.nodes.get_mut(index_of(previous)) {
+            Some(node) => node.next = next,
+            None => self.nodes[bucket].head = next,
+        }
+        self.set_previous(next, previous);
     }
 
     /// The first item with this hash that `is_wanted`.

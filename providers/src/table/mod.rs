@@ -1,14 +1,18 @@
 //! The containers that the engine builds over its [`Storage`](crate::Storage).
 
+mod aid;
 mod cells;
 mod id;
 mod index;
 mod slab;
+mod tree;
 
+pub(crate) use aid::Aid;
 pub(crate) use cells::{Cell, CellId, Cells, Cursor};
 pub(crate) use id::{Id, ids, index_of};
 pub(crate) use index::{Index, Node, mix};
 pub(crate) use slab::{Slab, Slot};
+pub(crate) use tree::{Branch, Tree};
 
 use crate::{Storage, Store};
 

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use super::super::table::Turn;
 use super::start::while_busy;
-use crate::raw::{self, Flags, Segment, Work};
+use crate::raw::{self, Flags, Segment, Way, Work};
 use crate::{Addr, AtomicOp, Deadline, Domain, PostError, Target, ThreadSafe, Threading};
 
 /// A send, write or atomic operation that needs no buffer and makes no completion, unless it fails.
@@ -83,7 +83,12 @@ impl<'a, T: Threading> Injection<'a, T> {
     /// If it is not accepted; [`PostError::Busy`] if there is still no room at the deadline.
     #[inline]
     pub fn post(self, deadline: impl Into<Deadline>) -> Result<(), PostError> {
-        while_busy(self.domain, deadline.into(), || self.start())
+        while_busy(self.domain, self.way(), deadline.into(), || self.start())
+    }
+
+    #[inline]
+    fn way(&self) -> Option<Way> {
+        Some(self.endpoint.way_to(self.request.peer, self.one_sided.is_none()))
     }
 
     #[inline]
@@ -115,7 +120,7 @@ impl<T: Threading> Future for Injection<'_, T> {
             return Poll::Ready(outcome);
         }
         let mut turn = std::mem::take(&mut this.turn);
-        let outcome = turn.poll(this.domain, task.waker(), || this.start());
+        let outcome = turn.poll(this.domain, this.way(), task.waker(), || this.start());
         this.turn = turn;
         outcome
     }

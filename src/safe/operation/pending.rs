@@ -19,10 +19,11 @@ impl<K: Single, T: Threading> Operation<'_, K, T> {
     /// If it is refused or fails, or at the deadline. It is then cancelled if it still can be, and
     /// else treated as a [dropped future](Pending#dropping).
     pub fn wait(self, deadline: impl Into<Deadline>) -> Result<Completion, Failed> {
-        let (deadline, outlet) = (fixed(deadline.into()), self.outlet);
+        let (deadline, outlet, way) = (fixed(deadline.into()), self.outlet, self.way());
         let mut pending = self.into_future();
-        let id = while_busy(outlet.domain(), deadline, || pending.start()).map_err(|error| pending.refused(error))?;
-        let error = match outlet.domain().raw.block_on(deadline, |task| pending.collect(id, Some(task.waker()))) {
+        let id =
+            while_busy(outlet.domain(), way, deadline, || pending.start()).map_err(|error| pending.refused(error))?;
+        let error = match outlet.domain().raw.block_in_turn(deadline, |waker| pending.collect(id, waker)) {
             Ok(completion) => return judge(completion),
             Err(error) => error,
         };
@@ -94,7 +95,7 @@ impl<K: Single, T: Threading> Pending<'_, K, T> {
     #[cold]
     fn start_in_turn(&mut self, waker: &Waker) -> Poll<Result<u64, PostError>> {
         let mut turn = std::mem::take(&mut self.turn);
-        let started = turn.poll(self.operation.outlet.domain(), waker, || self.start());
+        let started = turn.poll(self.operation.outlet.domain(), self.operation.way(), waker, || self.start());
         self.turn = turn;
         started
     }

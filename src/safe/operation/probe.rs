@@ -105,7 +105,7 @@ impl<'a, T: Threading> Probe<'a, T> {
         let (outlet, domain) = (self.outlet, self.outlet.domain());
         let id = domain.lock().table().insert(Entry { scope: outlet.scope, route: Route::Caller, ..Entry::default() });
         self.request.context = id;
-        let posted = while_busy(domain, BRIEFLY, || outlet.raw.peek(&self.request, peek));
+        let posted = while_busy(domain, None, BRIEFLY, || outlet.raw.peek(&self.request, peek));
         // The discard of a long message ends only once its sender has been told.
         let outcome = || domain.lock().table().outcome(id).map_or(Poll::Pending, Poll::Ready);
         let answer = posted.map_err(Error::from).and_then(|()| match outcome() {
@@ -158,7 +158,7 @@ impl<T: Threading> Drop for Claim<'_, T> {
         let mut request = raw::Operation::new(Addr::ANY, domain.lock().table().reuse(id, entry));
         request.flags = raw::Flags::TAGGED;
         // SAFETY: a discard lends no memory.
-        if while_busy(domain, BRIEFLY, || unsafe { self.outlet.raw.claim(&request, None) }).is_err() {
+        if while_busy(domain, None, BRIEFLY, || unsafe { self.outlet.raw.claim(&request, None) }).is_err() {
             domain.lock().table().remove(id);
         }
     }

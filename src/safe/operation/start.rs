@@ -6,6 +6,7 @@ use super::super::queue::fixed;
 use super::super::table::{Entry, Route, Ticket, Turn};
 use super::kinds::sealed::Call;
 use super::{Kind, Operation};
+use crate::raw::Way;
 use crate::{Deadline, Domain, Failed, PostError, Threading};
 
 impl<K: Kind, T: Threading> Operation<'_, K, T> {
@@ -35,8 +36,13 @@ impl<K: Kind, T: Threading> Operation<'_, K, T> {
     #[cold]
     fn post_again(mut self, context: u64, deadline: Deadline) -> Result<Ticket, Failed<PostError>> {
         let route = self.queue_route();
-        let started = retry(self.outlet.domain(), fixed(deadline), &mut || self.start(context, route));
+        let started = retry(self.outlet.domain(), self.way(), fixed(deadline), &mut || self.start(context, route));
         self.into_ticket(started)
+    }
+
+    #[inline]
+    pub(super) fn way(&self) -> Option<Way> {
+        self.endpoint.filter(|_| !K::RECEIVES).map(|endpoint| endpoint.way_to(self.request.peer, false))
     }
 
     #[inline]
@@ -86,11 +92,12 @@ impl<K: Kind, T: Threading> Operation<'_, K, T> {
 #[inline]
 pub(super) fn while_busy<R, T: Threading>(
     domain: &Domain<T>,
+    way: Option<Way>,
     deadline: Deadline,
     mut attempt: impl FnMut() -> Result<R, PostError>,
 ) -> Result<R, PostError> {
     match attempt() {
-        Err(PostError::Busy) => retry(domain, fixed(deadline), &mut attempt),
+        Err(PostError::Busy) => retry(domain, way, fixed(deadline), &mut attempt),
         outcome => outcome,
     }
 }
@@ -98,10 +105,11 @@ pub(super) fn while_busy<R, T: Threading>(
 #[cold]
 fn retry<R, T: Threading>(
     domain: &Domain<T>,
+    way: Option<Way>,
     deadline: Deadline,
     attempt: &mut dyn FnMut() -> Result<R, PostError>,
 ) -> Result<R, PostError> {
     let mut turn = Turn::default();
-    let outcome = domain.raw.block_until(deadline, |waker| turn.attempt(domain, waker, &mut *attempt));
+    let outcome = domain.raw.block_in_turn(deadline, |waker| turn.attempt(domain, way, waker, &mut *attempt));
     outcome.unwrap_or(Err(PostError::Busy))
 }

@@ -26,8 +26,8 @@ use crate::{CompletionFlags, Fault, Limits, raw};
 pub(super) use locked::SharedTable;
 pub(super) use orphans::{Group, Kind};
 use orphans::{Orphan, Orphans};
-use room::Sleepers;
 pub(super) use room::Turn;
+use room::{Jams, Sleepers};
 use slots::Slots;
 
 /// The most buffers, and the most bytes, that wait to be reclaimed. The oldest are freed first.
@@ -124,6 +124,7 @@ pub(super) struct Table {
     orphans: Orphans,
     /// Of each [`Kind`], so that the log is told once.
     has_overflowed: [bool; 2],
+    jams: Jams,
     sleepers: Arc<Sleepers>,
     /// The sleepers are to be woken when a slot is freed.
     is_awaited: bool,

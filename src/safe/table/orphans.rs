@@ -1,6 +1,6 @@
 //! The bound on what dropped futures hold.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ringfab_providers::Receiver;
 
@@ -55,25 +55,31 @@ pub(super) struct Orphans {
     all: BTreeMap<(Group, u64), Orphan>,
     /// The weight of each group.
     groups: BTreeMap<Group, usize>,
+    /// The groups of each kind, by their weights.
+    ranking: [BTreeSet<(usize, Group)>; 2],
     weights: [usize; 2],
 }
 
 impl Orphans {
     pub(super) fn add(&mut self, group: Group, serial: u64, orphan: Orphan) {
-        *self.groups.entry(group).or_default() += orphan.weight;
-        self.weights[group.0 as usize] += orphan.weight;
+        self.reweigh(group, |weight| weight + orphan.weight);
         self.all.insert((group, serial), orphan);
     }
 
     pub(super) fn remove(&mut self, group: Group, serial: u64) -> Option<Orphan> {
         let orphan = self.all.remove(&(group, serial))?;
-        self.weights[group.0 as usize] -= orphan.weight;
-        let weight = self.groups.get_mut(&group)?;
-        *weight -= orphan.weight;
-        if *weight == 0 {
-            self.groups.remove(&group);
-        }
+        self.reweigh(group, |weight| weight - orphan.weight);
         Some(orphan)
+    }
+
+    fn reweigh(&mut self, group: Group, change: impl Fn(usize) -> usize) {
+        let (kind, old) = (group.0 as usize, self.groups.remove(&group).unwrap_or(0));
+        self.weights[kind] = change(self.weights[kind]);
+        self.ranking[kind].remove(&(old, group));
+        if let new @ 1.. = change(old) {
+            self.groups.insert(group, new);
+            self.ranking[kind].insert((new, group));
+        }
     }
 
     /// Takes out the one that is to give way, if there is too much of `kind`.
@@ -81,7 +87,7 @@ impl Orphans {
         if self.weights[kind as usize] <= MOST_BYTES {
             return None;
         }
-        let (&group, _) = self.groups.iter().filter(|(group, _)| group.0 == kind).max_by_key(|(_, weight)| **weight)?;
+        let &(_, group) = self.ranking[kind as usize].last()?;
         let mut members = self.all.range((group, 0)..=(group, u64::MAX));
         let (&(_, serial), _) = if kind == Kind::Request { members.next_back() } else { members.next() }?;
         self.remove(group, serial)

@@ -6,7 +6,7 @@ use std::task::{Poll, Wake, Waker};
 use ringfab_core::unwinding::contain;
 
 use super::slots::Slots;
-use crate::raw::hold;
+use crate::raw::{Way, hold};
 use crate::{Domain, PostError, Threading};
 
 /// All are woken together, because each may wait for another kind of room. Its lock is taken last.
@@ -23,6 +23,23 @@ impl Wake for Sleepers {
     }
 }
 
+/// The sleepers of each way that is jammed. Other traffic does not wake them.
+#[derive(Default)]
+pub(super) struct Jams(Vec<(Way, Arc<Sleepers>)>);
+
+impl Jams {
+    fn sleepers(&mut self, way: Way) -> Arc<Sleepers> {
+        let is_unused = |(_, sleepers): &(_, Arc<_>)| Arc::strong_count(sleepers) == 1;
+        let at = self.0.iter().position(|(known, _)| *known == way).or_else(|| self.0.iter().position(is_unused));
+        let at = at.unwrap_or_else(|| {
+            self.0.push((way, Arc::default()));
+            self.0.len() - 1
+        });
+        self.0[at].0 = way;
+        self.0[at].1.clone()
+    }
+}
+
 /// One post's wait for room. It takes a place among the sleepers when it is first refused.
 #[derive(Default)]
 pub(in crate::safe) struct Turn(Option<Place>);
@@ -33,15 +50,16 @@ struct Place {
 }
 
 impl Turn {
-    /// Makes an attempt. If it meets back-pressure, `waker` is woken once there may be room.
+    /// Makes an attempt. If it meets back-pressure, `waker` is woken once there may be room. A request has a `way`.
     pub(in crate::safe) fn attempt<R, T: Threading>(
         &mut self,
         domain: &Domain<T>,
+        way: Option<Way>,
         waker: Option<&Waker>,
         attempt: impl FnOnce() -> Result<R, PostError>,
     ) -> Poll<Result<R, PostError>> {
         // Armed first, so that no room is made unseen between the refusal and the sleep.
-        waker.into_iter().for_each(|waker| self.arm(domain, waker.clone()));
+        waker.into_iter().for_each(|waker| self.arm(domain, way, waker.clone()));
         match attempt() {
             Err(PostError::Busy) => Poll::Pending,
             outcome => {
@@ -56,12 +74,13 @@ impl Turn {
     pub(in crate::safe) fn poll<R, T: Threading>(
         &mut self,
         domain: &Domain<T>,
+        way: Option<Way>,
         waker: &Waker,
         attempt: impl FnOnce() -> Result<R, PostError>,
     ) -> Poll<Result<R, PostError>> {
         domain.progress();
         let is_driven = domain.raw.is_driven();
-        let outcome = self.attempt(domain, is_driven.then_some(waker), attempt);
+        let outcome = self.attempt(domain, way, is_driven.then_some(waker), attempt);
         if !is_driven && outcome.is_pending() {
             waker.wake_by_ref();
         }
@@ -74,17 +93,24 @@ impl Turn {
         self.0.is_some()
     }
 
-    fn arm<T: Threading>(&mut self, domain: &Domain<T>, waker: Waker) {
+    fn arm<T: Threading>(&mut self, domain: &Domain<T>, way: Option<Way>, waker: Waker) {
         let mut locked = domain.lock();
-        let sleepers = locked.table().await_room();
-        locked.raw().await_room(sleepers.clone().into());
+        let sleepers;
+        if let Some(way) = way.filter(|way| locked.raw().is_jammed(*way)) {
+            sleepers = locked.table().jams.sleepers(way);
+            locked.raw().await_way(way, sleepers.clone().into());
+        } else {
+            sleepers = locked.table().await_room();
+            locked.raw().await_room(sleepers.clone().into());
+        }
+        let elsewhere = self.0.take_if(|place| !Arc::ptr_eq(&place.sleepers, &sleepers));
         let place = self.0.get_or_insert_with(|| {
             let id = hold(&sleepers.0).insert().0;
             Place { sleepers, id }
         });
         let old = place.replace(Some(waker));
         drop(locked);
-        drop(old);
+        drop((old, elsewhere));
     }
 }
 

@@ -4,6 +4,7 @@
 //! thread that blocks, and a [`Selector`] for an event loop. [`WaitFd`](crate::WaitFd), [`WaitSet`](crate::WaitSet)
 //! and every object of a ringfab domain are built on these two.
 
+mod rota;
 mod selector;
 mod sleeper;
 
@@ -13,6 +14,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use ringfab_core::{Registration, Signal, Waitable};
+pub use rota::Rota;
 pub use selector::Selector;
 pub use sleeper::{Outcome, SignalCache, Sleeper};
 
@@ -29,6 +31,15 @@ pub trait Source: AsFd {
     /// After `true`, the descriptor or else `signal` fires when there is work. `false` says that there is work now
     /// which the descriptor does not show. It runs with no lock held.
     fn arm(&self, signal: &FdSignal) -> bool;
+
+    /// Calls `user` under the source's lock, if it has a [`Rota`]. The second argument is [`arm`](Self::arm) with no
+    /// signal: the source [tells](Rota::disarm) the rota instead. Such a source is watched for reading.
+    fn with_rota<R>(&self, _user: impl FnOnce(&mut Rota, &mut dyn FnMut() -> bool) -> R) -> Option<R>
+    where
+        Self: Sized,
+    {
+        None
+    }
 }
 
 /// The sources of one object.
@@ -65,10 +76,5 @@ impl Subscription {
     #[inline]
     fn arm_object(&self, threshold: u64) {
         self.registration.iter().for_each(|registration| registration.arm(threshold));
-    }
-
-    #[inline]
-    fn arm_sources(&self, sources: &[Arc<impl Source>]) -> bool {
-        sources.iter().all(|source| source.arm(&self.signal))
     }
 }

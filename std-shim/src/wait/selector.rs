@@ -45,9 +45,10 @@ impl<S: Source> Selector<S> {
         let Ok(open @ Open { subscription, .. }) = self.open(target) else { return false };
         subscription.signal.clear();
         subscription.arm_object(0);
-        let is_quiet = open.follow(target).is_ok_and(|sources| subscription.arm_sources(&sources))
-            && !has_work()
-            && !subscription.signal.is_raised();
+        let is_quiet =
+            open.follow(target).is_ok_and(|sources| sources.iter().all(|source| source.arm(&subscription.signal)))
+                && !has_work()
+                && !subscription.signal.is_raised();
         if !is_quiet {
             // Another thread may be asleep on the descriptor, and its wake-up was just cleared.
             subscription.signal.raise();

@@ -3,7 +3,7 @@
 use ringfab_core::Fault;
 
 use super::Engine;
-use crate::engine::op::{Mode, OneSided, Op, OpId, Path, Role, Stage};
+use crate::engine::op::{Mode, OneSided, Op, OpId, Path, Receive, Request, Role, Stage};
 use crate::{EndpointId, Flags, Platform, Receiver};
 
 /// A receive with no message, deferred work, a request that has not left, or a send that the peer has not matched.
@@ -19,18 +19,15 @@ pub(super) fn is_unmatched_send(op: &Op) -> bool {
 impl<P: Platform> Engine<P> {
     /// Ends one operation with this context as [`Fault::Canceled`], and says whether there was one
     /// that could be: a receive with no message yet, deferred work, a request that has not left, or
-    /// a rendezvous send that has not been matched. The cost follows the size of the pool.
+    /// a rendezvous send that has not been matched.
     pub fn cancel(&mut self, receiver: Receiver, context: u64) -> bool {
         let Some((endpoint, queue)) = self.receiver(receiver) else { return false };
-        let found = self.ops.ids().find(|id| {
-            let op = &mut self.ops[*id];
-            let Some(posting) = op.posting().copied().filter(|posting| posting.context == context) else {
-                return false;
-            };
-            match op.stage {
-                Stage::Posted => op.receive().filter.wanted.queue == queue,
-                _ => endpoint.is_some() && posting.endpoint == endpoint && can_be_canceled(op),
+        let found = self.ops.find(context, |op| match &op.role {
+            Role::Receive(it) if op.stage == Stage::Posted => it.filter.wanted.queue == queue,
+            Role::Receive(Receive { posting, .. }) | Role::Request(Request { posting, .. }) => {
+                endpoint.is_some() && posting.endpoint == endpoint && can_be_canceled(op)
             }
+            _ => false,
         });
         found.map(|id| self.cancel_op(id)).is_some()
     }

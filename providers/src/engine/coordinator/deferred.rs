@@ -31,24 +31,33 @@ impl<P: Platform> Engine<P> {
         Ok(())
     }
 
-    /// Starts the deferred work that is due, and says whether there was any. Progress does this
-    /// too; call it after changing a counter from outside.
+    /// Starts the deferred work that is due, and says whether there was any. Progress does this too.
     #[inline]
     pub fn run_deferred(&mut self) -> bool {
-        P::DEFERRED && self.triggers.may_have_work() && self.run_due_work()
+        let may_be_due = self.reporter.moved().map_or(!self.triggers.is_empty(), |moved| !moved.is_empty());
+        P::DEFERRED && may_be_due && self.run_due_work()
+    }
+
+    /// Starts the work that a change to this counter, from outside, has made due.
+    pub fn counter_changed(&mut self, counter: CounterId) {
+        self.reporter.note_move(counter);
+        self.run_deferred();
+    }
+
+    /// Whether a counter has moved since the last look at its work.
+    #[inline(always)]
+    pub(super) fn has_moved_counters(&self) -> bool {
+        self.reporter.moved().is_some_and(|moved| !moved.is_empty())
     }
 
     /// Whether work waits on this counter.
     pub fn has_deferred(&self, counter: CounterId) -> bool {
-        self.triggers.has_work(counter)
+        self.triggers.any_on(counter).is_some()
     }
 
     /// Drops one piece of work that has not started. With `report`, it ends as cancelled.
     pub fn cancel_deferred(&mut self, context: u64, report: bool) -> bool {
-        let mut deferred = self.ops.ids();
-        let found = deferred.find(|id| {
-            self.ops[*id].trigger.is_some() && self.ops[*id].posting().is_some_and(|it| it.context == context)
-        });
+        let found = self.ops.find(context, |op| op.trigger.is_some());
         found.inspect(|id| self.drop_deferred(*id, report)).is_some()
     }
 
@@ -56,8 +65,8 @@ impl<P: Platform> Engine<P> {
     /// `report`, each ends as cancelled.
     pub fn flush_deferred(&mut self, counter: Option<CounterId>, report: bool) -> usize {
         let mut count = 0;
-        for id in self.ops.ids() {
-            if self.ops[id].trigger.is_some_and(|(watched, _)| counter.is_none_or(|counter| counter == watched)) {
+        for counter in counter.into_iter().chain(self.triggers.counters().take_while(|_| counter.is_none())) {
+            while let Some(id) = self.triggers.any_on(counter) {
                 self.drop_deferred(id, report);
                 count += 1;
             }
@@ -72,7 +81,9 @@ impl<P: Platform> Engine<P> {
             () if !is_open(trigger.counter) || !trigger.completion_counter.is_none_or(is_open) => {
                 Err(PostError::Closed)
             }
-            () => self.triggers.reserve(trigger.counter).then_some(()).ok_or(PostError::Busy),
+            () if self.reporter.moved_mut().is_some_and(|moved| !moved.watch(trigger.counter)) => Err(PostError::Busy),
+            () if self.triggers.reserve(trigger.counter) => Ok(()),
+            () => Err(PostError::Busy),
         }
     }
 
@@ -89,7 +100,7 @@ impl<P: Platform> Engine<P> {
         self.reporter.count_counter_users(trigger.completion_counter, 1);
         self.reporter.count_counter_users(Some(trigger.counter), 1);
         self.triggers.add(&mut self.ops, id, trigger);
-        self.run_deferred();
+        self.counter_changed(trigger.counter);
     }
 
     fn remove_deferred(&mut self, id: OpId) {
@@ -107,16 +118,27 @@ impl<P: Platform> Engine<P> {
     #[inline(never)]
     fn run_due_work(&mut self) -> bool {
         let mut has_run = false;
-        while let Some(id) =
-            self.triggers.next_due(&self.ops, |counter, with_errors| self.reporter.read(counter, with_errors))
-        {
+        while let Some(counter) = self.reporter.moved_mut().and_then(|moved| moved.take()) {
+            has_run |= self.run_work_on(counter);
+            if let Some(moved) = self.reporter.moved_mut().filter(|_| self.triggers.any_on(counter).is_none()) {
+                moved.unwatch(counter);
+            }
+        }
+        while self.reporter.moved().is_none() && self.triggers.counters().any(|counter| self.run_work_on(counter)) {
+            has_run = true;
+        }
+        if has_run {
+            self.flush();
+        }
+        has_run
+    }
+
+    fn run_work_on(&mut self, counter: CounterId) -> bool {
+        let mut has_run = false;
+        while let Some(id) = self.triggers.next_due(&self.ops, counter, |errors| self.reporter.read(counter, errors)) {
             has_run = true;
             self.remove_deferred(id);
             self.start_work(id);
-        }
-        if has_run {
-            self.triggers.prune();
-            self.flush();
         }
         has_run
     }

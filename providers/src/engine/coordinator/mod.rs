@@ -59,7 +59,7 @@ pub struct Engine<P: Platform> {
     regions: Regions<P::Storage>,
     reporter: Reporter<P>,
     triggers: Triggers<P::Storage>,
-    timers: Timers,
+    timers: Timers<P::Storage>,
     calls: Calls<P::Storage>,
     schedule: Schedule<P::Storage>,
     routes: Routes,

@@ -55,7 +55,7 @@ impl<P: Platform> Engine<P> {
         if P::Network::REPORTS_READY {
             self.begin_arming();
         }
-        for position in 0..self.schedule.polled() {
+        for position in 0..self.schedule.unarmed() {
             let id = self.schedule.link_at(position);
             if !self.schedule.arm(id, &mut self.links[id], P::Network::REPORTS_READY) {
                 return false;
@@ -63,12 +63,12 @@ impl<P: Platform> Engine<P> {
         }
         self.timers.set_alarm(&self.ops, |time| self.network.wake_at(time));
         self.schedule.note_armed();
-        true
+        !self.has_moved_counters()
     }
 
     /// Runs one barrier for all the links that need one.
     fn begin_arming(&mut self) {
-        let links = (0..self.schedule.polled()).map(|position| self.schedule.link_at(position));
+        let links = (0..self.schedule.unarmed()).map(|position| self.schedule.link_at(position));
         if links.fold(false, |is_due, id| self.links[id].begin_arming() | is_due) {
             self.network.barrier();
         }
@@ -77,7 +77,7 @@ impl<P: Platform> Engine<P> {
     /// Whether the last [`Engine::arm`] still holds. Once it does not, sleepers must be woken.
     #[inline]
     pub fn is_armed(&self) -> bool {
-        self.schedule.is_armed()
+        self.schedule.is_armed() && !self.has_moved_counters()
     }
 
     /// Ends the sends whose time is up, and dials the peers whose pause is over. Says whether there were any.

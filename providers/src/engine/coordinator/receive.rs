@@ -126,7 +126,7 @@ impl<P: Platform> Engine<P> {
         let receive = Receive { mode: Mode::Look, ..self.new_receive(receiver, operation, Buffer::EMPTY)? };
         let id = self.ops.post(Role::Receive(receive))?;
         let only_from = self.only_sender(id);
-        let found = self.matcher.find_unexpected(&self.ops, id, only_from);
+        let found = self.matcher.find_unexpected(&mut self.ops, id, only_from);
         found.into_iter().for_each(|message| self.matcher.note_peek(&mut self.ops, id, message));
         match found {
             None => self.ops.end(id, Some(Fault::NoMessage)),
@@ -165,12 +165,12 @@ impl<P: Platform> Engine<P> {
     /// Such messages come before all others, by rising `rank`.
     pub fn abandon(&mut self, receiver: Receiver, context: u64, rank: u64) -> bool {
         let Some((_, queue)) = self.receiver(receiver) else { return false };
-        let matched = self.ops.ids().find_map(|id| match &self.ops[id].role {
-            Role::Receive(it) if it.posting.context == context && it.filter.wanted.queue == queue => {
-                Some((id, it.message.filter(|_| it.mode != Mode::Abandoned)?))
-            }
-            _ => None,
-        });
+        let is_matched = |it: &Receive| it.message.is_some() && it.mode != Mode::Abandoned;
+        let found = self.ops.find(
+            context,
+            |op| matches!(&op.role, Role::Receive(it) if it.filter.wanted.queue == queue && is_matched(it)),
+        );
+        let matched = found.and_then(|id| Some((id, self.ops[id].receive().message?)));
         let Some((id, message)) = matched.filter(|_| Self::GROWS) else { return self.cancel(receiver, context) };
         self.charge_to_budget(id, None);
         self.matcher.take_back(&mut self.ops, id, message, rank);
@@ -181,14 +181,13 @@ impl<P: Platform> Engine<P> {
     /// was one that is whole and that nobody has claimed.
     pub fn discard_abandoned(&mut self, receiver: Receiver, context: u64) -> bool {
         let Some((_, queue)) = self.receiver(receiver) else { return false };
-        let found = self.ops.ids().find(|id| match &self.ops[*id].role {
-            Role::Message(it) if self.ops[*id].stage == Stage::Unexpected && it.arrival == Arrival::Whole => {
-                let is_meant = |holder: OpId| self.ops[holder].receive().posting.context == context;
-                it.envelope.queue == queue && it.holder.is_some_and(is_meant)
-            }
-            _ => false,
-        });
-        let Some(id) = found else { return false };
+        let is_holder = |it: &Receive| it.filter.wanted.queue == queue && it.mode == Mode::Abandoned;
+        let holder = self.ops.find(context, |op| matches!(&op.role, Role::Receive(it) if is_holder(it)));
+        let may_go = |id: &OpId| {
+            let op = &self.ops[*id];
+            op.stage == Stage::Unexpected && op.message().arrival == Arrival::Whole && op.message().holder == holder
+        };
+        let Some(id) = holder.and_then(|id| self.ops[id].receive().message).filter(may_go) else { return false };
         self.matcher.unlist(&mut self.ops, id);
         self.fail(id, Fault::Canceled);
         true
@@ -223,7 +222,8 @@ impl<P: Platform> Engine<P> {
         let data = entry.flags.contains(CompletionFlags::HAS_DATA).then_some(entry.data);
         let body = Body::new(bytes, entry.len as u64 + entry.overflow, None);
         let message = Message { is_counted: true, ..Message::new(envelope, lane, data, body) };
-        let holder = self.ops.reserve().then(|| self.ops.take(Role::Receive(holder), None)).ok_or(PostError::Busy)?;
+        self.ops.reserve_for_caller().then_some(()).ok_or(PostError::Busy)?;
+        let holder = self.ops.take(Role::Receive(holder), None);
         if !self.ops.reserve() {
             self.ops.free(holder);
             return Err(PostError::Busy);

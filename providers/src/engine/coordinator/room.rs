@@ -2,10 +2,12 @@
 
 use core::time::Duration;
 
+use ringfab_core::Addr;
 use ringfab_core::link::Network;
 
 use super::Engine;
-use crate::Platform;
+use crate::engine::tx::Prepare;
+use crate::{EndpointId, Flags, Operation, Platform, PostError};
 
 impl<P: Platform> Engine<P> {
     /// A number that differs after any call which may have made room for a post. A refused post leaves it as it is.
@@ -13,6 +15,16 @@ impl<P: Platform> Engine<P> {
     pub fn room_mark(&self) -> u64 {
         // The fast paths free only records.
         u64::from(self.room_changes) << 32 | u64::from(self.ops.own())
+    }
+
+    /// Whether any request to this peer that needs a record would be refused as busy, or with `is_inject` any such
+    /// inject of a message. The [mark](Self::room_mark) moves when that ends.
+    pub fn is_jammed(&mut self, endpoint: EndpointId, peer: Addr, is_inject: bool) -> bool {
+        let Self { ops, budget, directory, limits, .. } = self;
+        let mut operation = Operation::new(peer, 0);
+        operation.flags.set(Flags::INJECT, is_inject);
+        Prepare { ops, budget, directory, limits, endpoint, operation: &operation }.check(Some(0))
+            == Err(PostError::Busy)
     }
 
     /// Has the [mark](Self::room_mark) move after `pause` at the latest, also while the owner sleeps.

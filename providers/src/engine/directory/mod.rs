@@ -4,6 +4,7 @@ mod endpoint;
 mod peers;
 #[cfg(test)]
 mod tests;
+mod vacancies;
 mod vector;
 
 use core::net::SocketAddr;

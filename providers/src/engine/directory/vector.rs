@@ -4,11 +4,10 @@ use core::net::{IpAddr, SocketAddr};
 
 use ringfab_core::Addr;
 
+use super::vacancies::Vacancies;
 use crate::engine::op::PeerId;
-use crate::table::{Id, Index, Node, PerPeer, grow_to, ids, mix};
+use crate::table::{Aid, Id, Index, Node, PerPeer, grow_to, ids, mix};
 use crate::{SetupError, Storage, Store};
-
-const MAX_ADDRESSES: u32 = 1 << 24;
 
 ids! {
     EntryId,
@@ -41,14 +40,13 @@ pub(super) struct Entry {
 pub(super) struct Vector<S: Storage> {
     entries: PerPeer<S, Entry>,
     by_name: Index<PerPeer<S, Node<EntryId>>>,
-    /// No entry below this is vacant.
-    first_vacant: u32,
+    vacancies: Aid<S, Vacancies<S>>,
     pub(super) users: u32,
 }
 
 impl<S: Storage> Vector<S> {
     pub(super) fn new() -> Self {
-        Self { entries: Store::EMPTY, by_name: Index::new(), first_vacant: 0, users: 0 }
+        Self { entries: Store::EMPTY, by_name: Index::new(), vacancies: Aid::new(Vacancies::new()), users: 0 }
     }
 
     #[inline]
@@ -71,14 +69,19 @@ impl<S: Storage> Vector<S> {
             self.entry_mut(address).into_iter().for_each(|entry| entry.inserts = entry.inserts.saturating_add(1));
             return Ok(address);
         }
-        while self.entries.get(self.first_vacant as usize).is_some_and(|entry| entry.inserts > 0) {
-            self.first_vacant += 1;
+        let walk = || self.entries.iter().position(|entry| entry.inserts == 0);
+        let index = self.vacancies.get().map_or_else(walk, Vacancies::lowest).unwrap_or(self.entries.len());
+        if index >= Vacancies::<S>::END || self.vacancies.get_mut().is_some_and(|it| !it.reserve(index)) {
+            return Err(SetupError::NoResources);
         }
-        let index =
-            Some(self.first_vacant).filter(|index| *index < MAX_ADDRESSES).ok_or(SetupError::NoResources)? as usize;
         let entry = grow_to(&mut self.entries, index, || Entry { name, inserts: 0, first_peer: None, has_died: false });
-        let entry = entry.filter(|_| self.by_name.insert(EntryId::at(index), name_hash(name, 0)));
-        *entry.ok_or(SetupError::NoResources)? = Entry { name, inserts: 1, first_peer: None, has_died: false };
+        let entry = entry.ok_or(SetupError::NoResources)?;
+        if !self.by_name.insert(EntryId::at(index), name_hash(name, 0)) {
+            self.vacancies.get_mut().into_iter().for_each(|vacancies| vacancies.add(index));
+            return Err(SetupError::NoResources);
+        }
+        *entry = Entry { name, inserts: 1, first_peer: None, has_died: false };
+        self.vacancies.get_mut().into_iter().for_each(|vacancies| vacancies.remove(index));
         Ok(Addr::from_raw(index as u64))
     }
 
@@ -91,7 +94,7 @@ impl<S: Storage> Vector<S> {
         }
         let (first_peer, index) = (entry.first_peer.take(), address.to_raw() as u32);
         self.by_name.remove(EntryId::at(index as usize));
-        self.first_vacant = self.first_vacant.min(index);
+        self.vacancies.get_mut().into_iter().for_each(|vacancies| vacancies.add(index as usize));
         Ok(first_peer)
     }
 }

@@ -6,7 +6,7 @@
 
 use ringfab_core::Addr;
 
-use super::{Matcher, half};
+use super::{Matcher, Sender, half};
 use crate::Storage;
 use crate::engine::op::{Arrival, FROM_PEER, List, Mode, ORDER, Op, OpId, PeerId, Pool, Stage};
 use crate::table::{Id, index_of};
@@ -24,9 +24,10 @@ impl<S: Storage> Matcher<S> {
         if let Some(sender) = self.by_peer.get_mut(index_of(ops[id].peer)) {
             ops[id].message_mut().is_provisional = true;
             sender.captures.insert_in_order(ops, id);
+            sender.capture_count += 1;
             self.captures.push_back(ops, id);
             self.unsettled += 1;
-            self.has_contest |= !self.unexpected.is_empty();
+            self.has_contest |= !self.unexpected.buckets.is_empty();
         }
     }
 
@@ -47,7 +48,9 @@ impl<S: Storage> Matcher<S> {
                 |it: OpId| ops[it].order < order && ops[it].receive().filter.takes(&ops[id].message().envelope);
             ops[capture].peer != ops[id].peer && ops[capture].message().receive.is_some_and(would_take)
         };
-        let mut next = self.captures.first();
+        // A sender's own captures need no look, however many they are.
+        let has_all = |sender: &Sender| sender.capture_count == self.unsettled;
+        let mut next = self.captures.first().filter(|_| !self.by_peer.get(index_of(ops[id].peer)).is_some_and(has_all));
         while let Some(capture) = next {
             next = List::<FROM_PEER>::after(ops, capture);
             if is_overtaken(ops, capture) {
@@ -81,7 +84,9 @@ impl<S: Storage> Matcher<S> {
 
     pub(super) fn forget_capture(&mut self, ops: &mut [Op], id: OpId) {
         if S::GROWS && core::mem::take(&mut ops[id].message_mut().is_provisional) {
-            self.by_peer[index_of(ops[id].peer)].captures.remove(ops, id);
+            let sender = &mut self.by_peer[index_of(ops[id].peer)];
+            sender.captures.remove(ops, id);
+            sender.capture_count -= 1;
             self.captures.remove(ops, id);
             self.unsettled -= 1;
         }

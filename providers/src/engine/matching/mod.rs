@@ -1,22 +1,26 @@
 //! The [`Matcher`]: which message goes to which receive. It moves no bytes.
 
+mod announced;
 mod buckets;
 mod capture;
 mod posted;
 #[cfg(test)]
 mod tests;
 mod unexpected;
+mod views;
 
 use ringfab_core::{Addr, Fault};
 
+use self::announced::Announced;
 use self::buckets::Buckets;
 use self::posted::Posted;
-use self::unexpected::{ARRIVED, Unexpected};
+use self::unexpected::{ARRIVED, Indices, Unexpected};
 use super::op::{
-    Arrival, Envelope, FROM_PEER, FreeList, List, MAIN, Mode, ORDER, Op, OpId, PeerId, Pool, Receive, Role, Stage,
+    Arrival, Envelope, FROM_PEER, FreeList, List, MAIN, Mode, ORDER, Op, OpId, PeerId, Pool, Receive, Role, Sorter,
+    Stage,
 };
 use crate::config::MatchQueueId;
-use crate::table::{EndpointSlab, Id, PerPeer, Slab, grow_to, index_of};
+use crate::table::{EndpointSlab, Id, PerPeer, Slab, grow_to, index_of, mix};
 use crate::{QueueId, SetupError, Storage, Store};
 
 /// The tagged or the untagged half of a queue.
@@ -28,7 +32,6 @@ struct Half {
 
 struct Queue {
     halves: [Half; 2],
-    claimed: List<ORDER>,
     min_multi_receive: usize,
     users: u32,
     /// Where the receives of a shared queue are reported while it has no endpoint.
@@ -41,6 +44,7 @@ struct Sender {
     messages: List<FROM_PEER>,
     /// Those whose match may be undone.
     captures: List<ORDER>,
+    capture_count: u32,
 }
 
 /// - No posted receive could take an unexpected message.
@@ -50,8 +54,11 @@ struct Sender {
 pub(super) struct Matcher<S: Storage> {
     queues: EndpointSlab<S, MatchQueueId, Queue>,
     posted: Buckets<S>,
-    unexpected: Buckets<S>,
+    unexpected: Indices<S>,
+    announced: Announced<S>,
     by_peer: PerPeer<S, Sender>,
+    /// For each sender's `messages`.
+    sorter: Sorter<S>,
     /// The captures of all senders. A matched message is in no sender's `messages`, so those links are free.
     captures: List<FROM_PEER>,
     /// How many messages are withheld, or have a match that may be undone.
@@ -146,8 +153,10 @@ impl<S: Storage> Matcher<S> {
         Self {
             queues: Slab::new(),
             posted: Buckets::new(),
-            unexpected: Buckets::new(),
+            unexpected: Indices::new(),
+            announced: Announced::new(),
             by_peer: Store::EMPTY,
+            sorter: Sorter::new(),
             captures: List::EMPTY,
             unsettled: 0,
             has_contest: false,
@@ -158,8 +167,8 @@ impl<S: Storage> Matcher<S> {
 
     pub(super) fn open_queue(&mut self) -> Result<MatchQueueId, SetupError> {
         let halves = [Half { posted: Posted::EMPTY, unexpected: Unexpected::EMPTY }; 2];
-        let queue = Queue { halves, claimed: List::EMPTY, min_multi_receive: 64, users: 0, fallback: None };
-        let has_buckets = self.posted.reserve() && self.unexpected.reserve();
+        let queue = Queue { halves, min_multi_receive: 64, users: 0, fallback: None };
+        let has_buckets = self.posted.reserve() && self.unexpected.buckets.reserve();
         has_buckets.then(|| self.queues.insert(queue)).flatten().ok_or(SetupError::NoResources)
     }
 
@@ -234,11 +243,30 @@ impl<S: Storage> Matcher<S> {
     }
 
     /// The oldest message that a receive would get.
-    pub(super) fn find_unexpected(&mut self, ops: &[Op], receive: OpId, only_from: Option<PeerId>) -> Option<OpId> {
+    pub(super) fn find_unexpected(&mut self, ops: &mut [Op], receive: OpId, only_from: Option<PeerId>) -> Option<OpId> {
         let filter = &ops[receive].receive().filter;
+        let unexpected = &self.queues[filter.wanted.queue].halves[usize::from(filter.wanted.is_tagged)].unexpected;
+        unexpected.first()?;
+        let mut candidates = unexpected.candidates(&self.unexpected, filter);
+        if let Some(views) = self.unexpected.views.get_mut().filter(|_| unexpected.needs_view(ops, filter)) {
+            let all = self.queues.iter().flat_map(|(_, queue)| &queue.halves).map(|half| half.unexpected.messages());
+            let filter = *filter;
+            candidates = views.look(ops, (&filter.wanted, filter.ignore), all).unwrap_or(candidates);
+        }
         let from_peer =
             only_from.map(|peer| self.by_peer.get(peer.index()).map_or(List::EMPTY, |sender| sender.messages));
-        half::<S>(&mut self.queues, &filter.wanted).unexpected.find(ops, &self.unexpected, filter, from_peer)
+        unexpected.find(ops, candidates, &ops[receive].receive().filter, from_peer)
+    }
+
+    /// The message that `peer` announced under this id, if it `is_wanted`.
+    pub(super) fn find_announced(
+        &self,
+        ops: &[Op],
+        peer: PeerId,
+        remote_id: u64,
+        is_wanted: impl Fn(&Op) -> bool,
+    ) -> Option<OpId> {
+        self.announced.find(ops, peer, remote_id, is_wanted)
     }
 
     /// The receives of a queue, unless the messages of `peer` need more care than [`Receives`] takes.
@@ -260,6 +288,9 @@ impl<S: Storage> Matcher<S> {
     pub(super) fn arrive(&mut self, ops: &mut Pool<S>, id: OpId) -> bool {
         self.serial += 1;
         ops[id].order = ARRIVED | self.serial;
+        if S::GROWS && ops[id].message().arrival == Arrival::Rendezvous {
+            self.announced.add(ops, id);
+        }
         self.offer(ops, id)
     }
 
@@ -278,15 +309,21 @@ impl<S: Storage> Matcher<S> {
 
     /// Makes sure that the messages of a peer can be kept.
     pub(super) fn reserve_peer(&mut self, peer: PeerId) -> bool {
-        grow_to(&mut self.by_peer, peer.index(), || Sender { messages: List::EMPTY, captures: List::EMPTY }).is_some()
+        grow_to(&mut self.by_peer, peer.index(), || Sender {
+            messages: List::EMPTY,
+            captures: List::EMPTY,
+            capture_count: 0,
+        })
+        .is_some()
     }
 
     /// Keeps a message for a later receive.
     pub(super) fn keep(&mut self, ops: &mut [Op], id: OpId) {
         self.note_contest();
         half::<S>(&mut self.queues, &ops[id].message().envelope).unexpected.add(ops, &mut self.unexpected, id);
-        if let Some(sender) = self.by_peer.get_mut(index_of(ops[id].peer)) {
-            sender.messages.insert_in_order(ops, id);
+        let peer = index_of(ops[id].peer);
+        if let Some(sender) = self.by_peer.get_mut(peer) {
+            self.sorter.insert(ops, &mut sender.messages, peer as u32, id);
         }
     }
 
@@ -295,18 +332,21 @@ impl<S: Storage> Matcher<S> {
         let envelope = ops[id].message().envelope;
         half::<S>(&mut self.queues, &envelope).unexpected.remove(ops, &mut self.unexpected, id);
         (ops[id].message_mut().claimant, ops[id].stage) = (context, Stage::Claimed);
-        self.queues[envelope.queue].claimed.push_back(ops, id);
+        self.unexpected.buckets.insert(ops, id, mix(context));
     }
 
     pub(super) fn find_claimed(&self, ops: &[Op], queue: MatchQueueId, context: u64) -> Option<OpId> {
-        self.queues[queue].claimed.iter(ops).find(|id| ops[*id].message().claimant == context)
+        self.unexpected.buckets.bucket(mix(context)).iter(ops).find(|id| {
+            let message = ops[*id].message();
+            ops[*id].stage == Stage::Claimed && message.claimant == context && message.envelope.queue == queue
+        })
     }
 
     /// Takes a message out of our lists, if it is unexpected or claimed.
     pub(super) fn unlist(&mut self, ops: &mut [Op], id: OpId) {
         let envelope = ops[id].message().envelope;
         match ops[id].stage {
-            Stage::Claimed => self.queues[envelope.queue].claimed.remove(ops, id),
+            Stage::Claimed => self.unexpected.buckets.remove(ops, id),
             Stage::Unexpected => {
                 half::<S>(&mut self.queues, &envelope).unexpected.remove(ops, &mut self.unexpected, id)
             }
@@ -315,6 +355,7 @@ impl<S: Storage> Matcher<S> {
         ops[id].stage = Stage::Loose;
         if let Some(sender) = self.by_peer.get_mut(index_of(ops[id].peer)) {
             sender.messages.remove(ops, id);
+            self.sorter.forget(id);
         }
     }
 
@@ -456,7 +497,8 @@ impl<S: Storage> Matcher<S> {
     /// come before all others, by rising `rank`. The tables must be ones that grow.
     pub(super) fn take_back(&mut self, ops: &mut Pool<S>, receive: OpId, id: OpId, rank: u64) {
         self.forget_capture(ops, id);
-        ops[receive].receive_mut().mode = Mode::Abandoned;
+        let holder = ops[receive].receive_mut();
+        (holder.mode, holder.message) = (Mode::Abandoned, Some(id));
         ops[id].order = rank.min(ARRIVED - 1);
         let message = ops[id].message_mut();
         (message.receive, message.holder) = (None, Some(receive));
@@ -470,6 +512,7 @@ impl<S: Storage> Matcher<S> {
     /// A peer's messages are about to lose it.
     pub(super) fn disown(&mut self, ops: &mut [Op], peer: PeerId) {
         while let Some(id) = self.by_peer.get_mut(peer.index()).and_then(|sender| sender.messages.pop_front(ops)) {
+            self.sorter.forget(id);
             if ops[id].stage == Stage::Unexpected {
                 half::<S>(&mut self.queues, &ops[id].message().envelope).unexpected.count_stray();
             }

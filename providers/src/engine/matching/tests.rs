@@ -1,16 +1,16 @@
 use super::*;
 use crate::buffer::Buffer;
-use crate::engine::fixtures::{Growing, Vec};
+use crate::engine::fixtures::{Heap, Vec, scatter};
 use crate::engine::op::{Body, Message};
 use crate::{Flags, Operation};
 
-struct Rig(Matcher<Growing>, Pool<Growing>, MatchQueueId);
+struct Rig(Matcher<Heap>, Pool<Heap>, MatchQueueId);
 
 impl Rig {
     fn new() -> Self {
         let mut matcher = Matcher::new();
         let queue = matcher.open_queue().unwrap();
-        Self(matcher, Pool::new(32), queue)
+        Self(matcher, Pool::new(u32::MAX), queue)
     }
 
     fn post(&mut self, tag: u64, ignore: u64, from: Option<u64>) -> OpId {
@@ -116,4 +116,31 @@ fn a_match_is_final_once_a_later_message_has_passed_it() {
     assert_eq!(rig.0.first_capture(PeerId::FIRST), Some(long));
     rig.arrive(1, 0, Arrival::Whole);
     assert_eq!(rig.0.first_capture(PeerId::FIRST), None);
+}
+
+#[test]
+fn receives_of_any_masks_get_the_oldest_message_also_of_those_taken_back() {
+    const MASKS: [u64; 6] = [0, 1, 1 << 3, 0xf0, !0 << 2, 0x3ff << 1];
+    let (mut rig, mut waiting) = (Rig::new(), Vec::<(u64, u64, OpId)>::new());
+    for step in 0..12_000 {
+        let pick = |salt: u64, end| scatter(step * 8 + salt, end);
+        // Views lapse and change while the masks in use drift.
+        let ignore = MASKS[(step as usize / 1500 + pick(0, 3)) % MASKS.len()];
+        if waiting.len() < 20 + pick(1, 100) {
+            let tag = pick(2, 256) as u64;
+            waiting.push((ARRIVED | step, tag, rig.arrive(tag, pick(3, 3) as u64, Arrival::Whole)));
+            continue;
+        }
+        let wanted = waiting[pick(2, waiting.len())].1;
+        let receive = rig.post(wanted, ignore, None);
+        let (_, tag, id) = waiting.remove(waiting.iter().position(|it| (it.1 ^ wanted) & !ignore == 0).unwrap());
+        assert_eq!(rig.ended(), [(id, Some(receive))]);
+        if pick(3, 2) == 0 {
+            let rank = pick(4, 50) as u64;
+            rig.0.take_back(&mut rig.1, receive, id, rank);
+            waiting.insert(waiting.partition_point(|it| it.0 <= rank), (rank, tag, id));
+        } else {
+            [id, receive].into_iter().for_each(|id| _ = rig.1.free(id));
+        }
+    }
 }

@@ -3,13 +3,36 @@
 use ringfab_core::Addr;
 
 use super::buckets::{Buckets, hash_of};
+use super::views::Views;
 use crate::Storage;
-use crate::engine::op::{FROM_PEER, Filter, List, MAIN, ORDER, Op, OpId, PeerId, Stage};
+use crate::engine::op::{Chain, FROM_PEER, Filter, List, ORDER, Op, OpId, PeerId, Sorter, Stage};
+use crate::table::{Aid, Id};
 
 /// Messages are hashed without at most this many bits of their tags.
 const MAX_UNHASHED_BITS: u32 = 4;
+/// A receive that takes one of the first few messages needs no view.
+const FEW: usize = 4;
 /// The `order` of a message that arrives is above this, and that of one which comes back is below.
 pub(super) const ARRIVED: u64 = 1 << 63;
+
+/// The ways to the unexpected messages of all queues.
+pub(super) struct Indices<S: Storage> {
+    /// It has the claimed messages too, by their claimants.
+    pub(super) buckets: Buckets<S>,
+    pub(super) views: Aid<S, Views<S>>,
+    by_arrival: Sorter<S>,
+}
+
+impl<S: Storage> Indices<S> {
+    pub(super) const fn new() -> Self {
+        Self { buckets: Buckets::new(), views: Aid::new(Views::new()), by_arrival: Sorter::new() }
+    }
+
+    #[inline(always)]
+    fn open_views(&mut self) -> Option<&mut Views<S>> {
+        self.views.get_mut().filter(|views| views.is_any_open())
+    }
+}
 
 /// The tagged or the untagged messages of one queue.
 #[derive(Clone, Copy)]
@@ -32,6 +55,10 @@ impl Unexpected {
         self.messages.first()
     }
 
+    pub(super) fn messages(&self) -> List<ORDER> {
+        self.messages
+    }
+
     pub(super) fn withholds_from(&self, ops: &[Op], peer: PeerId) -> bool {
         self.withheld.iter(ops).any(|id| ops[id].peer == Some(peer))
     }
@@ -47,18 +74,28 @@ impl Unexpected {
         }
     }
 
-    pub(super) fn add(&mut self, ops: &mut [Op], buckets: &mut Buckets<impl Storage>, id: OpId) {
+    pub(super) fn add(&mut self, ops: &mut [Op], indices: &mut Indices<impl Storage>, id: OpId) {
         ops[id].stage = Stage::Unexpected;
         self.strays += u32::from(ops[id].peer.is_none());
-        self.messages.insert_in_order(ops, id);
-        buckets.insert(ops, id, hash_of(&ops[id].message().envelope, !self.hashed, Addr::ANY));
+        let envelope = &ops[id].message().envelope;
+        let hash = hash_of(envelope, !self.hashed, Addr::ANY);
+        let number = envelope.queue.number() << 1 | u32::from(envelope.is_tagged);
+        indices.by_arrival.insert(ops, &mut self.messages, number, id);
+        indices.buckets.insert(ops, id, hash);
+        if let Some(views) = indices.open_views() {
+            views.add(ops, id);
+        }
     }
 
-    pub(super) fn remove(&mut self, ops: &mut [Op], buckets: &mut Buckets<impl Storage>, id: OpId) {
+    pub(super) fn remove(&mut self, ops: &mut [Op], indices: &mut Indices<impl Storage>, id: OpId) {
         ops[id].stage = Stage::Loose;
         self.strays -= u32::from(ops[id].peer.is_none());
         self.messages.remove(ops, id);
-        buckets.remove(ops, id);
+        indices.by_arrival.forget(id);
+        indices.buckets.remove(ops, id);
+        if let Some(views) = indices.open_views() {
+            views.remove(ops, id);
+        }
     }
 
     pub(super) fn has_strays(&self) -> bool {
@@ -99,33 +136,53 @@ impl Unexpected {
         })
     }
 
-    /// The oldest message that a receive takes. It walks those with the right tag beside those
+    fn is_hashed_for(&self, receive: &Filter) -> bool {
+        receive.ignore & self.hashed == 0
+    }
+
+    /// Whether the [candidates](Self::candidates) for a receive would be a long walk.
+    #[inline]
+    pub(super) fn needs_view(&self, ops: &[Op], receive: &Filter) -> bool {
+        let is_passed = |id: &OpId| !receive.takes(&ops[*id].message().envelope);
+        !self.is_hashed_for(receive) && self.messages.iter(ops).take_while(is_passed).nth(FEW).is_some()
+    }
+
+    /// A chain that has the messages for a receive, the oldest first.
+    #[inline]
+    pub(super) fn candidates(&self, indices: &Indices<impl Storage>, receive: &Filter) -> Chain {
+        if self.is_hashed_for(receive) {
+            indices.buckets.bucket(hash_of(&receive.wanted, !self.hashed, Addr::ANY)).chain()
+        } else {
+            self.messages.chain()
+        }
+    }
+
+    /// The oldest message that a receive takes. It walks the `candidates` beside those
     /// `from_peer`, if only they can suit, so the shorter list sets the cost.
+    #[inline]
     pub(super) fn find(
         &self,
         ops: &[Op],
-        buckets: &Buckets<impl Storage>,
+        mut candidates: Chain,
         receive: &Filter,
         from_peer: Option<List<FROM_PEER>>,
     ) -> Option<OpId> {
-        self.first()?;
         let mut by_peer = from_peer.filter(|_| !self.has_strays()).map(|list| list.iter(ops));
-        let is_hashed = receive.ignore & self.hashed == 0;
-        let bucket = || buckets.bucket(hash_of(&receive.wanted, !self.hashed, Addr::ANY)).first();
-        let mut by_tag = if is_hashed { bucket() } else { self.first() }?;
         let suits = |id: OpId| {
             ops[id].stage == Stage::Unexpected
                 && receive.takes(&ops[id].message().envelope)
                 && self.is_in_turn(ops, id, receive)
         };
-        while !suits(by_tag) {
+        loop {
+            let by_tag = candidates.next(ops)?;
+            if suits(by_tag) {
+                return Some(by_tag);
+            }
             if let Some(by_peer) = &mut by_peer
                 && let Some(id) = Some(by_peer.next()?).filter(|id| suits(*id))
             {
                 return Some(id);
             }
-            by_tag = if is_hashed { List::<MAIN>::after(ops, by_tag) } else { List::<ORDER>::after(ops, by_tag) }?;
         }
-        Some(by_tag)
     }
 }

@@ -4,10 +4,13 @@ use super::{Op, OpId};
 
 /// The list that an operation's [stage](super::Stage) names.
 pub(crate) const MAIN: usize = 0;
-/// Unexpected messages in arrival order, claimed or withheld messages, or sends with a time-out.
+/// Unexpected messages in arrival order, withheld messages, or sends with a time-out.
 pub(crate) const ORDER: usize = 1;
 /// The unexpected messages of one peer.
 pub(crate) const FROM_PEER: usize = 2;
+/// The first of two more hash tables of unexpected messages, which firmware does not have.
+pub(crate) const VIEWS: usize = 3;
+pub(super) const THREADS: usize = if cfg!(target_os = "none") { VIEWS } else { VIEWS + 2 };
 
 #[derive(Clone, Copy)]
 pub(super) struct Links {
@@ -22,6 +25,20 @@ impl Links {
 /// The head is `next`, and the tail `previous`.
 #[derive(Clone, Copy)]
 pub(crate) struct List<const THREAD: usize>(Links);
+
+/// A list of any thread, to be read.
+#[derive(Clone, Copy)]
+pub(crate) struct Chain {
+    next: Option<OpId>,
+    thread: usize,
+}
+
+impl Chain {
+    #[inline]
+    pub(crate) fn next(&mut self, ops: &[Op]) -> Option<OpId> {
+        self.next.inspect(|id| self.next = ops[*id].links[self.thread].next)
+    }
+}
 
 /// The thread is an argument here, so that firmware has one copy of this code.
 impl Links {
@@ -71,6 +88,16 @@ impl<const THREAD: usize> List<THREAD> {
         self.0.next
     }
 
+    #[inline]
+    pub(crate) fn last(&self) -> Option<OpId> {
+        self.0.previous
+    }
+
+    #[inline]
+    pub(crate) fn chain(self) -> Chain {
+        Chain { next: self.first(), thread: THREAD }
+    }
+
     /// What follows an operation that is in a list of this thread.
     #[inline]
     pub(crate) fn after(ops: &[Op], id: OpId) -> Option<OpId> {
@@ -94,7 +121,11 @@ impl<const THREAD: usize> List<THREAD> {
         self.0.insert_after(ops, THREAD, None, id);
     }
 
-    /// Inserts after the last operation whose `order` is no higher.
+    pub(super) fn insert_after(&mut self, ops: &mut [Op], previous: Option<OpId>, id: OpId) {
+        self.0.insert_after(ops, THREAD, previous, id);
+    }
+
+    /// Inserts after the last operation whose `order` is no higher, by a walk. A long list needs a [`Sorter`](super::Sorter).
     #[inline]
     pub(crate) fn insert_in_order(&mut self, ops: &mut [Op], id: OpId) {
         if cfg!(not(target_os = "none")) && self.0.previous.is_none_or(|last| ops[last].order <= ops[id].order) {

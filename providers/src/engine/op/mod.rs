@@ -1,20 +1,23 @@
 //! The record of one pending operation, the [`Pool`] of them, and the [`List`]s that run through them.
 
 mod body;
+mod contexts;
 mod list;
 mod pool;
 mod role;
+mod sorter;
 #[cfg(test)]
 mod tests;
 
 pub(super) use body::{Body, Path};
-pub(super) use list::{FROM_PEER, List, MAIN, ORDER};
+pub(super) use list::{Chain, FROM_PEER, List, MAIN, ORDER, VIEWS};
 pub(super) use pool::{FreeList, Payer, Pool};
 use ringfab_core::Fault;
 pub(super) use role::{
     Action, Arrival, Clearance, Envelope, Filter, Form, Message, Mode, OneSided, Posting, Receive, Request, Role,
     SHORT, Service, Update,
 };
+pub(super) use sorter::Sorter;
 
 use crate::table::{Id, ids};
 use crate::{CounterId, EndpointId};
@@ -48,7 +51,7 @@ pub(super) enum Stage {
 }
 
 pub(crate) struct Op {
-    links: [list::Links; 3],
+    links: [list::Links; list::THREADS],
     generation: u32,
     /// It counts against the caller's limit. If not, it is charged to the budget, and to its peer if it has one.
     is_own: bool,
@@ -59,8 +62,8 @@ pub(crate) struct Op {
     pub(super) peer: Option<PeerId>,
     /// The key by which a sorted list holds it.
     pub(super) order: u64,
-    /// The key by which a hash table holds it.
-    pub(super) hash: u32,
+    /// The keys by which hash tables hold it: that of its [`MAIN`] links, and those of the [`VIEWS`].
+    pub(super) hashes: [u32; 1 + list::THREADS - VIEWS],
     /// The counter that deferred work waits for, and whether its errors count too.
     pub(super) trigger: Option<(CounterId, bool)>,
     pub(super) role: Role,
@@ -102,6 +105,16 @@ impl Op {
             Role::Request(Request { posting, .. })
             | Role::Receive(Receive { posting, .. })
             | Role::Update(Update { posting, .. }) => Some(posting),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn context(&self) -> Option<u64> {
+        match &self.role {
+            Role::Request(Request { posting, .. })
+            | Role::Receive(Receive { posting, .. })
+            | Role::Update(Update { posting, .. }) => Some(posting.context),
             _ => None,
         }
     }

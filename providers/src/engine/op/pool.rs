@@ -4,9 +4,10 @@ use core::ops::{Deref, DerefMut};
 
 use ringfab_core::Fault;
 
-use super::list::{Links, List, MAIN};
+use super::contexts::Contexts;
+use super::list::{Links, List, MAIN, THREADS};
 use super::{Op, OpId, PeerId, Role, Stage};
-use crate::table::{Id, PerOperation};
+use crate::table::{Aid, Id, PerOperation};
 use crate::{PostError, Storage, Store};
 
 /// Hands out records, and keeps those that have ended until they are reported.
@@ -17,8 +18,11 @@ use crate::{PostError, Storage, Store};
 pub(crate) struct Pool<S: Storage> {
     records: PerOperation<S, Op>,
     free: FreeList,
-    limit: u32,
+    /// The caller's limit, or 0 while posts are to be noted in `contexts`. So a post needs no further test.
+    plain_limit: u32,
     ended: List<MAIN>,
+    /// With the caller's limit.
+    contexts: Aid<S, (Contexts<S>, u32)>,
 }
 
 /// Who is charged for a record.
@@ -64,7 +68,13 @@ impl FreeList {
 
 impl<S: Storage> Pool<S> {
     pub(crate) const fn new(limit: u32) -> Self {
-        Self { records: Store::EMPTY, free: FreeList { first: None, own: 0 }, limit, ended: List::EMPTY }
+        let free = FreeList { first: None, own: 0 };
+        let contexts = Aid::new((Contexts::new(), limit));
+        Self { records: Store::EMPTY, free, plain_limit: limit, ended: List::EMPTY, contexts }
+    }
+
+    fn limit(&self) -> u32 {
+        self.contexts.get().map_or(self.plain_limit, |(_, limit)| *limit)
     }
 
     pub(crate) fn own(&self) -> u32 {
@@ -84,18 +94,47 @@ impl<S: Storage> Pool<S> {
 
     #[cold]
     fn grow(&mut self) -> bool {
-        let (links, stage, role) = ([Links::NONE; 3], Stage::Loose, Role::Free);
-        let (fault, peer, trigger) = (None, None, None);
-        let op = Op { links, generation: 0, is_own: false, stage, fault, peer, order: 0, hash: 0, trigger, role };
+        let (links, stage, role) = ([Links::NONE; THREADS], Stage::Loose, Role::Free);
+        let (fault, peer, trigger, hashes) = (None, None, None, Default::default());
+        let op = Op { links, generation: 0, is_own: false, stage, fault, peer, order: 0, hashes, trigger, role };
         let index = self.records.len();
         self.free.first = (index < u32::MAX as usize && self.records.try_push(op)).then(|| OpId::at(index));
         self.free.first.is_some()
     }
 
-    /// Whether the caller may post one more operation.
+    /// Whether the caller may post one more operation. No record may be freed before that one's is taken.
     #[inline]
     pub(crate) fn has_room(&mut self) -> bool {
-        self.free.own < self.limit && self.reserve()
+        match self.contexts.get() {
+            Some(_) => (self.free.own < self.plain_limit && self.free.first.is_some()) || self.make_room(),
+            None => self.free.own < self.plain_limit && self.reserve(),
+        }
+    }
+
+    #[cold]
+    fn make_room(&mut self) -> bool {
+        self.free.own < self.limit() && self.reserve_for_caller()
+    }
+
+    /// [`reserve`](Self::reserve) for a record that has a context, whatever the caller's limit.
+    pub(crate) fn reserve_for_caller(&mut self) -> bool {
+        let is_reserved = self.reserve();
+        if let Some((contexts, limit)) = self.contexts.get_mut().filter(|(contexts, _)| contexts.is_kept()) {
+            contexts.expect(&self.records, self.free.first);
+            self.plain_limit = if contexts.is_kept() { 0 } else { *limit };
+        }
+        is_reserved
+    }
+
+    /// An operation of the caller's with this context that `is_wanted`.
+    pub(crate) fn find(&mut self, context: u64, is_wanted: impl Fn(&Op) -> bool) -> Option<OpId> {
+        let ops = &*self.records;
+        let walk = || OpId::below(ops.len()).find(|id| ops[*id].context() == Some(context) && is_wanted(&ops[*id]));
+        let Some((contexts, limit)) = self.contexts.get_mut() else { return walk() };
+        let found = if contexts.renew(ops) { contexts.find(ops, context, &is_wanted) } else { walk() };
+        self.plain_limit = if contexts.is_kept() { 0 } else { *limit };
+        debug_assert!(ops.len() > 64 || found.is_some() == walk().is_some(), "a post was not noted");
+        found
     }
 
     /// The records, apart from the count of them, so that a loop can keep them in registers.
@@ -136,7 +175,7 @@ impl<S: Storage> Pool<S> {
 
     /// Whether so few of the caller's records are left that they are kept for peers with little pending.
     pub(crate) fn is_down_to_last(&self) -> bool {
-        self.limit.saturating_sub(self.free.own) < self.limit / 16
+        self.limit().saturating_sub(self.free.own) < self.limit() / 16
     }
 
     /// Ends an operation that is in no list. A fault that it already carries comes first.

@@ -1,14 +1,16 @@
 //! The [`Reporter`]: the queues, counters and event queues that results go to.
 
 pub(super) mod entry;
+mod moved;
 #[cfg(test)]
 mod tests;
 
 use ringfab_core::{Completion, Fault};
 
 pub(super) use self::entry::Report;
+use self::moved::Moved;
 use super::op::{List, MAIN, Op, OpId, Role};
-use crate::table::{EndpointSlab, ObjectSlab, Slab};
+use crate::table::{Aid, EndpointSlab, ObjectSlab, Slab};
 use crate::{
     Bindings, CompletionSink, CounterId, CounterSink, Event, EventSink, EventsId, Platform, QueueId, SetupError,
 };
@@ -45,13 +47,21 @@ pub(super) struct Reporter<P: Platform> {
     queues: ObjectSlab<P::Storage, QueueId, Used<Queue<P::Queue>>>,
     counters: ObjectSlab<P::Storage, CounterId, Used<P::Counter>>,
     events: EndpointSlab<P::Storage, EventsId, Used<P::Events>>,
+    moved: Aid<P::Storage, Moved<P::Storage>>,
     held: u32,
     has_pending_events: bool,
 }
 
 impl<P: Platform> Reporter<P> {
     pub(super) const fn new() -> Self {
-        Self { queues: Slab::new(), counters: Slab::new(), events: Slab::new(), held: 0, has_pending_events: false }
+        Self {
+            queues: Slab::new(),
+            counters: Slab::new(),
+            events: Slab::new(),
+            moved: Aid::new(Moved::new()),
+            held: 0,
+            has_pending_events: false,
+        }
     }
 
     pub(super) fn add_queue(&mut self, sink: P::Queue) -> Result<QueueId, SetupError> {
@@ -87,9 +97,29 @@ impl<P: Platform> Reporter<P> {
         self.counters.get(id).is_some()
     }
 
+    /// A counter that is about to move.
     #[inline(always)]
     pub(super) fn counter(&mut self, id: CounterId) -> &mut P::Counter {
+        self.note_move(id);
         &mut self.counters[id].sink
+    }
+
+    /// `None` if counters can move unseen.
+    #[inline(always)]
+    pub(super) fn moved(&self) -> Option<&Moved<P::Storage>> {
+        self.moved.get().filter(|_| P::TELLS_OF_COUNTERS)
+    }
+
+    #[inline(always)]
+    pub(super) fn moved_mut(&mut self) -> Option<&mut Moved<P::Storage>> {
+        self.moved.get_mut().filter(|_| P::TELLS_OF_COUNTERS)
+    }
+
+    #[inline(always)]
+    pub(super) fn note_move(&mut self, id: CounterId) {
+        if let Some(moved) = self.moved_mut() {
+            moved.note(id);
+        }
     }
 
     /// A counter's successes, or those with its failures.

@@ -34,7 +34,7 @@ pub(super) struct Receiver<'a, P: Platform> {
     pub(super) endpoints: &'a Endpoints<P::Storage>,
     pub(super) inbox: Inbox<'a, P::Storage>,
     pub(super) regions: &'a mut Regions<P::Storage>,
-    pub(super) timers: &'a mut Timers,
+    pub(super) timers: &'a mut Timers<P::Storage>,
     pub(super) traffic: &'a mut Traffic,
     pub(super) limits: &'a Limits,
 }

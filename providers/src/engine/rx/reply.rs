@@ -3,9 +3,7 @@
 use ringfab_core::Fault;
 
 use super::Receiver;
-use crate::engine::op::{
-    Action, Arrival, Clearance, FROM_PEER, Form, List, OneSided, Op, OpId, Path, Request, Role, Stage,
-};
+use crate::engine::op::{Action, Arrival, Clearance, Form, OneSided, Op, OpId, Path, Request, Role, Stage};
 use crate::wire::frame::{self, Head, Header};
 use crate::wire::{STATUS_RESEND, fault_of};
 use crate::{Flags, Platform};
@@ -160,8 +158,11 @@ impl<P: Platform> Receiver<'_, P> {
 
     pub(super) fn handle_resumption(&mut self, wire_id: u64) -> Result<(), Fault> {
         let (ops, pending) = (&mut *self.inbox.ops, &mut self.peer.session.pending);
-        let is_it = |id: &OpId| is_retracted(&ops[*id]) && ops[*id].message().body.remote_id == wire_id;
-        let id = pending.list(Stage::Awaiting).iter(ops).find(is_it).ok_or(Fault::Protocol)?;
+        let id = self
+            .inbox
+            .matcher
+            .find_announced(ops, self.id, wire_id, |op| op.stage == Stage::Awaiting && is_retracted(op));
+        let id = id.ok_or(Fault::Protocol)?;
         pending.leave(ops, id);
         ops[id].message_mut().arrival = Arrival::Rendezvous;
         ops[id].body().rewind();
@@ -171,14 +172,11 @@ impl<P: Platform> Receiver<'_, P> {
 
     /// One for a message that we no longer have crossed our clear to send no bytes, and is ignored.
     pub(super) fn handle_withdrawal(&mut self, wire_id: u64) {
-        let (ops, pending) = (&**self.inbox.ops, &self.peer.session.pending);
-        let unexpected =
-            core::iter::successors(self.inbox.matcher.first_from(self.id), |id| List::<FROM_PEER>::after(ops, *id));
-        let matched = pending.list(Stage::Replying).iter(ops).chain(pending.list(Stage::Awaiting).iter(ops));
-        let found = unexpected.chain(matched).find(|id| {
-            matches!(&ops[*id].role, Role::Message(it) if matches!(it.arrival, Arrival::Rendezvous | Arrival::Retracted) && it.body.remote_id == wire_id)
-        });
-        if let Some(id) = found {
+        let is_waiting = |op: &Op| {
+            matches!(op.stage, Stage::Unexpected | Stage::Claimed | Stage::Replying | Stage::Awaiting)
+                && matches!(op.message().arrival, Arrival::Rendezvous | Arrival::Retracted)
+        };
+        if let Some(id) = self.inbox.matcher.find_announced(self.inbox.ops, self.id, wire_id, is_waiting) {
             self.let_go(id);
             self.inbox.matcher.withdraw(self.inbox.ops, id);
         }

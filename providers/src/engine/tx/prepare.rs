@@ -79,7 +79,7 @@ impl<S: Storage> Prepare<'_, S> {
 
     /// Whether the endpoint can take the request now: a message of this length, or else a one-sided one.
     #[inline]
-    fn check(&mut self, message: Option<usize>) -> Result<(), PostError> {
+    pub(crate) fn check(&mut self, message: Option<usize>) -> Result<(), PostError> {
         let endpoint = self.directory.endpoints().get(self.endpoint).filter(|endpoint| endpoint.life == Life::Open);
         let endpoint = endpoint.ok_or(PostError::Closed)?;
         let peer = self.directory.destination(endpoint, self.operation.peer)?;

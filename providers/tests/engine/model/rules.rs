@@ -12,7 +12,7 @@ use crate::sim::SimPlatform;
 
 /// No record is smaller, and the eight that a peer can always have are no larger.
 const LEAST_RECORD_BYTES: usize = 128;
-const FLOOR_BYTES: usize = 8 * 320 + 16 * 260;
+const FLOOR_BYTES: usize = 8 * 336 + 16 * 260;
 
 impl<P: SimPlatform> Run<P> {
     /// Posted means moving: only `MORE` leaves bytes in a link that has room for them.
