@@ -39,6 +39,14 @@ fn the_rules_of_delivery_hold_while_sides_compute_and_stop() {
     for_each_seed(1000, |seed| drop(play(Scenario { has_absences: true, ..Scenario::new(seed) })));
 }
 
+#[test]
+fn short_one_sided_operations_keep_the_rules_on_their_fast_paths() {
+    for_each_seed(150, |seed| {
+        let (is_mostly_one_sided, is_firmware) = (true, false);
+        play(Scenario { is_mostly_one_sided, is_firmware, nodes: 2, steps: 2000, longest: 40, ..Scenario::new(seed) });
+    });
+}
+
 /// In these, memory runs out just as a completion queue is full, and an alarm is taken from a sleeper.
 #[test]
 fn rare_seeds_pass() {

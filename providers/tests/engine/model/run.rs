@@ -68,6 +68,7 @@ impl<P: SimPlatform> Run<P> {
 
     fn act(&mut self, node: usize) {
         match self.random().below(64) {
+            0..48 if self.scenario.is_mostly_one_sided && !self.random().one_in(8) => self.one_sided_or_wait(node),
             0..20 => self.send(node),
             20..36 => self.receive(node),
             36..39 => self.peek(node),
@@ -80,6 +81,15 @@ impl<P: SimPlatform> Run<P> {
             60 => self.loiter(node),
             _ => self.disturb(node),
         }
+    }
+
+    fn one_sided_or_wait(&mut self, node: usize) {
+        if self.random().one_in(3) {
+            return self.one_sided(node);
+        }
+        self.world.deliver_all();
+        self.work(node);
+        self.read_one(node);
     }
 
     /// An owner that sleeps does nothing until it is woken.

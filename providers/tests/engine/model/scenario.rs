@@ -30,6 +30,8 @@ pub struct Scenario {
     pub is_spinning: bool,
     /// Owners compute or are stopped for a while, and one stays away while the others finish.
     pub has_absences: bool,
+    /// Most posts are one-sided, and so far apart that they often find their link clear.
+    pub is_mostly_one_sided: bool,
 }
 
 impl Scenario {
@@ -61,6 +63,7 @@ impl Scenario {
             has_withdrawals: random.one_in(2),
             is_spinning: random.one_in(6),
             has_absences: false,
+            is_mostly_one_sided: false,
             random,
         }
     }
