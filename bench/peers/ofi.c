@@ -2,6 +2,7 @@
 #include "timing.h"
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
+#include <rdma/fi_atomic.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
 
@@ -34,7 +35,7 @@ static void latency(const char *provider, size_t size, int blocking)
 	part(&s);
 }
 
-static void batch(struct side *s, char *buffer, size_t size)
+static void batch(struct side *s, const struct flow *flow, char *buffer, size_t size)
 {
 	char ack;
 	turn++;
@@ -42,25 +43,70 @@ static void batch(struct side *s, char *buffer, size_t size)
 		stamp(buffer, size, turn);
 		POST(s, fi_trecv(s->ep, &ack, 1, NULL, FI_ADDR_UNSPEC, 2, 0, &contexts[BATCH]));
 		for (int i = 0; i < BATCH; i++)
-			POST(s, fi_tsend(s->ep, buffer, size, NULL, s->peer, 1, &contexts[i]));
-		reap(s, BATCH + 1, 0);
+			POST(s, flow->injects ? fi_tinject(s->ep, buffer, size, s->peer, 1)
+					      : fi_tsend(s->ep, buffer_of(flow, buffer, size, i), size, NULL, s->peer, 1, &contexts[i]));
+		reap(s, flow->injects ? 1 : BATCH + 1, 0);
 	} else {
 		for (int i = 0; i < BATCH; i++)
-			POST(s, fi_trecv(s->ep, buffer, size, NULL, FI_ADDR_UNSPEC, 1, 0, &contexts[i]));
+			POST(s, fi_trecv(s->ep, buffer_of(flow, buffer, size, i), size, NULL, FI_ADDR_UNSPEC, 1, 0, &contexts[i]));
 		reap(s, BATCH, 0);
 		check_stamp(buffer, size, turn);
 		POST(s, fi_tinject(s->ep, "", 1, s->peer, 2));
 	}
 }
 
-static void stream(const char *provider, size_t size, int as_bytes)
+static void stream(const char *provider, size_t size, const struct flow *flow)
 {
-	struct side s = open_pair((struct setup){ provider });
-	char *buffer = memset(malloc(size), 1, size);
+	struct side s = open_pair((struct setup){ provider, .threading = flow->is_thread_safe ? FI_THREAD_SAFE : 0 });
+	char *buffer = new_buffers(flow, size);
 	pin(!s.child);
-	double each = TIMED(small_or_large(size, 150, 3), batch(&s, buffer, size)) / BATCH;
+	double each = TIMED(small_or_large(size, 150, 3), batch(&s, flow, buffer, size)) / BATCH;
 	if (s.child)
-		print_stream(each, size, as_bytes);
+		print_stream(each, size, flow->counts_bytes);
+	part(&s);
+}
+
+static void write_to_delivery(struct side *s, long *local, const struct fi_rma_iov *remote)
+{
+	struct iovec source = { local, remote->len };
+	struct fi_msg_rma message = {
+		.msg_iov = &source, .iov_count = 1, .addr = s->peer, .rma_iov = remote, .rma_iov_count = 1, .context = contexts
+	};
+	*local = ++turn;
+	POST(s, fi_writemsg(s->ep, &message, FI_DELIVERY_COMPLETE | FI_COMPLETION));
+	reap(s, 1, 0);
+}
+
+static void fetch_and_add(struct side *s, long *local, const struct fi_rma_iov *remote)
+{
+	static const long step = 1;
+	POST(s, fi_fetch_atomic(s->ep, &step, 1, NULL, local, NULL, s->peer, remote->addr, remote->key, FI_INT64, FI_SUM, contexts));
+	reap(s, 1, 0);
+	turn = *local + step;
+}
+
+/* Each operation counts the peer's first word up. At the end the peer is told what it should hold. */
+static void one_sided(const char *provider, size_t size, void (*operate)(struct side *, long *, const struct fi_rma_iov *))
+{
+	struct side s = open_pair((struct setup){ provider, .extra_caps = FI_RMA | FI_ATOMIC });
+	struct fi_rma_iov target = { .len = size };
+	long *words = calloc(1, size);
+	pin(!s.child);
+	if (s.child) {
+		hear(&s, &target, sizeof target);
+		printf("%.3f us each\n", 1e6 * TIMED(small_or_large(size, 2000, 100), operate(&s, words, &target)));
+		POST(&s, fi_tinject(s.ep, &turn, sizeof turn, s.peer, 1));
+	} else {
+		struct fid_mr *region;
+		MUST(fi_mr_reg(s.domain, words, size, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 0, 0, &region, NULL));
+		target.key = fi_mr_key(region);
+		target.addr = s.info->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)words : 0;
+		tell(&s, &target, sizeof target);
+		POST(&s, fi_trecv(s.ep, &turn, sizeof turn, NULL, FI_ADDR_UNSPEC, 1, 0, contexts));
+		reap(&s, 1, 0);
+		if (*words != turn)
+			FAIL("the word is %ld after %ld operations", *words, turn);
+	}
 	part(&s);
 }
 
@@ -189,12 +235,13 @@ int main(int argc, char **argv)
 	if (!strcmp(work, "latency")) latency(provider, n, 0);
 	else if (!strcmp(work, "blocking")) latency(provider, n, 1);
 	else if (!strcmp(work, "wake")) wake(provider);
-	else if (!strcmp(work, "rate")) stream(provider, n, 0);
-	else if (!strcmp(work, "bandwidth")) stream(provider, n, 1);
+	else if (flow_of(work)) stream(provider, n, flow_of(work));
+	else if (!strcmp(work, "write")) one_sided(provider, n, write_to_delivery);
+	else if (!strcmp(work, "atomic")) one_sided(provider, n, fetch_and_add);
 	else if (!strcmp(work, "matching")) matching(provider, n);
 	else if (!strcmp(work, "pollset")) poll_set(provider, n);
 	else if (!strcmp(work, "counter")) counter_add(provider);
 	else if (!strcmp(work, "floor-tcp")) floor_tcp();
 	else if (!strcmp(work, "floor-shm")) floor_shm();
-	else FAIL("usage: ofi latency|blocking|wake|rate|bandwidth|matching|pollset|counter PROVIDER [N], or floor-tcp|floor-shm");
+	else FAIL("usage: ofi WORK PROVIDER [N], or floor-tcp|floor-shm; docs/performance.md has the works");
 }

@@ -1,4 +1,4 @@
-/* The latency, rate and bandwidth work of ofi.c, step for step, on UCX. */
+/* The works of ofi.c that send messages, step for step, on UCX. */
 #define _GNU_SOURCE
 #include <ucp/api/ucp.h>
 #define DESCRIBE ucs_status_string
@@ -24,14 +24,16 @@ static void finish(void *request)
 		FAIL("%s", ucs_status_string(status));
 }
 
-static void join(struct side *s)
+static void join(struct side *s, int is_thread_safe)
 {
 	static char mine[4096], theirs[4096];
 	ucp_context_h context;
 	ucp_address_t *address;
 	size_t len;
 	MUST(ucp_init(&(ucp_params_t){ .field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG }, NULL, &context));
-	MUST(ucp_worker_create(context, &(ucp_worker_params_t){ 0 }, &worker));
+	ucp_worker_params_t threads = { .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE };
+	threads.thread_mode = is_thread_safe ? UCS_THREAD_MODE_MULTI : UCS_THREAD_MODE_SINGLE;
+	MUST(ucp_worker_create(context, &threads, &worker));
 	MUST(ucp_worker_get_address(worker, &address, &len));
 	if (len > sizeof mine)
 		FAIL("the address is too long");
@@ -53,7 +55,8 @@ static void round_trip(struct side *s, char *out, char *in, size_t size)
 	check_stamp(in, size, turn);
 }
 
-static void batch(struct side *s, char *buffer, size_t size)
+/* UCX ends a short send in its call, so that is its inject too. */
+static void batch(struct side *s, const struct flow *flow, char *buffer, size_t size)
 {
 	char ack = 0;
 	void *requests[BATCH], *acked = s->child ? post_receive(&ack, 1, 2) : NULL;
@@ -61,7 +64,7 @@ static void batch(struct side *s, char *buffer, size_t size)
 	if (s->child)
 		stamp(buffer, size, turn);
 	for (int i = 0; i < BATCH; i++)
-		requests[i] = s->child ? post_send(buffer, size, 1) : post_receive(buffer, size, 1);
+		requests[i] = (s->child ? post_send : post_receive)(buffer_of(flow, buffer, size, i), size, 1);
 	for (int i = 0; i < BATCH; i++)
 		finish(requests[i]);
 	check_stamp(buffer, size, turn);
@@ -70,22 +73,24 @@ static void batch(struct side *s, char *buffer, size_t size)
 
 int main(int argc, char **argv)
 {
-	if (argc != 3)
-		FAIL("usage: ucx latency|rate|bandwidth SIZE");
+	const struct flow *flow = argc == 3 ? flow_of(argv[1]) : NULL;
+	if (argc != 3 || (!flow && strcmp(argv[1], "latency")))
+		FAIL("usage: ucx latency|rate|inject|locked|bandwidth|cold SIZE");
 	size_t size = strtoul(argv[2], NULL, 0);
 	char *out = memset(malloc(size), 1, size), *in = memset(malloc(size), 0, size);
 	alarm(40);
 	struct side s = fork_pair();
-	join(&s);
+	join(&s, flow && flow->is_thread_safe);
 	pin(!s.child);
-	if (!strcmp(argv[1], "latency")) {
+	if (!flow) {
 		double trip = TIMED(small_or_large(size, 2000, 100), round_trip(&s, out, in, size));
 		if (s.child)
 			printf("%.3f us one way\n", trip * 5e5);
 	} else {
-		double each = TIMED(small_or_large(size, 150, 3), batch(&s, out, size)) / BATCH;
+		char *buffers = new_buffers(flow, size);
+		double each = TIMED(small_or_large(size, 150, 3), batch(&s, flow, buffers, size)) / BATCH;
 		if (s.child)
-			print_stream(each, size, !strcmp(argv[1], "bandwidth"));
+			print_stream(each, size, flow->counts_bytes);
 	}
 	fflush(stdout);
 	tell(&s, out, 1);
