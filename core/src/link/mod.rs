@@ -71,6 +71,13 @@ pub trait Link {
     /// as size; the engine then uses [`write`](Link::write).
     fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool;
 
+    /// [`write_whole`](Link::write_whole) for an answer to input. It is of no use to a restarted peer, so the link
+    /// need not look for a hang-up first.
+    #[inline(always)]
+    fn write_answer(&mut self, head: &[u8], body: &[u8]) -> bool {
+        self.write_whole(head, body)
+    }
+
     /// Takes as much of `head` followed by `body` as there is room for, and says how much. A long
     /// `body` should go to the device with no copy in between.
     fn write(&mut self, head: &[u8], body: &[u8]) -> usize;

@@ -83,6 +83,7 @@ impl fmt::Debug for HostLink {
 #[allow(non_local_definitions, reason = "`fast!` keeps each method beside its out-of-line half")]
 impl Link for HostLink {
     fast!(fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool);
+    fast!(fn write_answer(&mut self, head: &[u8], body: &[u8]) -> bool);
     fast!(fn has_hung_up(&mut self) -> bool);
     fast!(fn flush(&mut self) -> bool);
     fast!(fn flush_or_gather(&mut self, after_post: bool) -> bool);

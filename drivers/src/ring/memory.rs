@@ -192,13 +192,13 @@ pub(crate) unsafe fn join(into: *mut u8, head: &[u8], body: &[u8]) {
 /// `into` must be writable for the length of `from`, and must not overlap it.
 #[inline(always)]
 unsafe fn copy_head(from: &[u8], into: *mut u8) {
-    match from.as_chunks() {
-        (&[first, second, third], []) => {
-            let words = [u64::from_ne_bytes(first), u64::from_ne_bytes(second), u64::from_ne_bytes(third)];
-            // SAFETY: as the caller says.
-            unsafe { into.cast::<[u64; 3]>().write_unaligned(words) }
-        }
+    let (words, rest) = from.as_chunks();
+    if !rest.is_empty() || !matches!(words.len(), 3 | 5) {
         // SAFETY: as the caller says.
-        _ => unsafe { Inbound::new(from).copy_to_raw(into) },
+        return unsafe { Inbound::new(from).copy_to_raw(into) };
+    }
+    for (place, &word) in words.iter().enumerate() {
+        // SAFETY: as the caller says.
+        unsafe { into.cast::<u64>().add(place).write_unaligned(u64::from_ne_bytes(word)) }
     }
 }

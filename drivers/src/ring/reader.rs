@@ -60,6 +60,16 @@ impl<M: Memory> Reader<M> {
         len != 0
     }
 
+    /// The next run, if there is no current one and it lies in its slot. Its bounds are then known to the compiler.
+    #[inline(always)]
+    fn short_run(&self) -> Option<(u32, u32)> {
+        let slot = layout::slot_at::<M>(self.slots);
+        // Acquire: the run was written before its stamp.
+        let len =
+            (self.run_len == 0).then(|| self.memory.load(slot + INLINE, Acquire))? ^ layout::stamp::<M>(self.slots, 0);
+        (1..=INLINE).contains(&len).then_some((slot, len))
+    }
+
     /// Whether there is no run, and the next slot is as the last lap left it.
     #[inline(always)]
     pub(super) fn is_quiet(&self) -> bool {
@@ -112,6 +122,10 @@ impl<M: Memory> Reader<M> {
 
     #[inline(always)]
     pub(super) fn input(&mut self) -> Inbound<'_> {
+        if let Some((slot, len)) = self.short_run() {
+            (self.run_at, self.run_len) = (slot, len);
+            return self.memory.view(slot, len);
+        }
         if self.has_input() { self.memory.view(self.run_at, self.run_len) } else { Inbound::EMPTY }
     }
 

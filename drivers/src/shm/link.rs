@@ -351,6 +351,14 @@ impl Link for ShmLink {
         }
     }
 
+    #[inline(always)]
+    fn write_answer(&mut self, head: &[u8], body: &[u8]) -> bool {
+        match &mut self.open {
+            Some(open) => open.segment.ring().write_whole(head, body),
+            None => self.write_whole_slowly(head, body),
+        }
+    }
+
     fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
         if !self.prepare_write() {
             return 0;

@@ -200,17 +200,27 @@ impl Writer {
     /// Offers the link a whole frame, between two others. After `false` nothing has changed.
     #[inline(always)]
     pub(crate) fn write_whole(&mut self, link: &mut impl Link, head: &[u8], body: &[u8]) -> bool {
-        let is_taken = link.write_whole(head, body);
+        self.count_if(link.write_whole(head, body), head.len() + body.len())
+    }
+
+    /// The same, for the answer to a frame that has just come.
+    #[inline(always)]
+    pub(crate) fn write_answer(&mut self, link: &mut impl Link, head: &[u8], body: &[u8]) -> bool {
+        self.count_if(link.write_answer(head, body), head.len() + body.len())
+    }
+
+    #[inline(always)]
+    fn count_if(&mut self, is_taken: bool, len: usize) -> bool {
         if is_taken {
-            self.unpromised = self.unpromised.saturating_add((head.len() + body.len()) as u32);
+            self.unpromised = self.unpromised.saturating_add(len as u32);
         }
         is_taken
     }
 
-    /// Writes a frame whose body fits a head. If the link does not take it whole, the writer is busy with it.
+    /// Writes an answer whose body fits a head. If the link does not take it whole, the writer is busy with it.
     #[inline(always)]
     pub(crate) fn write_or_start(&mut self, link: &mut impl Link, header: Header, body: &[u8]) {
-        if !self.write_whole(link, header.to_words().as_bytes(), body) {
+        if !self.write_answer(link, header.to_words().as_bytes(), body) {
             core::hint::cold_path();
             self.start(&{ header }).append(body);
         }

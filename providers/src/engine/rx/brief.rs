@@ -122,7 +122,7 @@ impl<P: Platform> Receiver<'_, P> {
         match deed.kind {
             OneSided::Write => _ = body.copy_to(memory.start_mut(len).unwrap_or_default()),
             OneSided::Read => {
-                if !session.writer.write_whole(self.link, answer.to_words().as_bytes(), memory.piece(0, len)) {
+                if !session.writer.write_answer(self.link, answer.to_words().as_bytes(), memory.piece(0, len)) {
                     return decline();
                 }
             }
