@@ -345,10 +345,8 @@ impl Link for ShmLink {
 
     #[inline(always)]
     fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool {
-        match (self.is_look_due(), &mut self.open) {
-            (false, Some(open)) => open.segment.ring().write_whole(head, body),
-            _ => self.write_whole_slowly(head, body),
-        }
+        // A link that is still opening looks for itself.
+        !(self.open.is_some() && self.is_look_due() && self.look_for_hang_up()) && self.write_answer(head, body)
     }
 
     #[inline(always)]
