@@ -24,27 +24,33 @@ pub(super) trait Tenant: Clone {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Pages([u64; PAGES / 64]);
+struct Pages {
+    words: [u64; PAGES / 64],
+    /// Kept beside the bits, which the baseline x86-64 has no instruction to count.
+    count: u32,
+}
 
 impl Pages {
-    fn count(&self) -> u32 {
-        self.0.iter().map(|word| word.count_ones()).sum()
+    fn insert(&mut self, page: u32) {
+        self.words[page as usize / 64] |= 1 << (page % 64);
+        self.count += 1;
     }
 
-    fn flip(&mut self, page: u32) {
-        self.0[page as usize / 64] ^= 1 << (page % 64);
+    fn remove(&mut self, page: u32) {
+        self.words[page as usize / 64] &= !(1 << (page % 64));
+        self.count -= 1;
     }
 
     /// The lowest of the first `count` pages in a row, within one word.
     fn find_row(&self, count: u32) -> Option<u32> {
-        (0..).zip(self.0).find_map(|(index, word)| {
+        (0..).zip(self.words).find_map(|(index, word)| {
             let starts = (1..count).fold(word, |starts, _| starts & (starts >> 1));
             (starts != 0).then(|| 64 * index + starts.trailing_zeros())
         })
     }
 
     fn iter(self) -> impl Iterator<Item = u32> {
-        (0..).zip(self.0).flat_map(|(index, word)| {
+        (0..).zip(self.words).flat_map(|(index, word)| {
             let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
             rests.take_while(|&rest| rest != 0).map(move |rest| 64 * index + rest.trailing_zeros())
         })
@@ -88,7 +94,7 @@ pub(super) struct Ledger<T> {
 impl<T: Tenant> Ledger<T> {
     pub(super) fn new(pages: usize) -> Self {
         let mut free = Pages::default();
-        (0..pages as u32).for_each(|page| free.flip(page));
+        (0..pages as u32).for_each(|page| free.insert(page));
         Self { free, last_slots: [0; PAGES], accounts: Vec::with_capacity(pages), spare_remnants: pages / 3 }
     }
 
@@ -98,7 +104,7 @@ impl<T: Tenant> Ledger<T> {
             return if self.held_by(tenant) < WORTH_WAITING { Lease::UseSlots } else { Lease::Wait };
         };
         let (len, mut end) = (most.min(count * PAGE), first + count);
-        (first..end).for_each(|page| self.free.flip(page));
+        (first..end).for_each(|page| self.free.remove(page));
         let left = count * PAGE - len.next_multiple_of(LINE);
         if left > remnant.left && (remnant.page.is_some() || self.spare_remnants > 0) {
             end -= 1;
@@ -141,12 +147,12 @@ impl<T: Tenant> Ledger<T> {
 
     fn find_free(&self, tenant: &T, least: u32, most: u32) -> Option<(u32, u32)> {
         let held = self.held_by(tenant);
-        let allowed = if held < MOST_HELD { self.free.count().saturating_sub(held).div_ceil(2) } else { 0 };
+        let allowed = if held < MOST_HELD { self.free.count.saturating_sub(held).div_ceil(2) } else { 0 };
         (least..=most.min(allowed)).rev().find_map(|count| Some((self.free.find_row(count)?, count)))
     }
 
     fn held_by(&self, tenant: &T) -> u32 {
-        self.accounts.iter().find(|account| account.tenant.is(tenant)).map_or(0, |account| account.pages.count())
+        self.accounts.iter().find(|account| account.tenant.is(tenant)).map_or(0, |account| account.pages.count)
     }
 
     fn charge(&mut self, tenant: &T, page: u32, last_slot: u32) {
@@ -154,7 +160,7 @@ impl<T: Tenant> Ledger<T> {
             self.accounts.push(Account { tenant: tenant.clone(), pages: Pages::default(), settled_at: None });
             self.accounts.len() - 1
         });
-        self.accounts[index].pages.flip(page);
+        self.accounts[index].pages.insert(page);
         (self.accounts[index].settled_at, self.last_slots[page as usize]) = (None, last_slot);
     }
 
@@ -170,11 +176,11 @@ impl<T: Tenant> Ledger<T> {
             }
             for page in account.pages.iter() {
                 if done.is_none_or(|done| self.last_slots[page as usize].wrapping_sub(done) >= SLOTS) {
-                    account.pages.flip(page);
-                    self.free.flip(page);
+                    account.pages.remove(page);
+                    self.free.insert(page);
                 }
             }
-            account.pages.count() > 0
+            account.pages.count > 0
         });
     }
 }
