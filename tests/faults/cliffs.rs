@@ -34,6 +34,7 @@ const CASES: &[Case] = &[
     ("withdrawals", FLAT, withdrawals),
     ("time_outs_in_random_order", ORDERED, time_outs_in_random_order),
     ("inserts_after_removals", FLAT, inserts_after_removals),
+    ("endpoints_that_share_an_address", FLAT, endpoints_that_share_an_address),
     ("sleeps_beside_idle_peers", FLAT, sleeps_beside_idle_peers),
 ];
 
@@ -269,6 +270,14 @@ fn inserts_after_removals(pair: &Pair, count: u64) {
             ends.iter().for_each(|end| assert_eq!(vector.insert(name(*end)).unwrap(), all[*end as usize]));
         }
     });
+}
+
+fn endpoints_that_share_an_address(pair: &Pair, count: u64) {
+    let open = || pair.sender.domain().endpoint().bind(ANY_PORT).addresses(pair.sender.addresses()).open().unwrap();
+    let all = Vec::from_iter((0..count / 25).map(|_| open()));
+    all.iter().for_each(|endpoint| pass_one(endpoint, pair.peer, &pair.receiver));
+    let latest = all.last().unwrap();
+    counted(&mut || (0..count).for_each(|_| assert_eq!(latest.peer_transport(pair.peer), Some(Transport::Shm))));
 }
 
 fn sleeps_beside_idle_peers(pair: &Pair, count: u64) {

@@ -334,8 +334,23 @@ impl<S: Storage> Directory<S> {
     #[inline]
     pub(super) fn peers_at(&self, endpoint: &Endpoint, address: Addr) -> impl Iterator<Item = PeerId> {
         let (mut next, root) = (self.entry(endpoint.vector, address).and_then(|entry| entry.first_peer), endpoint.root);
-        let chain = core::iter::from_fn(move || next.inspect(|id| next = self.peers[*id].next));
+        let mut goes_on = true;
+        if S::GROWS && next.is_some_and(|first| self.peers[first].next.is_some()) {
+            (next, goes_on) = self.sole_peer_at(endpoint, address).map_or((next, true), |sole| (sole, false));
+        }
+        let chain = core::iter::from_fn(move || next.inspect(|id| next = self.peers[*id].next.filter(|_| goes_on)));
         chain.filter(move |id| self.identity(*id).endpoint == root)
+    }
+
+    /// The peer of `endpoint` at an index, if any, unless there are several. An entry's chain has the peers of every
+    /// endpoint that shares the vector, so this goes by name.
+    #[inline(never)]
+    fn sole_peer_at(&self, endpoint: &Endpoint, address: Addr) -> Option<Option<PeerId>> {
+        let name = self.name_at(endpoint.vector, address)?;
+        let other_than = |known| {
+            self.peers.find(endpoint.root, name, &|id| Some(id) != known && self.identity(id).address == address)
+        };
+        Some(other_than(None)).filter(|found| other_than(*found).is_none())
     }
 
     /// The peer that operations to `address` go to, if it has a record.
