@@ -13,7 +13,7 @@ use super::future::until;
 use super::hooked::{Hooks, new_object};
 use super::set::{Feed, Joining, Memberships, sealed};
 use super::shared::{Shared, State};
-use super::sink::{Entries, Filter, Interceptor, Router, Sink};
+use super::sink::{Entries, Filter, Interceptor, Router, Sink, field_by_field};
 use super::wait::{Sources, Waitable, fd, try_wait, wait};
 use super::{Completion, Deadline, Domain, Error, Member, ReadError, ThreadSafe, Threading, WaitError};
 
@@ -113,11 +113,17 @@ impl<T: Threading> CompletionQueue<T> {
     #[inline(always)]
     pub(crate) fn read_mapped<R>(&self, map: impl FnOnce(Completion) -> R) -> Option<R> {
         let mut inside = self.domain.shared.enter();
-        let moved = !inside.backlog.serves(|| !self.entries.is_empty()) && inside.progress();
-        let entry = if self.is_withheld() { None } else { self.take_first(&mut inside) }.map(map);
-        inside.backlog.note_read(entry.is_some() && !self.entries.is_empty());
-        inside.leave_poll(moved || entry.is_some());
-        entry
+        let entries = &*self.entries;
+        let moved = !inside.backlog.serves(|| !entries.seems_empty()) && inside.progress();
+        let Some(entry) = (if self.is_withheld() { None } else { self.take_first(&mut inside) }) else {
+            inside.backlog.note_read(false);
+            inside.leave_poll(moved);
+            return None;
+        };
+        inside.backlog.note_read(!entries.seems_empty());
+        let mapped = map(field_by_field(&entry));
+        inside.leave_poll(true);
+        Some(mapped)
     }
 
     /// Takes the entry that is first in line, if it is a failure.
@@ -253,7 +259,7 @@ impl<T: Threading> CompletionQueue<T> {
         Ok(count)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_first(&self, inside: &mut State) -> Option<Completion> {
         // SAFETY: every read happens inside the domain.
         unsafe { self.entries.pop_exclusive() }.inspect(|_| inside.engine.retry_completions())

@@ -1,6 +1,7 @@
 //! The engine's end of a completion queue.
 #![allow(unsafe_code)]
 
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use ringfab_core::unwinding::contain;
@@ -8,8 +9,8 @@ use ringfab_providers::CompletionSink;
 use ringfab_providers::hooks::{Activity, Object};
 use ringfab_std::HeapQueue;
 
-use super::Completion;
 use super::hooked::Hooks;
+use super::{Completion, Passes};
 
 pub(super) type Entries = HeapQueue<Completion>;
 
@@ -20,8 +21,13 @@ pub(super) type Entries = HeapQueue<Completion>;
 #[doc(hidden)]
 pub type Router = Arc<dyn Fn(&Completion, &mut dyn FnMut(&Completion) -> bool) -> bool + Send + Sync>;
 
-/// Sees each completion once, when its operation ends, however full the queue is.
-pub(crate) trait Interceptor: Send + Sync {
+/// Sees each completion once, when its operation ends, however full the queue is. It may be spared one that has a pass.
+///
+/// # Safety
+/// Its passes live as long as it does, and nothing else refers to them while the engine runs.
+pub(crate) unsafe trait Interceptor: Send + Sync {
+    fn passes(&self) -> NonNull<Passes>;
+
     /// Says whether it keeps the completion from the queue.
     ///
     /// # Safety
@@ -37,12 +43,28 @@ pub(super) enum Filter {
 pub(super) struct Sink {
     entries: Arc<Entries>,
     slow_path: Option<Box<SlowPath>>,
+    /// The interceptor's, unless hooks must see every completion.
+    passes: Option<NonNull<Passes>>,
 }
+
+// SAFETY: the passes are part of the interceptor, which is `Send` and `Sync`.
+unsafe impl Send for Sink {}
 
 struct SlowPath {
     filter: Option<Filter>,
     hooks: Option<Arc<Hooks>>,
     object: Object,
+}
+
+/// A copy that the compiler can keep in registers, and of which it drops what is not used.
+#[inline(always)]
+pub(super) fn field_by_field(completion: &Completion) -> Completion {
+    let &Completion { context, len, buffer, data, tag, source, overflow, flags, fault, .. } = completion;
+    let mut copy = Completion::new(context, flags);
+    (copy.len, copy.buffer, copy.data, copy.tag) = (len, buffer, data, tag);
+    (copy.source, copy.overflow, copy.fault) = (source, overflow, fault);
+    debug_assert_eq!(copy, *completion);
+    copy
 }
 
 impl Sink {
@@ -53,18 +75,18 @@ impl Sink {
         object: Object,
     ) -> Self {
         let is_plain = filter.is_none() && hooks.is_none();
-        Self { entries, slow_path: (!is_plain).then(|| Box::new(SlowPath { filter, hooks, object })) }
+        let passes = match (&filter, &hooks) {
+            (Some(Filter::Interceptor(interceptor)), None) => Some(interceptor.passes()),
+            _ => None,
+        };
+        Self { entries, passes, slow_path: (!is_plain).then(|| Box::new(SlowPath { filter, hooks, object })) }
     }
 
     #[inline(always)]
     fn store(&self, completion: &Completion) -> bool {
-        // Field by field, so that the values come from registers. A copy of the whole would be wide
-        // loads of narrow stores, which wait for every earlier store, those to a peer's ring among them.
-        let &Completion { context, len, buffer, data, tag, source, overflow, flags, fault, .. } = completion;
-        let mut entry = Completion::new(context, flags);
-        (entry.len, entry.buffer, entry.data, entry.tag) = (len, buffer, data, tag);
-        (entry.source, entry.overflow, entry.fault) = (source, overflow, fault);
-        debug_assert_eq!(entry, *completion);
+        // A copy of the whole would be wide loads of narrow stores, which wait for every earlier store, those to a
+        // peer's ring among them.
+        let entry = field_by_field(completion);
         // SAFETY: every push happens inside the domain, whose engine owns the sink.
         unsafe { self.entries.push_exclusive(entry) }.is_ok()
     }
@@ -98,7 +120,10 @@ impl CompletionSink for Sink {
     fn push_first(&mut self, completion: &Completion, is_behind: bool) -> bool {
         if self.slow_path.is_some() || is_behind {
             std::hint::cold_path();
-            return self.store_slowly(&{ *completion }, Some(is_behind));
+            // SAFETY: the sink keeps the interceptor alive, and the engine is running.
+            if is_behind || !self.passes.is_some_and(|mut it| unsafe { it.as_mut() }.redeem(completion.context)) {
+                return self.store_slowly(&{ *completion }, Some(is_behind));
+            }
         }
         self.store(completion)
     }

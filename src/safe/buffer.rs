@@ -121,6 +121,12 @@ impl Buffer {
         self.walk().map(|segment| segment.bytes.len()).sum()
     }
 
+    /// The storage and the length, if it has just one segment.
+    #[inline(always)]
+    pub(super) fn only_segment(&mut self) -> Option<(&mut Vec<u8>, usize)> {
+        self.0.as_deref_mut().filter(|it| it.next.0.is_none()).map(|it| (&mut it.bytes, it.len))
+    }
+
     /// Visits each segment's storage and length. The storage stays where it is when the buffer moves.
     #[inline]
     pub(super) fn for_each_segment(&mut self, mut visit: impl FnMut(&mut Vec<u8>, &mut usize)) {

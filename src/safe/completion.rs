@@ -79,7 +79,7 @@ impl Completion {
             Held::Buffer(buffer) => buffer,
             // SAFETY: the engine writes each part of a multi-receive buffer once, before it reports it.
             Held::Messages(block) => unsafe { block.finished_part(self.record.buffer, self.record.len) },
-            Held::Span { .. } => &[],
+            Held::Span(_) => &[],
         }
     }
 

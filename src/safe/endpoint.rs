@@ -86,7 +86,7 @@ impl<T: Threading> Endpoint<T> {
     /// Sends the buffer as one message. Messages to one peer are matched in the order of their posting.
     #[inline]
     pub fn send(&self, peer: Addr, buffer: impl Into<Payload>) -> Operation<'_, Send, T> {
-        self.outgoing(peer, buffer.into(), Send(()))
+        self.outgoing(peer, buffer, Send(()))
     }
 
     /// Sends a copy of a short message.
@@ -123,7 +123,7 @@ impl<T: Threading> Endpoint<T> {
     }
 
     #[inline]
-    fn outgoing<K>(&self, peer: Addr, payload: Payload, kind: K) -> Operation<'_, K, T> {
+    fn outgoing<K>(&self, peer: Addr, payload: impl Into<Payload>, kind: K) -> Operation<'_, K, T> {
         Operation::outgoing(&self.0.transmit, &self.0.raw, peer, payload, kind)
     }
 }
@@ -137,7 +137,7 @@ impl<T: Threading> Endpoint<T> {
         to: impl Into<Target<'a>>,
         buffer: impl Into<Payload>,
     ) -> Operation<'a, Write<'a>, T> {
-        self.outgoing(peer, buffer.into(), Write(to.into()))
+        self.outgoing(peer, buffer, Write(to.into()))
     }
 
     /// Writes a copy of a few bytes to the peer's memory.
@@ -152,7 +152,7 @@ impl<T: Threading> Endpoint<T> {
         from: impl Into<Target<'a>>,
         buffer: impl Into<Payload>,
     ) -> Operation<'a, Read<'a>, T> {
-        self.outgoing(peer, buffer.into(), Read(from.into()))
+        self.outgoing(peer, buffer, Read(from.into()))
     }
 
     /// Applies `op` to elements of type `E` in the peer's memory, one for each operand. Each element
@@ -164,7 +164,7 @@ impl<T: Threading> Endpoint<T> {
         op: AtomicOp,
         operands: impl Into<Payload>,
     ) -> Operation<'a, Atomic<'a>, T> {
-        self.outgoing(peer, operands.into(), Atomic::plain::<E>(at.into(), op))
+        self.outgoing(peer, operands, Atomic::plain::<E>(at.into(), op))
     }
 
     /// Like [`atomic`](Self::atomic), with a copy of the operands.
@@ -199,7 +199,7 @@ impl<T: Threading> Endpoint<T> {
         op: AtomicOp,
         operands: impl Into<Payload>,
     ) -> Operation<'a, Atomic<'a>, T> {
-        self.outgoing(peer, operands.into(), Atomic { fetches: true, ..Atomic::plain::<E>(at.into(), op) })
+        self.outgoing(peer, operands, Atomic { fetches: true, ..Atomic::plain::<E>(at.into(), op) })
     }
 
     /// Like [`fetch_atomic`](Self::fetch_atomic), for the operations that [compare](AtomicOp::compares).
@@ -215,7 +215,7 @@ impl<T: Threading> Endpoint<T> {
         // Chaining gives an empty buffer its first segment.
         let operand_segments = Some(operands.segments().count().max(1));
         let kind = Atomic { fetches: true, operand_segments, ..Atomic::plain::<E>(at.into(), op) };
-        self.outgoing(peer, operands.chain(compared).into(), kind)
+        self.outgoing(peer, operands.chain(compared), kind)
     }
 
     /// The most elements of type `E` that one `op` may cover; `None` if it is not defined for them.

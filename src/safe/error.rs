@@ -1,6 +1,7 @@
 //! The error that covers all others, and the error that hands a buffer back.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 
 use super::{Buffer, Completion};
 use crate::{Fault, PostError, SetupError, WaitError};
@@ -85,8 +86,12 @@ impl<E> Failed<E> {
         Self { error, remains: Remains::Buffer(buffer) }
     }
 
+    #[inline(always)]
     pub(super) fn ended(error: E, completion: Completion) -> Self {
-        Self { error, remains: Remains::Completion(Box::new(completion)) }
+        // With nothing to drop if this unwinds, the caller's successes can stay in registers.
+        let completion = ManuallyDrop::new(completion);
+        let boxed = Box::write(Box::new_uninit(), ManuallyDrop::into_inner(completion));
+        Self { error, remains: Remains::Completion(boxed) }
     }
 
     /// What went wrong.

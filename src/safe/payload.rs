@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::Buffer;
 use super::table::Scope;
-use crate::raw::{MAX_SEGMENTS, PostError, Segment};
+use crate::CompletionFlags;
+use crate::raw::{self, MAX_SEGMENTS, PostError, Segment};
 
 /// Room for the operands and the compared values of an atomic operation. The engine checks each list.
 pub(super) type Segments = heapless::Vec<Segment, { 2 * MAX_SEGMENTS }>;
@@ -14,26 +15,40 @@ pub(super) type Segments = heapless::Vec<Segment, { 2 * MAX_SEGMENTS }>;
 /// The local side of an operation: a [`Buffer`], anything that makes one, or a
 /// [span](crate::Region::span) of a region.
 #[derive(Debug)]
-pub struct Payload(pub(super) Held);
+pub struct Payload(pub(super) Held, pub(super) Option<Part>);
 
 impl<B: Into<Buffer>> From<B> for Payload {
     #[inline]
     fn from(buffer: B) -> Self {
-        Self(Held::Buffer(buffer.into()))
+        Self(Held::Buffer(buffer.into()), None)
     }
 }
 
+/// Which bytes of a region an operation covers. Only the region's domain may touch them.
+#[derive(Debug)]
+pub(super) struct Part {
+    pub(super) range: Range<usize>,
+    pub(super) domain: Scope,
+}
+
+impl Part {
+    /// Cuts the listed region down to this part.
+    pub(super) fn narrow(&self, domain: Scope, segments: &mut [Segment]) -> Result<(), PostError> {
+        for whole in segments {
+            *whole = Segment { start: whole.start.wrapping_add(self.range.start), len: self.range.len() };
+        }
+        if self.domain == domain { Ok(()) } else { Err(PostError::WrongDomain) }
+    }
+}
+
+/// What keeps an operation's memory alive. Each kind is one pointer, so that the whole moves in two registers.
 #[derive(Debug)]
 pub(super) enum Held {
     Buffer(Buffer),
     /// A multi-receive buffer, shared with the completions of the messages in it.
     Messages(Arc<Block>),
-    /// Part of a region, which only its domain may touch.
-    Span {
-        block: Arc<Block>,
-        range: Range<usize>,
-        domain: Scope,
-    },
+    /// A region, of which the operation covers a [`Part`].
+    Span(Arc<Block>),
 }
 
 impl Default for Held {
@@ -44,23 +59,33 @@ impl Default for Held {
 }
 
 impl Held {
+    /// What [`list`](Self::list) gives, for the usual case: memory of its own, in one piece.
+    #[inline(always)]
+    pub(super) fn single(&mut self, to_capacity: bool) -> Option<Segment> {
+        let Self::Buffer(buffer) = self else { return None };
+        buffer.only_segment().map(|(bytes, len)| segment_of(bytes, len, to_capacity))
+    }
+
     /// Lists the memory, which stays in place for as long as `self` lives and is not used otherwise.
-    #[inline]
-    pub(super) fn list(&mut self, domain: Scope, to_capacity: bool, segments: &mut Segments) -> Result<(), PostError> {
+    pub(super) fn list(&mut self, to_capacity: bool, segments: &mut Segments) -> Result<(), PostError> {
         let mut fits = true;
-        let mut add = |start, len| fits &= segments.push(Segment { start, len }).is_ok();
+        let mut add = |segment| fits &= segments.push(segment).is_ok();
         match self {
-            Self::Buffer(buffer) => {
-                buffer.for_each_segment(|bytes, len| {
-                    add(bytes.as_mut_ptr(), if to_capacity { bytes.len() } else { *len })
-                });
-            }
+            Self::Buffer(buffer) => buffer.for_each_segment(|bytes, len| add(segment_of(bytes, *len, to_capacity))),
             Self::Messages(block) if block.buffer.is_chained() => return Err(PostError::TooManySegments),
-            Self::Messages(block) => add(block.start, block.len),
-            Self::Span { domain: owner, .. } if *owner != domain => return Err(PostError::WrongDomain),
-            Self::Span { block, range, .. } => add(block.start.wrapping_add(range.start), range.len()),
+            Self::Messages(block) | Self::Span(block) => add(Segment { start: block.start, len: block.len }),
         }
         if fits { Ok(()) } else { Err(PostError::TooManySegments) }
+    }
+
+    /// Gives a buffer the length of the message that it has received.
+    #[inline(always)]
+    pub(super) fn note(&mut self, record: &raw::Completion) {
+        if record.flags.contains(CompletionFlags::RECEIVE)
+            && let Self::Buffer(buffer) = self
+        {
+            buffer.set_filled(record.len);
+        }
     }
 
     /// The bytes that it keeps allocated. A span's belong to its region.
@@ -69,14 +94,19 @@ impl Held {
     }
 
     /// The buffer, unless something else still shares it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn into_buffer(self) -> Buffer {
         match self {
             Self::Buffer(buffer) => buffer,
             Self::Messages(block) => Block::unwrap(block).unwrap_or_default(),
-            Self::Span { .. } => Buffer::new(),
+            Self::Span(block) => Block::let_go(block),
         }
     }
+}
+
+#[inline(always)]
+fn segment_of(bytes: &mut Vec<u8>, len: usize, to_capacity: bool) -> Segment {
+    Segment { start: bytes.as_mut_ptr(), len: if to_capacity { bytes.len() } else { len } }
 }
 
 /// A buffer that several parties use at once, each through a raw pointer.
@@ -110,6 +140,12 @@ impl Block {
 
     pub(super) fn unwrap(block: Arc<Self>) -> Option<Buffer> {
         Arc::into_inner(block).map(|block| block.buffer)
+    }
+
+    /// Out of line, because a drop in line would keep the caller's value in memory.
+    #[inline(never)]
+    fn let_go(_block: Arc<Self>) -> Buffer {
+        Buffer::new()
     }
 
     pub(super) fn start(&self) -> *mut u8 {

@@ -1,6 +1,7 @@
 //! Completion queues.
 #![allow(unsafe_code)]
 
+use std::mem::ManuallyDrop;
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
@@ -47,7 +48,9 @@ impl<T: Threading> CompletionQueue<T> {
     #[inline]
     pub fn try_read(&self) -> Option<Completion> {
         // SAFETY: the read is inside the table's domain.
-        self.raw.read_mapped(|record| unsafe { self.domain.table.resolve(record) })
+        let resolve = |record| unsafe { self.domain.table.resolve(record) };
+        // What a panic would drop cannot stay in registers.
+        self.raw.read_mapped(|record| ManuallyDrop::new(resolve(record))).map(ManuallyDrop::into_inner)
     }
 
     /// Appends up to `most` completions to `batch`, and says how many. It is cheaper than single reads.

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::payload::{Block, Held};
+use super::payload::{Block, Held, Part};
 use super::racy::Racy;
 use super::{Buffer, Counter, Domain, Failed, Payload, Remote};
 use crate::{Access, SetupError, ThreadSafe, Threading, raw};
@@ -147,7 +147,7 @@ impl<T: Threading> Region<T> {
         if range.start > range.end || range.end > self.len() {
             return Err(OUTSIDE);
         }
-        Ok(Payload(Held::Span { block: self.block.clone(), range, domain: self.domain.scope }))
+        Ok(Payload(Held::Span(self.block.clone()), Some(Part { range, domain: self.domain.scope })))
     }
 
     /// Ends the peers' access, and returns the buffer; a copy of it, if a span is still alive.

@@ -53,6 +53,13 @@ impl<T: QueueEntry, S: Storage<Slot<T>> + ?Sized> Queue<T, S> {
         }
     }
 
+    /// A cheaper [`is_empty`](Self::is_empty), which is exact if every push and read is exclusive and none is running.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn seems_empty(&self) -> bool {
+        self.ring.seems_empty()
+    }
+
     /// [`pop`](Self::pop) with no read-modify-write and no fence.
     ///
     /// # Safety

@@ -25,6 +25,13 @@ impl<T, S: Storage<Slot<T>> + ?Sized> Ring<T, S> {
         Ok(())
     }
 
+    /// Whether the head has reached the tail.
+    #[inline(always)]
+    pub(crate) fn seems_empty(&self) -> bool {
+        // Relaxed: nothing is read on the strength of it.
+        self.head.load(Relaxed) == self.tail.load(Relaxed)
+    }
+
     /// Takes up to `max` plain values that lie in a row from the head, and says how many.
     ///
     /// # Safety

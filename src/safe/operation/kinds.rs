@@ -95,13 +95,16 @@ use sealed::{Call, Start};
 impl<T: Threading> Call<'_, T> {
     /// # Safety
     /// The work's segments are lent to the domain.
+    #[inline(always)]
     unsafe fn post(self, work: Work<'_>) -> Result<(), PostError> {
         let endpoint = self.endpoint.ok_or(PostError::Unsupported)?;
+        // The copy lets the original stay in registers.
+        let request = &{ *self.request };
         match self.trigger {
             // SAFETY: the caller lends the segments.
-            Some(trigger) => unsafe { endpoint.defer_in(self.inside, self.request, work, trigger) },
+            Some(trigger) => unsafe { endpoint.defer_in(self.inside, request, work, trigger) },
             // SAFETY: as above.
-            None => unsafe { endpoint.post_in(self.inside, self.request, work) },
+            None => unsafe { endpoint.post_in(self.inside, request, work) },
         }
     }
 }
@@ -111,7 +114,7 @@ fn total(segments: &[Segment]) -> usize {
 }
 
 impl Start for Send {
-    #[inline]
+    #[inline(always)]
     unsafe fn start<T: Threading>(&self, call: Call<'_, T>, segments: &[Segment]) -> Result<(), PostError> {
         match (call.endpoint, call.trigger) {
             // SAFETY: the caller lends the segments.
@@ -125,7 +128,7 @@ impl Start for Send {
 impl Start for Receive {
     const RECEIVES: bool = true;
 
-    #[inline]
+    #[inline(always)]
     unsafe fn start<T: Threading>(&self, call: Call<'_, T>, segments: &[Segment]) -> Result<(), PostError> {
         match call.trigger {
             // SAFETY: the caller lends the segments.

@@ -21,9 +21,9 @@ mod start;
 
 use std::fmt;
 
-use super::payload::Held;
+use super::payload::{Held, Part, Payload};
 use super::receiver::Outlet;
-use crate::{Buffer, Payload, ThreadSafe, Threading, raw};
+use crate::{Buffer, ThreadSafe, Threading, raw};
 
 pub use inject::Injection;
 pub use kinds::{Atomic, Claimed, Kind, Matching, Outgoing, Read, Receive, ReceiveMany, Send, Single, Write};
@@ -51,6 +51,7 @@ pub struct Operation<'a, K, T: Threading = ThreadSafe> {
     endpoint: Option<&'a raw::Endpoint<T>>,
     request: raw::Operation,
     held: Held,
+    part: Option<Part>,
     is_quiet: bool,
     trigger: Option<raw::Trigger<'a, T>>,
     kind: K,
@@ -58,9 +59,9 @@ pub struct Operation<'a, K, T: Threading = ThreadSafe> {
 
 impl<'a, K, T: Threading> Operation<'a, K, T> {
     #[inline]
-    fn new(outlet: &'a Outlet<T>, held: Held, kind: K) -> Self {
+    fn new(outlet: &'a Outlet<T>, Payload(held, part): Payload, kind: K) -> Self {
         let request = raw::Operation::new(raw::Addr::ANY, 0);
-        Self { outlet, endpoint: None, request, held, is_quiet: false, trigger: None, kind }
+        Self { outlet, endpoint: None, request, held, part, is_quiet: false, trigger: None, kind }
     }
 
     /// An operation towards `peer`, with the endpoint's defaults.
@@ -69,11 +70,11 @@ impl<'a, K, T: Threading> Operation<'a, K, T> {
         outlet: &'a Outlet<T>,
         endpoint: &'a raw::Endpoint<T>,
         peer: raw::Addr,
-        payload: Payload,
+        payload: impl Into<Payload>,
         kind: K,
     ) -> Self {
-        let mut operation = Self::new(outlet, payload.0, kind);
         let defaults = endpoint.transmit_flags();
+        let mut operation = Self::new(outlet, payload.into(), kind);
         (operation.endpoint, operation.request.peer) = (Some(endpoint), peer);
         (operation.request.flags, operation.is_quiet) = (defaults - QUIET, defaults.contains(QUIET));
         operation
@@ -87,7 +88,7 @@ pub(super) const QUIET: raw::Flags = raw::Flags::SILENT;
 impl<'a, T: Threading> Operation<'a, Receive, T> {
     #[inline]
     pub(super) fn receive(outlet: &'a Outlet<T>, payload: Payload, is_quiet: bool) -> Self {
-        Self { is_quiet, ..Self::new(outlet, payload.0, Receive(())) }
+        Self { is_quiet, ..Self::new(outlet, payload, Receive(())) }
     }
 
     /// Lets a receive be triggered, which only an endpoint can do.
@@ -101,7 +102,7 @@ impl<'a, T: Threading> Operation<'a, ReceiveMany, T> {
     pub(super) fn receive_many(outlet: &'a Outlet<T>, buffer: Buffer, min_free: usize) -> Self {
         let capacity = buffer.capacity();
         let block = super::payload::Block::new(buffer, capacity);
-        let mut operation = Self::new(outlet, Held::Messages(block), ReceiveMany { min_free });
+        let mut operation = Self::new(outlet, Payload(Held::Messages(block), None), ReceiveMany { min_free });
         operation.request.flags = raw::Flags::MULTI_RECEIVE;
         operation
     }

@@ -164,7 +164,7 @@ fn abandon<T: Threading>(outlet: &Outlet<T>, id: u64, is_receive: bool, peer: Ad
             true
         }
         Abandoned::Received { rank, record, held } => {
-            let listed = held.list(outlet.domain().scope, false, &mut segments);
+            let listed = held.list(false, &mut segments);
             // SAFETY: the slot owns the memory until the engine reports this id again.
             listed.and_then(|()| unsafe { outlet.raw.give_back_in(locked.raw(), &record, &segments, rank) }).is_ok()
         }

@@ -3,7 +3,6 @@
 
 use std::task::Poll;
 
-use super::super::payload::Held;
 use super::super::receiver::Outlet;
 use super::super::table::{Entry, Route};
 use super::start::while_busy;
@@ -144,7 +143,7 @@ impl<'a, T: Threading> Claim<'a, T> {
     /// Receives the message. If the operation is refused, or never started, the message is discarded.
     pub fn receive(self, buffer: Buffer) -> Operation<'a, Claimed<'a, T>, T> {
         let Envelope { tag, source, .. } = self.envelope;
-        let mut operation = Operation::new(self.outlet, Held::Buffer(buffer), Claimed(self));
+        let mut operation = Operation::new(self.outlet, buffer.into(), Claimed(self));
         (operation.request.tag, operation.request.peer, operation.request.flags) = (tag, source, raw::Flags::TAGGED);
         operation
     }

@@ -1,12 +1,14 @@
 //! Lends an operation's buffer to the engine.
 #![allow(unsafe_code)]
 
+use std::mem::ManuallyDrop;
+
 use super::super::payload::Segments;
 use super::super::queue::fixed;
 use super::super::table::{Entry, Route, Ticket, Turn};
 use super::kinds::sealed::Call;
 use super::{Kind, Operation};
-use crate::raw::Way;
+use crate::raw::{Segment, Trigger, Way};
 use crate::{Deadline, Domain, Failed, PostError, Threading};
 
 impl<K: Kind, T: Threading> Operation<'_, K, T> {
@@ -16,8 +18,9 @@ impl<K: Kind, T: Threading> Operation<'_, K, T> {
     /// If it is not accepted. [`PostError::Busy`] is back-pressure: read completions, and post again.
     #[inline]
     pub fn try_post(mut self, context: u64) -> Result<Ticket, Failed<PostError>> {
-        let started = self.start(context, self.queue_route());
-        self.into_ticket(started)
+        let Some(segment) = self.plain_segment() else { return self.with_context(context).try_post_in_full() };
+        let (this, started) = self.start_plain(context, segment);
+        this.into_ticket(started)
     }
 
     /// Like [`try_post`](Self::try_post), but under back-pressure it drives progress and sleeps until there is room.
@@ -26,7 +29,41 @@ impl<K: Kind, T: Threading> Operation<'_, K, T> {
     /// If it is not accepted; [`PostError::Busy`] if there is still no room at the deadline.
     #[inline]
     pub fn post(mut self, context: u64, deadline: impl Into<Deadline>) -> Result<Ticket, Failed<PostError>> {
-        match self.start(context, self.queue_route()) {
+        let Some(segment) = self.plain_segment() else { return self.with_context(context).post_in_full(deadline) };
+        match self.start_plain(context, segment) {
+            (this, Err(PostError::Busy)) => this.with_context(context).post_again(context, deadline.into()),
+            (this, started) => this.into_ticket(started),
+        }
+    }
+
+    /// It takes and returns `self`, and a panic leaks it, so that it can stay in registers.
+    #[inline(always)]
+    fn start_plain(self, context: u64, segment: Segment) -> (Self, Result<u64, PostError>) {
+        let (route, mut this) = (self.queue_route(), ManuallyDrop::new(self));
+        let started = this.lend(context, route, &[segment], None);
+        (ManuallyDrop::into_inner(this), started)
+    }
+
+    /// A new value for a call that is not inlined, so that the old one needs no address.
+    #[inline(always)]
+    fn with_context(self, context: u64) -> Self {
+        let mut request = self.request;
+        request.context = context;
+        Self { request, ..self }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn try_post_in_full(mut self) -> Result<Ticket, Failed<PostError>> {
+        let started = self.start_in_full(self.request.context, self.queue_route());
+        self.into_ticket(started)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn post_in_full(mut self, deadline: impl Into<Deadline>) -> Result<Ticket, Failed<PostError>> {
+        let context = self.request.context;
+        match self.start_in_full(context, self.queue_route()) {
             Err(PostError::Busy) => self.post_again(context, deadline.into()),
             started => self.into_ticket(started),
         }
@@ -50,20 +87,54 @@ impl<K: Kind, T: Threading> Operation<'_, K, T> {
         if self.is_quiet { Route::Quiet } else { Route::Queue }
     }
 
-    #[inline]
+    #[inline(always)]
     fn into_ticket(self, started: Result<u64, PostError>) -> Result<Ticket, Failed<PostError>> {
+        let Self { outlet, held, .. } = self;
         match started {
-            Ok(id) => Ok(Ticket { id, scope: self.outlet.scope }),
-            Err(error) => Err(Failed::new(error, self.held.into_buffer())),
+            Ok(id) => {
+                // The slot has the buffer, and this is empty.
+                std::mem::forget(held);
+                Ok(Ticket { id, scope: outlet.scope })
+            }
+            Err(error) => Err(Failed::new(error, held.into_buffer())),
         }
+    }
+
+    /// Its memory, if that is one piece and it starts at once. The engine has short paths for such operations.
+    #[inline(always)]
+    fn plain_segment(&mut self) -> Option<Segment> {
+        self.held.single(K::RECEIVES).filter(|_| self.trigger.is_none())
     }
 
     /// Moves the buffer into a slot and posts it. After an error the buffer is back in `self`.
     #[inline(always)]
     pub(super) fn start(&mut self, context: u64, route: Route) -> Result<u64, PostError> {
-        let (outlet, domain) = (self.outlet, self.outlet.domain());
+        match self.plain_segment() {
+            Some(segment) => self.lend(context, route, &[segment], None),
+            None => self.start_in_full(context, route),
+        }
+    }
+
+    #[inline(never)]
+    fn start_in_full(&mut self, context: u64, route: Route) -> Result<u64, PostError> {
         let mut segments = Segments::new();
-        self.held.list(domain.scope, K::RECEIVES, &mut segments)?;
+        self.held.list(K::RECEIVES, &mut segments)?;
+        if let Some(part) = &self.part {
+            part.narrow(self.outlet.domain().scope, &mut segments)?;
+        }
+        self.lend(context, route, &segments, { self.trigger }.as_ref())
+    }
+
+    /// The segments lie in what the operation holds.
+    #[inline(always)]
+    fn lend(
+        &mut self,
+        context: u64,
+        route: Route,
+        segments: &[Segment],
+        trigger: Option<&Trigger<'_, T>>,
+    ) -> Result<u64, PostError> {
+        let (outlet, domain) = (self.outlet, self.outlet.domain());
         let (reserved, mut locked) = (self.kind.reserved(), domain.lock());
         let table = locked.table();
         if reserved.is_none() && table.len() >= domain.limits().operations as usize {
@@ -75,14 +146,16 @@ impl<K: Kind, T: Threading> Operation<'_, K, T> {
             None => table.insert(entry),
         };
         self.request.context = id;
-        let (endpoint, request, trigger) = (self.endpoint, &self.request, self.trigger.as_ref());
+        let (endpoint, request) = (self.endpoint, &self.request);
         // SAFETY: the slot owns the memory, and gives it up only once the engine has.
         let started =
-            unsafe { self.kind.start(Call { inside: locked.raw(), outlet, endpoint, request, trigger }, &segments) };
-        match started {
-            Ok(()) => self.kind.started(),
-            Err(_) if reserved.is_some() => self.held = locked.table().take_held(id),
-            Err(_) => self.held = locked.table().take_back(id),
+            unsafe { self.kind.start(Call { inside: locked.raw(), outlet, endpoint, request, trigger }, segments) };
+        if started.is_ok() {
+            self.kind.started();
+        } else {
+            std::hint::cold_path();
+            let held = if reserved.is_some() { locked.table().take_held(id) } else { locked.table().take_back(id) };
+            std::mem::forget(std::mem::replace(&mut self.held, held));
         }
         started.map(|()| id)
     }

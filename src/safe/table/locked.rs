@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
+use std::ptr::NonNull;
 
 use super::Table;
 use crate::safe::Completion;
@@ -19,14 +20,20 @@ impl SharedTable {
     ///
     /// # Safety
     /// The call comes from that read, inside the table's domain.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn resolve(&self, record: raw::Completion) -> Completion {
         // SAFETY: a read has no `Locked`, and the engine is not running.
         unsafe { &mut *self.0.get() }.resolve(record)
     }
 }
 
-impl raw::Interceptor for SharedTable {
+// SAFETY: the passes are a field of the table, which no `Locked` lends out while the engine runs.
+unsafe impl raw::Interceptor for SharedTable {
+    fn passes(&self) -> NonNull<raw::Passes> {
+        // SAFETY: this is the address of a field of a live table, and nothing is read.
+        unsafe { NonNull::new_unchecked(&raw mut (*self.0.get()).passes) }
+    }
+
     unsafe fn keeps(&self, completion: &raw::Completion) -> bool {
         // SAFETY: the engine runs, so no `Locked` has lent the table out.
         unsafe { &mut *self.0.get() }.route(completion)

@@ -11,6 +11,7 @@ mod room;
 mod slots;
 
 use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -103,6 +104,9 @@ struct Slot {
     entry: Entry,
     /// Orders the receives.
     serial: u64,
+    /// It ends in one entry of a queue, which the table learns of only when that is read. Its [pass](raw::Passes)
+    /// then stands for the next two fields.
+    has_pass: bool,
     /// Its entries in a queue. Only a multi-receive buffer has more than one.
     queued: u32,
     has_ended: bool,
@@ -119,7 +123,7 @@ struct Slot {
 pub(super) struct Table {
     slots: Slots<Slot>,
     serial: u64,
-    last_ended: u64,
+    passes: raw::Passes,
     spares: Spares,
     orphans: Orphans,
     /// Of each [`Kind`], so that the log is told once.
@@ -134,9 +138,15 @@ impl Table {
     /// The id of the new slot.
     #[inline(always)]
     pub(super) fn insert(&mut self, entry: Entry) -> u64 {
+        // What a panic would drop cannot stay in registers.
+        let entry = ManuallyDrop::new(entry);
+        let has_pass = entry.route == Route::Queue && !matches!(entry.held, Held::Messages(_));
         let (id, slot) = self.slots.insert();
         self.serial += 1;
-        (slot.entry, slot.serial, slot.has_ended) = (entry, self.serial, false);
+        (slot.serial, slot.has_pass, slot.has_ended) = (self.serial, has_pass, false);
+        // A free slot holds nothing.
+        std::mem::forget(std::mem::replace(&mut slot.entry, ManuallyDrop::into_inner(entry)));
+        self.passes.set(id, has_pass);
         id
     }
 
@@ -228,20 +238,27 @@ impl Table {
         self.spares.take()
     }
 
+    #[inline]
     pub(super) fn len(&self) -> usize {
         self.slots.len()
     }
 
     pub(super) fn is_pending(&mut self, ticket: Ticket) -> bool {
-        self.slots.get(ticket.id).is_some_and(|slot| slot.entry.scope == ticket.scope && !slot.has_ended)
+        let Some(slot) = self.slots.get(ticket.id).filter(|slot| slot.entry.scope == ticket.scope) else {
+            return false;
+        };
+        if slot.has_pass { self.passes.is_unused(ticket.id) } else { !slot.has_ended }
     }
 
     /// Takes note of a completion from the engine, and says whether it is for no queue.
     #[inline]
     fn route(&mut self, record: &raw::Completion) -> bool {
+        if self.passes.redeem(record.context) {
+            return false;
+        }
         let Some(slot) = self.slots.get(record.context) else { return false };
         slot.note(record);
-        let last_ended = std::mem::replace(&mut self.last_ended, record.context);
+        let last_ended = self.passes.follow(record.context);
         match slot.entry.route {
             Route::Quiet if record.fault.is_none() => self.retire(record.context),
             Route::Queue | Route::Quiet => {
@@ -292,17 +309,31 @@ impl Table {
     }
 
     /// Joins an entry that was read from a queue to its buffer and the user's context.
-    #[inline]
+    #[inline(always)]
     pub(super) fn resolve(&mut self, mut record: raw::Completion) -> Completion {
-        let id = std::mem::take(&mut record.context);
-        let Some(slot) = self.slots.get(id) else { return Completion::new(record, Held::default()) };
-        record.context = slot.entry.context;
+        if self.is_awaited {
+            self.wake_sleepers();
+        }
+        let held;
+        (record.context, held) = match self.slots.remove_if(record.context, |slot| slot.has_pass) {
+            Some(slot) => {
+                slot.entry.held.note(&record);
+                (slot.entry.context, std::mem::take(&mut slot.entry.held))
+            }
+            None => self.resolve_counted(record.context),
+        };
+        Completion::new(record, held)
+    }
+
+    /// The user's context and the memory, for an entry that had no pass.
+    #[cold]
+    fn resolve_counted(&mut self, id: u64) -> (u64, Held) {
+        let Some(slot) = self.slots.get(id) else { return (0, Held::default()) };
+        let context = slot.entry.context;
         slot.queued -= 1;
         match &slot.entry.held {
-            Held::Messages(block) if slot.queued > 0 || !slot.has_ended => {
-                Completion::new(record, Held::Messages(block.clone()))
-            }
-            _ => Completion::new(record, self.remove(id)),
+            Held::Messages(block) if slot.queued > 0 || !slot.has_ended => (context, Held::Messages(block.clone())),
+            _ => (context, self.take_back(id)),
         }
     }
 
@@ -331,7 +362,8 @@ impl Table {
             let Some(slot) = self.slots.get(id) else { continue };
             wakers.extend(slot.waker.take());
             slot.has_ended = true;
-            if slot.queued == 0 {
+            let is_queued = if slot.has_pass { !self.passes.is_unused(id) } else { slot.queued > 0 };
+            if !is_queued {
                 self.retire(id);
             }
         }
@@ -343,14 +375,9 @@ impl Slot {
     /// Notes what the engine reports. A multi-receive buffer goes on until it is released.
     #[inline]
     fn note(&mut self, record: &raw::Completion) {
-        self.has_ended = match &mut self.entry.held {
-            Held::Messages(_) => record.flags.contains(CompletionFlags::RELEASED),
-            Held::Buffer(buffer) if record.flags.contains(CompletionFlags::RECEIVE) => {
-                buffer.set_filled(record.len);
-                true
-            }
-            _ => true,
-        };
+        self.entry.held.note(record);
+        self.has_ended =
+            !matches!(self.entry.held, Held::Messages(_)) || record.flags.contains(CompletionFlags::RELEASED);
     }
 }
 
