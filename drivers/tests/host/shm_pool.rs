@@ -57,8 +57,10 @@ fn a_closed_links_runs_stay_until_they_are_read_or_their_reader_goes() {
         let len = link.write(&[], &[9; 100]) + fill(&mut link, 9);
         drop(link);
         for _ in 0..4 {
-            assert_eq!(fill(&mut near, 0), WINDOW);
-            assert_holds(&mut far, 0, WINDOW);
+            // The closed link has a third of the pool, and one whose pages were lost would take another.
+            let len = fill(&mut near, 0);
+            assert!(len >= WINDOW - 4096, "{len} in turn {turn}");
+            assert_holds(&mut far, 0, len);
         }
         assert!(reader.has_hung_up());
         if turn % 4 == 0 {

@@ -61,9 +61,9 @@ fn an_acceptors_bytes_are_golden() {
     end.say(&[9; 300]);
     assert_eq!(
         [256, 316, 320, 380, 384, 444].map(|at| word(&mock.pair, HALF + at)),
-        [*b"pong", [4, 0, 1, 0], [0; 4], [61, 0, 1, 0], [64, 0, 0, 0], [44, 1, 1, 0]]
+        [*b"pong", [4, 0, 1, 0], [0, 8, 0, 0], [61, 0, 1, 0], [64, 8, 0, 0], [44, 1, 1, 0]]
     );
-    assert_eq!([0, 64].map(|at| word(&mock.peers_pool, at)), [[8; 4], [9; 4]]);
+    assert_eq!([2048, 2112].map(|at| word(&mock.peers_pool, at)), [[8; 4], [9; 4]]);
     assert!(mock.peers_pool.write_all_at(b"spoil", 0).is_err(), "other peers' runs lie there");
 }
 

@@ -19,6 +19,10 @@ use crate::ring::{self, Lease};
 
 pub(super) const LEN: usize = PAGES * PAGE as usize;
 
+/// Where the ledger's first page starts. Large buffers start just past a multiple of 4 KiB, and AMD's processors copy
+/// six times slower to a place that is a few bytes further into its page than the source.
+const SKEW: u32 = PAGE / 2;
+
 pub(super) struct Pool {
     mapping: Mapping,
     /// Links that a listener accepted move to other domains, and so to other threads.
@@ -42,7 +46,7 @@ pub(super) struct PoolFile {
 impl PoolFile {
     pub(super) fn new() -> io::Result<Arc<Self>> {
         let (file, mapping) = memfd::create_for_readers(LEN)?;
-        let pool = Pool { mapping, ledger: Mutex::new(Ledger::new(PAGES)), process: std::process::id() };
+        let pool = Pool { mapping, ledger: Mutex::new(Ledger::new(PAGES - 1)), process: std::process::id() };
         Ok(Arc::new(Self { file, pool: Arc::new(pool) }))
     }
 }
@@ -88,7 +92,10 @@ impl Tenancy {
 
     #[inline]
     pub(super) fn lease(&mut self, slots: u32, least: u32, most: u32) -> Lease {
-        self.remnant.take(slots, most).unwrap_or_else(|| self.lease_pages(slots, least, most))
+        match self.remnant.take(slots, most).unwrap_or_else(|| self.lease_pages(slots, least, most)) {
+            Lease::Granted { offset, len } => Lease::Granted { offset: SKEW + offset, len },
+            refusal => refusal,
+        }
     }
 
     #[inline(never)]
