@@ -86,8 +86,8 @@ impl<T: Threading> Domain<T> {
 }
 
 impl<T: Threading> CompletionQueue<T> {
-    /// Drives progress unless it is working off a backlog, hands up to `most` successes to `each` with their place in the batch, and
-    /// says how many. With a `most` of 0 it only says what is first in line.
+    /// Drives progress, unless it is working off a backlog. It hands up to `most` successes to `each` with their place in
+    /// the batch, and says how many. With a `most` of 0 it only says what is first in line.
     ///
     /// `each` must not call into the domain.
     ///
@@ -98,7 +98,7 @@ impl<T: Threading> CompletionQueue<T> {
         let mut inside = self.domain.shared.enter();
         let moved = !inside.backlog.serves(|| (1..=self.entries.len()).contains(&most)) && inside.progress_inline();
         let outcome = if self.is_withheld() { Err(ReadError::Empty) } else { self.take(&mut inside, most, each) };
-        inside.backlog.note_read(outcome == Ok(most) && !self.entries.is_empty());
+        inside.backlog.note_read(outcome == Ok(most) && !self.entries.seems_empty());
         inside.leave_poll(moved || matches!(outcome, Ok(1..)));
         outcome
     }
