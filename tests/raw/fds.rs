@@ -181,3 +181,29 @@ fn closing_after_a_wait_leaves_no_descriptor() {
     (0..50).for_each(|_| round());
     assert_eq!(descriptors(), before);
 }
+
+#[test]
+fn crossing_local_dials_take_one_descriptor_for_each_peer() {
+    if !is_child() {
+        let output = child("fds::crossing_local_dials_take_one_descriptor_for_each_peer").output().unwrap();
+        return assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+    watched(|| {
+        const PEERS: usize = 12;
+        let domains = [(); 2].map(|()| sleepy(Transport::Shm).open().unwrap());
+        let [near, far] = domains.each_ref().map(|domain| [(); PEERS].map(|()| Station::on(domain)));
+        let pairs = || near.iter().flat_map(|one| far.iter().map(move |other| (one, other)));
+        for (one, other) in pairs() {
+            one.send(one.address_of(other), 0, &[]);
+            other.send(other.address_of(one), 0, &[]);
+        }
+        let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
+        let dialled = descriptors();
+        (0..500).for_each(|_| _ = domains[0].progress());
+        assert!(descriptors() <= dialled + 16, "{} after {dialled}", descriptors());
+        pairs().for_each(|(one, other)| _ = [one, other].map(|side| side.expect(0)));
+        while near.iter().chain(&far).any(|station| station.received.value() < PEERS as u64) {
+            domains.iter().for_each(|domain| _ = domain.progress());
+        }
+    });
+}

@@ -2,10 +2,14 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::Child;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use ringfab::raw::{Addr, DomainBuilder, Error, Fault, Operation, PostError, Progress, Segment, Threading, Transport};
+use ringfab::raw::{
+    Access, Addr, DomainBuilder, Error, Fault, Flags, Operation, PostError, Progress, RegionConfig, RemoteRange,
+    Segment, Threading, Transport, Work,
+};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::{
@@ -284,5 +288,40 @@ fn two_sides_that_close_at_once_do_not_wait_for_each_others_receives() {
                 scope.spawn(move || assert!(lost_one(side.endpoint.shutdown())));
             }
         });
+    });
+}
+
+#[test]
+fn a_write_that_had_to_wait_is_no_loss_once_it_has_left() {
+    on_each_transport(|transport| {
+        let [writer, target] = [(); 2].map(|()| Station::open(builder(transport)));
+        let (mut memory, mut config) = (vec![0u8; 200 * FILLING.len()], RegionConfig::default());
+        config.access = Access::WRITE;
+        // SAFETY: the memory is left alone until the region is dropped.
+        let region = unsafe { target.domain.register(memory.as_mut_ptr(), memory.len(), &config) }.unwrap();
+        let written = target.domain.counter().unwrap();
+        region.bind_counter(Access::WRITE, &written).unwrap();
+        let mut operation = Operation::new(link(&writer, &target), 0);
+        operation.flags = Flags::INJECT | Flags::SILENT;
+        let write = |&at: &u64| {
+            let range = [RemoteRange { address: at * 4096, len: 4096, key: region.key() }];
+            // SAFETY: the bytes never change or go away.
+            unsafe { writer.endpoint.post(&operation, Work::Write(&[Segment::of(&FILLING)], &range)) }.is_ok()
+        };
+        let count = (0..200).take_while(write).count();
+        let is_over = AtomicBool::new(false);
+        let outcome = thread::scope(|scope| {
+            scope.spawn(|| {
+                thread::sleep(BRIEFLY);
+                while !is_over.load(Ordering::Relaxed) || written.value() < count as u64 {
+                    target.domain.progress();
+                }
+            });
+            let outcome = writer.endpoint.shutdown();
+            is_over.store(true, Ordering::Relaxed);
+            outcome
+        });
+        drop(region);
+        assert!(outcome.is_ok() && memory[..count * 4096] == FILLING.repeat(count), "{outcome:?}");
     });
 }

@@ -15,6 +15,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 use crate::os::SetupError;
 use crate::os::socket::open_socket;
 
+const PREFIX: &str = "ringfab-2-";
 /// The longest path that a socket's address holds.
 const LONGEST_PATH: usize = 107;
 /// How many milliseconds another process may keep the directory locked before we go on regardless.
@@ -31,7 +32,7 @@ pub(crate) fn check(directory: &Path) -> Result<(), SetupError> {
 }
 
 pub(super) fn path_of(directory: &Path, name: SocketAddr) -> PathBuf {
-    directory.join(format!("ringfab-2-{name}"))
+    directory.join(format!("{PREFIX}{name}"))
 }
 
 /// Calls `act` with an address for the socket file at `path`, however long that is.
@@ -61,18 +62,19 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    /// Binds `socket`, in place of any file that a killed process has left. The entry must be dropped before it.
+    /// Binds `socket`, and clears away the files of processes that have gone. The entry must be dropped before it.
     pub(super) fn bind(socket: &OwnedFd, directory: &Path, name: SocketAddr) -> io::Result<Self> {
         let path = std::path::absolute(path_of(directory, name))?;
+        let files = fs::read_dir(directory)?.flatten();
+        let ours = files.filter(|file| file.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()));
+        let suspects: Vec<_> = ours.map(|file| file.path()).filter(|path| is_stale(path)).collect();
         // Of two that find the same file stale, the second would remove the first's new one.
         let _lock = Lock::take(directory)?;
-        with_address(&path, |address| {
-            if is_stale(&path, address)? {
-                // If it is another user's, the name stays taken.
-                _ = fs::remove_file(&path);
-            }
-            Ok(net::bind(socket, address)?)
-        })?;
+        for stale in suspects.iter().chain([&path]).filter(|path| is_stale(path)) {
+            // If it is another user's, the name stays taken.
+            _ = fs::remove_file(stale);
+        }
+        with_address(&path, |address| Ok(net::bind(socket, address)?))?;
         Ok(Self { inode: fs::symlink_metadata(&path)?.ino(), path, process: std::process::id() })
     }
 }
@@ -87,9 +89,10 @@ impl Drop for Entry {
 }
 
 /// A socket of the wrong type gets another error from a live listener, which notices nothing.
-fn is_stale(path: &Path, address: &SocketAddrUnix) -> io::Result<bool> {
-    Ok(fs::symlink_metadata(path).is_ok_and(|status| status.file_type().is_socket())
-        && net::connect(open_socket(AddressFamily::UNIX, SocketType::DGRAM)?, address) == Err(Errno::CONNREFUSED))
+fn is_stale(path: &Path) -> bool {
+    let knock = |address: &_| Ok(net::connect(open_socket(AddressFamily::UNIX, SocketType::DGRAM)?, address));
+    fs::symlink_metadata(path).is_ok_and(|status| status.file_type().is_socket())
+        && with_address(path, knock).is_ok_and(|answer| answer == Err(Errno::CONNREFUSED))
 }
 
 struct Lock(File);

@@ -105,12 +105,6 @@ impl Cold {
 
     #[cold]
     #[inline(never)]
-    fn consume_early(&mut self, count: usize) {
-        self.opening().into_iter().for_each(|opening| opening.consume(count));
-    }
-
-    #[cold]
-    #[inline(never)]
     fn flush_early(&mut self) {
         if self.opening().is_some_and(Opening::must_wake_peer) {
             self.wake_peer();
@@ -305,6 +299,15 @@ impl ShmLink {
         if self.input().is_empty() { self.fault.map_or(Ok(()), Err) } else { Ok(()) }
     }
 
+    /// The next packet follows at once, or a burst would take a poll for each frame.
+    #[cold]
+    #[inline(never)]
+    fn consume_early(&mut self, count: usize) {
+        if self.cold.opening().is_some_and(|opening| opening.consume(count)) {
+            self.set_up();
+        }
+    }
+
     #[cold]
     fn read_early(&mut self, into: &mut [u8]) -> usize {
         let mut filled = 0;
@@ -409,7 +412,7 @@ impl Link for ShmLink {
 
     #[inline(always)]
     fn consume(&mut self, count: usize) {
-        let Some(open) = &mut self.open else { return self.cold.consume_early(count) };
+        let Some(open) = &mut self.open else { return self.consume_early(count) };
         open.segment.ring().consume(count);
     }
 

@@ -244,11 +244,13 @@ impl Opening {
         }
     }
 
-    pub(super) fn consume(&mut self, count: usize) {
+    /// Says whether that used a packet up.
+    pub(super) fn consume(&mut self, count: usize) -> bool {
         match &mut self.segment {
             Some(segment) if self.has_input_moved => segment.ring().consume(count),
             _ => self.unread.start += count.min(self.unread.len()),
         }
+        !self.has_input_moved && count > 0 && self.unread.is_empty()
     }
 
     /// The part of going to sleep that watching the socket does not cover.

@@ -84,10 +84,8 @@ impl Place {
                 self.entry = Some(entry);
             }
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && !may_move => {
-                log::warn!(
-                    "{name} is another endpoint's name in {}, so peers there dial that one",
-                    directory.display()
-                );
+                let path = directory::path_of(directory, name);
+                log::warn!("{} is in use or not ours to replace, so no peer finds us by it", path.display());
             }
             Err(error) => return Err(io::Error::new(error.kind(), format!("in {}: {error}", directory.display()))),
         }

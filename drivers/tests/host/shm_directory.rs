@@ -9,12 +9,13 @@ use ringfab_drivers::{HostNetwork, PortKind};
 use crate::support::*;
 
 #[test]
-fn a_port_replaces_a_stale_file_and_removes_its_own() {
+fn a_port_removes_stale_files_and_its_own() {
     let (directory, name) = (Directory::new(), Node::open(settings(Shm), PortKind::Dialler, own_address()).name());
     let path = directory.0.join(format!("ringfab-2-{name}"));
-    drop(UnixListener::bind(&path).unwrap());
+    let [other, foreign] = ["ringfab-2-10.0.0.1:7", "foreign"].map(|name| directory.0.join(name));
+    [&path, &other, &foreign].iter().for_each(|path| drop(UnixListener::bind(path).unwrap()));
     drop(Node::open(settings(Shm).with_shm_dir(&directory.0), PortKind::Listener, Some(name)));
-    assert!(!path.exists());
+    assert!(!path.exists() && !other.exists() && foreign.exists());
 }
 
 #[test]

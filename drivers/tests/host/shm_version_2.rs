@@ -184,6 +184,17 @@ fn at_every_step_a_sleeper_is_woken_even_if_it_writes_meanwhile() {
 }
 
 #[test]
+fn one_fetch_finds_a_whole_burst_on_the_socket() {
+    let [mut from, mut to] = pair_after(0);
+    (0..50).for_each(|byte| from.say(&[byte]));
+    to.link.fetch().unwrap();
+    for byte in 0..50 {
+        assert_eq!(to.link.input().first(), Some([byte]));
+        to.link.consume(1);
+    }
+}
+
+#[test]
 fn a_stream_keeps_its_order_as_it_moves_to_memory() {
     for seed in 0..12 {
         let mut ends = pair_after(seed / 2);

@@ -90,6 +90,11 @@ impl<S: Storage> Calls<S> {
             .map(|(id, _)| id)
     }
 
+    /// The callers that wait for the outcome of our own dial.
+    pub(super) fn crossed(&self) -> impl Iterator<Item = &Call> {
+        self.calls.iter().map(|(_, call)| call).filter(|call| matches!(call.handshake.step(), Step::Crossed(_)))
+    }
+
     pub(super) fn request_id(&self, id: HandshakeId) -> RequestId {
         RequestId { handshake: id, serial: self.calls[id].serial }
     }

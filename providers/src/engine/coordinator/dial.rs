@@ -2,7 +2,7 @@
 
 use core::net::{Ipv4Addr, SocketAddr};
 
-use ringfab_core::link::{Link, MAX_UPGRADE, Network};
+use ringfab_core::link::{Link, MAX_UPGRADE, Network, Transport};
 use ringfab_core::{Addr, Fault, log};
 
 use super::Engine;
@@ -20,6 +20,7 @@ use crate::{EndpointId, EndpointKind, Event, EventKind, Flags, Platform};
 
 /// Callers taken from one port in one round, so that each gets a turn before it can be evicted.
 const ACCEPTS_PER_TURN: u32 = 16;
+const MAX_LOCAL_CROSSINGS: usize = 8;
 
 /// The name that a caller gives, with the address that it calls from if it names none.
 pub(super) fn caller_name(handshake: &Handshake, link: &impl Link) -> Result<SocketAddr, Fault> {
@@ -170,6 +171,7 @@ impl<P: Platform> Engine<P> {
             (EndpointKind::Reliable, greeting::MODE_RELIABLE) => {
                 match self.find_place(root, name, &self.terms_of_caller(id)?, hello.called.parse()?) {
                     Ok((_, Verdict::Stale)) => return Err(Fault::Closed),
+                    Ok((_, Verdict::Crossed)) if self.is_one_crossing_too_many(id) => return Err(Fault::Closed),
                     Ok((peer, Verdict::Crossed)) => {
                         self.calls[id].handshake.keep_waiting(Step::Crossed(peer));
                         Ok(())
@@ -185,6 +187,14 @@ impl<P: Platform> Engine<P> {
         };
         outcome.unwrap_or_else(|fault| self.refuse(id, fault));
         Ok(())
+    }
+
+    /// A crossing call that waits is a second descriptor for its peer. A local peer can do without: no firewall
+    /// stands in the way of our own dial, and the peer dials again until it has found that.
+    fn is_one_crossing_too_many(&self, id: HandshakeId) -> bool {
+        Self::GROWS
+            && self.links[self.calls[id].link].transport() == Transport::Shm
+            && self.calls.crossed().nth(MAX_LOCAL_CROSSINGS - 1).is_some()
     }
 
     fn terms_of_caller(&self, id: HandshakeId) -> Result<Terms, Fault> {

@@ -70,6 +70,14 @@ impl<P: Platform> Engine<P> {
         }
     }
 
+    /// An inject that the link has taken whole is counted with the link's bytes, and is not lost for want of an acknowledgement.
+    pub(super) fn end_debt_if_written(&mut self, id: OpId) {
+        let op = &mut self.ops[id];
+        if let (Role::Request(request), Stage::Unacknowledged) = (&mut op.role, op.stage) {
+            self.schedule.debts.set(&mut request.is_owed, false);
+        }
+    }
+
     /// A request has ended. If it is an inject that fails in a drain, nobody may be left to read its entry.
     #[inline]
     pub(super) fn end_debt(&mut self, id: OpId) {

@@ -222,6 +222,7 @@ impl<P: Platform> Engine<P> {
 
     /// Ends an operation whose link is gone. A request that may have taken effect is never called cancelled.
     fn cut_off(&mut self, peer: PeerId, id: OpId, fault: Fault) {
+        self.end_debt_if_written(id);
         let op = &self.ops[id];
         let may_have_arrived = matches!(&op.role, Role::Request(it) if it.is_in_flight) && !is_unmatched_send(op);
         let is_message = matches!(op.role, Role::Message(_));
