@@ -2,7 +2,6 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::Child;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -294,13 +293,14 @@ fn two_sides_that_close_at_once_do_not_wait_for_each_others_receives() {
 #[test]
 fn a_write_that_had_to_wait_is_no_loss_once_it_has_left() {
     on_each_transport(|transport| {
-        let [writer, target] = [(); 2].map(|()| Station::open(builder(transport)));
+        let [writer, target] = [(); 2].map(|()| Station::open(builder(transport).linger(10 * BRIEFLY)));
+        // An inject that is never matched keeps the close going until the target has hung up.
+        let deaf = Station::open(builder(transport).limits(|limits| limits.eager_bytes = 0));
+        writer.endpoint.inject(&Operation::new(link(&writer, &deaf), 0), &FILLING).unwrap();
         let (mut memory, mut config) = (vec![0u8; 200 * FILLING.len()], RegionConfig::default());
         config.access = Access::WRITE;
         // SAFETY: the memory is left alone until the region is dropped.
         let region = unsafe { target.domain.register(memory.as_mut_ptr(), memory.len(), &config) }.unwrap();
-        let written = target.domain.counter().unwrap();
-        region.bind_counter(Access::WRITE, &written).unwrap();
         let mut operation = Operation::new(link(&writer, &target), 0);
         operation.flags = Flags::INJECT | Flags::SILENT;
         let write = |&at: &u64| {
@@ -309,19 +309,9 @@ fn a_write_that_had_to_wait_is_no_loss_once_it_has_left() {
             unsafe { writer.endpoint.post(&operation, Work::Write(&[Segment::of(&FILLING)], &range)) }.is_ok()
         };
         let count = (0..200).take_while(write).count();
-        let is_over = AtomicBool::new(false);
-        let outcome = thread::scope(|scope| {
-            scope.spawn(|| {
-                thread::sleep(BRIEFLY);
-                while !is_over.load(Ordering::Relaxed) || written.value() < count as u64 {
-                    target.domain.progress();
-                }
-            });
-            let outcome = writer.endpoint.shutdown();
-            is_over.store(true, Ordering::Relaxed);
-            outcome
-        });
+        let outcome = writer.endpoint.shutdown();
         drop(region);
-        assert!(outcome.is_ok() && memory[..count * 4096] == FILLING.repeat(count), "{outcome:?}");
+        assert!(matches!(outcome, Err(Error::Undelivered { injects: 1, bytes: 0, .. })), "{outcome:?}");
+        assert!(memory[..count * 4096] == FILLING.repeat(count));
     });
 }
