@@ -58,8 +58,11 @@ unsafe fn register(
     // The key of memory that peers cannot reach is ignored, so it may repeat.
     config.key = (!has(FI_MR_PROV_KEY) && !config.access.is_empty()).then_some(key);
     config.base = if has(FI_MR_VIRT_ADDR) { start as u64 } else { 0 };
-    // SAFETY: as the caller promises.
-    let raw = unsafe { domain.raw.register(start, len, &config) }?;
+    // From a null base an offset is an address, so both ways of addressing agree.
+    let is_all = start.is_null() && len >= isize::MAX as usize;
+    // SAFETY: as the caller promises; with all of memory, it answers for what its peers name.
+    let raw =
+        unsafe { if is_all { domain.raw.register_all(&config) } else { domain.raw.register(start, len, &config) } }?;
     let head = fid_mr { fid: Region::head(FI_CLASS_MR, context), mem_desc: std::ptr::null_mut(), key: raw.key() };
     Ok(Region { head, raw })
 }

@@ -225,6 +225,31 @@ impl Buffer {
     }
 }
 
+/// The whole address space, with a way to ask which of it is there.
+#[cfg(not(target_os = "none"))]
+#[derive(Clone, Copy)]
+pub(crate) struct AllMemory(fn(core::ops::Range<usize>, crate::Access) -> bool);
+
+#[cfg(not(target_os = "none"))]
+impl AllMemory {
+    /// # Safety
+    /// Whatever `allows` passes must meet the terms of [`Buffer::new`] for that access.
+    pub(crate) unsafe fn new(allows: fn(core::ops::Range<usize>, crate::Access) -> bool) -> Self {
+        Self(allows)
+    }
+
+    /// The `len` bytes at `address`, if they allow `access`.
+    pub(crate) fn part(self, address: usize, len: usize, access: crate::Access) -> Option<Buffer> {
+        if len == 0 {
+            return Some(Buffer::EMPTY);
+        }
+        let end = address.checked_add(len).filter(|_| address != 0 && len <= isize::MAX as usize)?;
+        let start = core::ptr::with_exposed_provenance_mut(address);
+        // SAFETY: the promise made to `new`; the length was checked.
+        self.0(address..end, access).then(|| unsafe { Buffer::single(Segment { start, len }) })
+    }
+}
+
 #[cfg(test)]
 #[expect(clippy::undocumented_unsafe_blocks, reason = "each array outlives its buffer")]
 mod tests {

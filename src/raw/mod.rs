@@ -67,6 +67,7 @@ mod future;
 mod hooked;
 mod listener;
 mod lock;
+mod mapped;
 mod named;
 mod passes;
 mod platform;

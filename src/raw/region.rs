@@ -7,7 +7,7 @@ use ringfab_core::unwinding::finish_or_abort;
 use ringfab_providers::{RegionId, SetupError};
 
 use super::lock::hold;
-use super::{Access, Counter, Domain, Error, RegionConfig, ThreadSafe, Threading};
+use super::{Access, Counter, Domain, Error, RegionConfig, ThreadSafe, Threading, mapped};
 
 /// Registered memory. Once its last handle is dropped, nothing reads or writes it for a peer.
 #[derive(Clone)]
@@ -17,9 +17,8 @@ struct Open<T: Threading> {
     domain: Domain<T>,
     id: RegionId,
     key: u64,
-    /// An address and not a pointer: it only names the registration.
-    start: usize,
-    len: usize,
+    /// The start and length that the devices know it by; `None` for all of memory.
+    extent: Option<(usize, usize)>,
     counters: Mutex<Vec<Counter<T>>>,
 }
 
@@ -41,8 +40,27 @@ impl<T: Threading> Domain<T> {
         let (id, key) = unsafe { inside.engine.register(start, len, config) }?;
         // SAFETY: as above.
         unsafe { inside.engine.network_mut().register_region(start, len) };
-        let start = start.expose_provenance();
-        Ok(Region(Arc::new(Open { domain: self.clone(), id, key, start, len, counters: Mutex::default() })))
+        Ok(self.region_of(id, key, Some((start.expose_provenance(), len))))
+    }
+
+    /// Opens all of the process's memory, now and to come, to the peers of the domain's endpoints. They name a byte by
+    /// its address, whatever the base in `config`. Each access costs a system call, and one that finds its range
+    /// unmapped or, from Linux 5.14 on, protected fails with [`Fault::BadRange`](super::Fault::BadRange).
+    ///
+    /// # Safety
+    /// Whoever has the key must name only memory that could be given to [`register`](Self::register) for as long as
+    /// that access lasts, or that is not mapped.
+    ///
+    /// # Errors
+    /// As for `register`.
+    pub unsafe fn register_all(&self, config: &RegionConfig) -> Result<Region<T>, Error> {
+        // SAFETY: the caller makes the same promise. A device is given the range of each transfer by itself.
+        let (id, key) = unsafe { self.shared.enter().engine.register_all(mapped::allows, config) }?;
+        Ok(self.region_of(id, key, None))
+    }
+
+    fn region_of(&self, id: RegionId, key: u64, extent: Option<(usize, usize)>) -> Region<T> {
+        Region(Arc::new(Open { domain: self.clone(), id, key, extent, counters: Mutex::default() }))
     }
 }
 
@@ -52,7 +70,8 @@ impl<T: Threading> Region<T> {
         self.0.key
     }
 
-    /// Has `counter` count the peers' accesses of these kinds.
+    /// Has `counter` count the peers' accesses of these kinds. An atomic operation that fetches, and is not a
+    /// plain read, is of both kinds; a counter of both counts it once.
     ///
     /// # Errors
     /// If the counter belongs to another domain.
@@ -68,7 +87,8 @@ impl<T: Threading> Region<T> {
 /// It leaves out the key, which is a secret.
 impl<T: Threading> std::fmt::Debug for Region<T> {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.debug_struct("Region").field("domain", &self.0.domain).field("len", &self.0.len).finish_non_exhaustive()
+        let len = self.0.extent.map_or(usize::MAX, |(_, len)| len);
+        out.debug_struct("Region").field("domain", &self.0.domain).field("len", &len).finish_non_exhaustive()
     }
 }
 
@@ -86,7 +106,8 @@ impl<T: Threading> Open<T> {
             shared.progress();
             std::thread::yield_now();
         }
-        let start = std::ptr::with_exposed_provenance_mut(self.start);
-        shared.enter().engine.network_mut().deregister_region(start, self.len);
+        if let Some((start, len)) = self.extent {
+            shared.enter().engine.network_mut().deregister_region(std::ptr::with_exposed_provenance_mut(start), len);
+        }
     }
 }

@@ -19,7 +19,8 @@ use ringfab::raw::{self, Bindings, Counted};
 
 use crate::abi::*;
 use crate::boundary::{Errno, Handle, INVALID, Object, Out, Result, close, lock, open, require, status, table};
-use crate::domain::Domain;
+use crate::counter::Counter;
+use crate::domain::{Domain, SharedTransmit};
 use crate::info::{COMPLETION_LEVELS, Description, Info, MAX_LANES};
 use crate::listener::{Listener, Request};
 use crate::post;
@@ -50,12 +51,30 @@ enum Role {
     },
 }
 
-#[derive(Clone)]
 pub struct Sending {
     pub raw: raw::Endpoint,
     pub destinations: Destinations,
     /// The default flags that matter to an injected message. Only a counter can see its completion level.
-    pub inject_defaults: u64,
+    /// Relaxed: they publish nothing.
+    inject_defaults: AtomicU64,
+}
+
+impl Sending {
+    fn new(raw: raw::Endpoint, destinations: Destinations) -> Self {
+        let sending = Self { raw, destinations, inject_defaults: AtomicU64::new(0) };
+        sending.follow_bindings();
+        sending
+    }
+
+    fn follow_bindings(&self) {
+        let is_counted = self.raw.bindings().counters[Counted::Send as usize].is_some();
+        self.inject_defaults.store(FI_FENCE | if is_counted { COMPLETION_LEVELS } else { 0 }, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn inject_defaults(&self) -> u64 {
+        self.inject_defaults.load(Relaxed)
+    }
 }
 
 #[derive(Clone)]
@@ -179,10 +198,24 @@ impl Endpoint {
             self.receiving.get_or_init(|| Receiving { raw: raw.receiver().clone(), sources: plan.sources() });
         }
         if directions & FI_SEND != 0 {
-            let is_counted = raw.bindings().counters[Counted::Send as usize].is_some();
-            let inject_defaults = FI_FENCE | if is_counted { COMPLETION_LEVELS } else { 0 };
-            self.sending.get_or_init(|| Sending { raw, destinations: plan.destinations(), inject_defaults });
+            self.sending.get_or_init(|| Sending::new(raw, plan.destinations()));
         }
+        Ok(())
+    }
+
+    /// An enabled endpoint still takes a shared transmit context and counters, as OpenSHMEM expects.
+    fn bind_late(&self, plan: &mut Plan, object: Handle, flags: u64) -> Result<()> {
+        if object.get::<SharedTransmit>().is_ok() {
+            return plan.bind(object, flags);
+        }
+        // An alias has settled how its injects complete.
+        let misses_alias = flags & FI_SEND != 0 && self.is_in_use();
+        require(object.get::<Counter>().is_ok() && !misses_alias, FI_EOPBADSTATE)?;
+        let sending = self.sending()?;
+        let mut bindings = sending.raw.bindings();
+        plan.bind_results(&mut bindings, object, flags)?;
+        sending.raw.rebind(bindings)?;
+        sending.follow_bindings();
         Ok(())
     }
 
@@ -283,6 +316,7 @@ extern "C" fn bind(endpoint: &Endpoint, object: Handle, flags: u64) -> c_int {
             // Completions go to the queue of the endpoint that a message came to.
             Role::SharedReceive => plan.bind_results(&mut Bindings::default(), object, flags),
             Role::Whole if plan.opened.is_none() => plan.bind(object, flags),
+            Role::Whole if is_enabled => endpoint.bind_late(plan, object, flags),
             Role::Context { bindings, .. } if !is_enabled => plan.bind_to_context(&mut lock(bindings), object, flags),
             _ => Err(Errno(FI_EOPBADSTATE)),
         }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ringfab::raw::{MAX_ATOMIC_BYTES, MAX_CONNECTION_DATA};
 
-use super::{Endpoint, Role};
+use super::{Endpoint, Role, Sending};
 use crate::abi::*;
 use crate::boundary::{Argument, Errno, INVALID, Result, UNSUPPORTED, lock, require, status};
 use crate::info::{INJECT_SIZE, RECEIVE_DEFAULTS, TRANSMIT_DEFAULTS, max_message};
@@ -35,11 +35,11 @@ impl Endpoint {
 
     fn alias(&self, flags: u64) -> Result<Self> {
         require(matches!(self.role, Role::Whole | Role::Alias), FI_ENOSYS)?;
-        let (sending, receiving) = (self.sending()?.clone(), self.receiving()?.clone());
+        let (sending, receiving) = (self.sending()?, self.receiving()?.clone());
         let fid { fclass, context, .. } = self.head.fid;
         let defaults = [self.transmit_flags(), self.receive_flags()];
         let alias = Self::new(fclass, context, Role::Alias, self.plan.clone(), defaults);
-        alias.sending.get_or_init(|| sending);
+        alias.sending.get_or_init(|| Sending::new(sending.raw.clone(), sending.destinations));
         alias.receiving.get_or_init(|| receiving);
         alias.set_defaults(flags).map(|()| alias)
     }

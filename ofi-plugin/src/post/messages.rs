@@ -101,7 +101,7 @@ impl Envelope {
     #[inline(always)]
     unsafe fn inject(self, endpoint: &Endpoint, buffer: *mut u8, len: usize) -> Result<()> {
         let sending = endpoint.sending()?;
-        let terms = Terms::of(endpoint.transmit_flags() & sending.inject_defaults).with(self.kind);
+        let terms = Terms::of(endpoint.transmit_flags() & sending.inject_defaults()).with(self.kind);
         let mut operation = terms.outgoing(sending, self.address, self.data, 0);
         operation.tag = self.tag;
         // SAFETY: as the caller promises.

@@ -1,5 +1,6 @@
 /* RMA, atomics, triggered operations and deferred work. */
 #include "harness.h"
+#include <sys/mman.h>
 
 enum { KEY = 0x5eed, CAPS = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC };
 static uint64_t target[1 << 18];
@@ -106,6 +107,138 @@ TEST(atomics_count_elements_and_fetch_the_old_values)
 	success(a.tx);
 	EQUAL(old[0], 4);
 	OK(fi_close(&mr->fid));
+}
+
+TEST(a_fetch_that_changes_a_region_counts_as_a_write_there)
+{
+	static uint64_t ones[512], old[512];
+	/* A short operation and a long one take different paths. */
+	const size_t counts[] = { 1, 512 };
+	open_pair((struct options){ .caps = CAPS | FI_RMA_EVENT, .counted = FI_REMOTE_WRITE });
+	struct fid_mr *mr = register_memory(FI_REMOTE_READ | FI_REMOTE_WRITE);
+	struct fid_cntr *reads = open_counter(&b, FI_WAIT_NONE), *writes = open_counter(&b, FI_WAIT_NONE);
+	OK(fi_mr_bind(mr, &reads->fid, FI_REMOTE_READ));
+	OK(fi_mr_bind(mr, &writes->fid, FI_REMOTE_WRITE));
+	warm_up();
+	for (int i = 0; i < 2; i++) {
+		POST(fi_fetch_atomic(a.ep, ones, counts[i], NULL, old, NULL, a.peer, 0, KEY, FI_UINT64, FI_SUM, NULL));
+		POST(fi_compare_atomic(a.ep, ones, counts[i], NULL, ones, NULL, old, NULL, a.peer, 0, KEY, FI_UINT64, FI_CSWAP, NULL));
+		POST(fi_fetch_atomic(a.ep, NULL, counts[i], NULL, old, NULL, a.peer, 0, KEY, FI_UINT64, FI_ATOMIC_READ, NULL));
+		success(a.tx), success(a.tx), success(a.tx);
+		reaches(reads, 3 * (i + 1));
+		EQUAL(fi_cntr_read(writes), 2 * (i + 1));
+	}
+	OK(fi_mr_bind(mr, &writes->fid, FI_REMOTE_READ | FI_REMOTE_WRITE));
+	for (int i = 0; i < 2; i++) {
+		POST(fi_fetch_atomic(a.ep, ones, counts[i], NULL, old, NULL, a.peer, 0, KEY, FI_UINT64, FI_SUM, NULL));
+		success(a.tx);
+		reaches(writes, 5 + i);
+	}
+	EQUAL(fi_cntr_read(b.counter), 0);
+	OK(fi_close(&mr->fid));
+	OK(fi_close(&reads->fid) | fi_close(&writes->fid));
+}
+
+static void use_all_of_memory(int mr_mode)
+{
+	static uint64_t out[1 << 17], in[1 << 17];
+	uint64_t on_stack = 40, two = 2, old;
+	struct fid_mr *mr;
+	open_pair((struct options){ .caps = CAPS | FI_RMA_EVENT, .mr_mode = mr_mode });
+	EQUAL(fi_mr_reg(b.domain, NULL, 8, FI_REMOTE_READ, 0, 0, 0, &mr, NULL), -FI_EINVAL);
+	EQUAL(fi_mr_reg(b.domain, target, SIZE_MAX, FI_REMOTE_READ, 0, 0, 0, &mr, NULL), -FI_EINVAL);
+	OK(fi_mr_reg(b.domain, NULL, SIZE_MAX, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 0, 0, &mr, NULL));
+	OK(fi_mr_bind(mr, &b.counter->fid, FI_REMOTE_WRITE));
+	uint64_t key = fi_mr_key(mr), *later = malloc(sizeof out);
+	memset(out, 7, sizeof out);
+	POST(fi_write(a.ep, out, sizeof out, NULL, a.peer, (uintptr_t)later, key, NULL));
+	POST(fi_read(a.ep, in, sizeof in, NULL, a.peer, (uintptr_t)later, key, NULL));
+	POST(fi_fetch_atomic(a.ep, &two, 1, NULL, &old, NULL, a.peer, (uintptr_t)&on_stack, key, FI_UINT64, FI_SUM, NULL));
+	POST(fi_write(a.ep, &two, 8, NULL, a.peer, (uintptr_t)target, key, NULL));
+	POST(fi_write(a.ep, NULL, 0, NULL, a.peer, 8, key, NULL));
+	for (int i = 0; i < 5; i++)
+		success(a.tx);
+	reaches(b.counter, 4);
+	CHECK(!memcmp(in, out, sizeof in) && !memcmp(later, out, sizeof out));
+	CHECK(old == 40 && on_stack == 42 && target[0] == 2);
+	OK(fi_close(&mr->fid));
+	free(later);
+}
+
+TEST(all_of_memory_is_reached_by_offsets)
+{
+	use_all_of_memory(0);
+}
+
+TEST(all_of_memory_is_reached_by_virtual_addresses)
+{
+	use_all_of_memory(FI_MR_BASIC);
+}
+
+TEST(a_hole_in_all_of_memory_fails_at_the_initiator)
+{
+	uint64_t value = 1;
+	struct fid_mr *mr, *read_only;
+	size_t page = getpagesize();
+	open_pair((struct options){ .caps = CAPS });
+	OK(fi_mr_reg(b.domain, NULL, SIZE_MAX, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, KEY, 0, &mr, NULL));
+	OK(fi_mr_reg(b.domain, NULL, SIZE_MAX, FI_REMOTE_READ, 0, KEY + 1, 0, &read_only, NULL));
+	warm_up();
+	char *pages = mmap(NULL, 3 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	OK(munmap(pages + page, page));
+	uint64_t hole = (uintptr_t)pages + page, bad[] = { 0, 8, hole, hole - 4, 1ull << 63, -16ull, -4ull };
+	for (size_t i = 0; i < sizeof bad / sizeof *bad; i++) {
+		POST(fi_read(a.ep, &value, 8, NULL, a.peer, bad[i], KEY, NULL));
+		POST(fi_write(a.ep, &value, 8, NULL, a.peer, bad[i], KEY, NULL));
+		POST(fi_atomic(a.ep, &value, 1, NULL, a.peer, bad[i], KEY, FI_UINT64, FI_SUM, NULL));
+		for (int each = 0; each < 3; each++)
+			EQUAL(failure(a.tx).err, FI_EACCES);
+	}
+	POST(fi_write(a.ep, &value, 8, NULL, a.peer, (uintptr_t)pages, KEY + 1, NULL));
+	EQUAL(failure(a.tx).err, FI_EACCES);
+	OK(mprotect(pages, page, PROT_READ));
+	POST(fi_write(a.ep, &value, 8, NULL, a.peer, (uintptr_t)pages, KEY, NULL));
+	EQUAL(failure(a.tx).err, FI_EACCES);
+	POST(fi_read(a.ep, &value, 8, NULL, a.peer, hole - 8, KEY, NULL));
+	success(a.tx);
+	EQUAL(value, 0);
+	OK(fi_close(&mr->fid) | fi_close(&read_only->fid));
+}
+
+TEST(an_enabled_endpoint_takes_a_shared_transmit_context_and_counters)
+{
+	uint64_t value = 1;
+	struct fid_stx *transmit;
+	open_pair((struct options){ .caps = CAPS });
+	struct fid_mr *mr = register_memory(FI_REMOTE_READ | FI_REMOTE_WRITE);
+	struct fid_cntr *reads = open_counter(&a, FI_WAIT_NONE), *sends = open_counter(&a, FI_WAIT_NONE);
+	warm_up();
+	OK(fi_stx_context(a.domain, NULL, &transmit, NULL));
+	OK(fi_ep_bind(a.ep, &transmit->fid, 0));
+	OK(fi_ep_bind(a.ep, &a.counter->fid, FI_WRITE));
+	OK(fi_ep_bind(a.ep, &reads->fid, FI_READ));
+	EQUAL(fi_ep_bind(a.ep, &b.counter->fid, FI_READ), -FI_EINVAL);
+	POST(fi_inject_write(a.ep, &value, 8, a.peer, 0, KEY));
+	POST(fi_read(a.ep, &value, 8, NULL, a.peer, 0, KEY, NULL));
+	success(a.tx);
+	reaches(a.counter, 1);
+	reaches(reads, 1);
+
+	/* A counter of sends sees the default level of an inject. */
+	OK(fi_control(&a.ep->fid, FI_SETOPSFLAG, &(uint64_t){ FI_TRANSMIT | FI_MATCH_COMPLETE }));
+	OK(fi_ep_bind(a.ep, &sends->fid, FI_SEND));
+	POST(fi_inject(a.ep, "x", 1, a.peer));
+	stays_empty(a.tx);
+	EQUAL(fi_cntr_read(sends), 0);
+	OK(fi_recv(b.ep, &value, 8, NULL, FI_ADDR_UNSPEC, NULL));
+	success(b.rx);
+	reaches(sends, 1);
+
+	EQUAL(fi_close(&transmit->fid), -FI_EBUSY);
+	EQUAL(fi_close(&reads->fid), -FI_EBUSY);
+	OK(fi_close(&a.ep->fid));
+	a.ep = NULL;
+	OK(fi_close(&transmit->fid) | fi_close(&reads->fid) | fi_close(&sends->fid) | fi_close(&mr->fid));
 }
 
 TEST(triggered_sends_start_in_threshold_order)

@@ -3,12 +3,17 @@
 use ringfab_core::Fault;
 
 use super::op::{OneSided, Op, Service};
+#[cfg(not(target_os = "none"))]
+use crate::buffer::AllMemory;
 use crate::buffer::Buffer;
 use crate::table::{Index, Node, ObjectSlab, PerObject, Slab, mix};
-use crate::{Access, CounterId, RegionConfig, RegionId, SetupError, Storage};
+use crate::{Access, AtomicOp, CounterId, RegionConfig, RegionId, SetupError, Storage};
 
 struct Region {
     memory: Buffer,
+    /// Serves what lies outside `memory`, which is then empty. So the path of other regions never asks for it.
+    #[cfg(not(target_os = "none"))]
+    all_memory: Option<AllMemory>,
     key: u64,
     base: u64,
     access: Access,
@@ -19,8 +24,8 @@ struct Region {
 }
 
 /// - No two regions have one key.
-/// - A peer's request gets at memory only through [`Regions::reach`]. One that outlasts the call has
-///   [opened](Regions::open_range) its ranges, and their regions stay until it lets go.
+/// - A peer's request gets at memory only through [`Regions::reach`] and [`Regions::open_range`]. One that outlasts
+///   the call has opened its ranges, and their regions stay until it lets go.
 pub(super) struct Regions<S: Storage> {
     regions: ObjectSlab<S, RegionId, Region>,
     by_key: Index<PerObject<S, Node<RegionId>>>,
@@ -55,6 +60,8 @@ impl<S: Storage> Regions<S> {
             self.regions.reserve().filter(|id| self.by_key.insert(*id, mix(key))).ok_or(SetupError::NoResources)?;
         self.regions.insert(Region {
             memory,
+            #[cfg(not(target_os = "none"))]
+            all_memory: None,
             key,
             base: config.base,
             access: config.access,
@@ -62,6 +69,12 @@ impl<S: Storage> Regions<S> {
             users: 0,
         });
         Ok((id, key))
+    }
+
+    /// Has an empty region stand for all of memory.
+    #[cfg(not(target_os = "none"))]
+    pub(super) fn widen(&mut self, id: RegionId, memory: AllMemory) {
+        self.regions[id].all_memory = Some(memory);
     }
 
     /// Its counters for reads and for writes, to be bound.
@@ -98,6 +111,14 @@ impl<S: Storage> Regions<S> {
         Ok((id, region.memory.part(offset as usize, len as usize)))
     }
 
+    /// For a range that its key allows, but that lies outside the region's own memory.
+    #[cfg(not(target_os = "none"))]
+    #[cold]
+    fn reach_anywhere(&self, [address, len, key]: [u64; 3], access: Access) -> Option<(RegionId, Buffer)> {
+        let id = self.find(key)?;
+        Some((id, self.regions[id].all_memory?.part(address.try_into().ok()?, len.try_into().ok()?, access)?))
+    }
+
     /// Checks the range at `place` of a peer's request, and adds it to the request's buffer.
     pub(super) fn open_range(
         &mut self,
@@ -106,7 +127,11 @@ impl<S: Storage> Regions<S> {
         range: [u64; 3],
         access: Access,
     ) -> Result<(), Fault> {
-        let (id, memory) = self.reach(range, access)?;
+        let (id, memory) = match self.reach(range, access) {
+            #[cfg(not(target_os = "none"))]
+            Err(Fault::BadRange) => self.reach_anywhere(range, access).ok_or(Fault::BadRange)?,
+            reached => reached?,
+        };
         service.body.buffer.join(place, &memory);
         service.regions[place] = Some(id);
         self.regions[id].users += 1;
@@ -124,17 +149,30 @@ impl<S: Storage> Regions<S> {
         service.regions.iter_mut().map_while(Option::take).for_each(|id| self.regions[id].users -= 1);
     }
 
-    /// The counter of each region that a request has touched, once.
-    pub(super) fn counters_of(&self, service: &Service) -> impl Iterator<Item = CounterId> {
-        let (ids, kind) = (&service.regions, service.kind);
+    /// Calls `count` with the counters of each region that a request has touched, once.
+    #[inline(always)]
+    pub(super) fn count_service(&self, service: &Service, mut count: impl FnMut(CounterId)) {
+        let ids = &service.regions;
         let distinct =
             (0..ids.len()).map_while(|at| Some((at, ids[at]?))).filter(|(at, _)| !ids[..*at].contains(&ids[*at]));
-        distinct.filter_map(move |(_, id)| self.counter(id, kind))
+        distinct.for_each(|(_, id)| self.count(id, (service.kind, service.atomic), &mut count));
     }
 
+    /// Calls `count` with each counter of a region that a request moves. A fetch that may change the memory is both
+    /// a read and a write, and moves a counter of both once.
     #[inline(always)]
-    pub(super) fn counter(&self, id: RegionId, kind: OneSided) -> Option<CounterId> {
-        self.regions[id].counters[usize::from(!kind.returns_data())]
+    pub(super) fn count(&self, id: RegionId, (kind, atomic): (OneSided, u16), mut count: impl FnMut(CounterId)) {
+        let counters = &self.regions[id].counters;
+        let first = counters[usize::from(!kind.returns_data())];
+        if let Some(counter) = first {
+            count(counter);
+        }
+        if S::GROWS
+            && kind == OneSided::Fetch
+            && let Some(writes) = counters[1].filter(|it| Some(*it) != first && atomic as u8 != AtomicOp::Read as u8)
+        {
+            count(writes);
+        }
     }
 }
 

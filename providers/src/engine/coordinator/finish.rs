@@ -112,7 +112,7 @@ impl<P: Platform> Engine<P> {
             }
             Role::Message(message) if let Some(receive) = message.receive => return self.deliver(id, receive),
             Role::Service(service) if (P::RMA || P::ATOMICS) && op.fault.is_none() => {
-                self.regions.counters_of(service).for_each(|counter| self.reporter.counter(counter).add(1));
+                self.regions.count_service(service, |counter| self.reporter.counter(counter).add(1));
                 Report::of_service(service, bindings(endpoints, Some(service.endpoint), None))
             }
             _ => return self.discard(id),

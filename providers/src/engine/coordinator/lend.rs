@@ -293,4 +293,24 @@ impl<P: Platform> Engine<P> {
         let memory = unsafe { Buffer::new(&[Segment { start, len: len.min(isize::MAX as usize) }]) };
         self.open_region(memory.map_err(|_| SetupError::NoResources)?, config)
     }
+
+    /// As [`register`](Self::register), for every range of addresses that `allows` passes when a peer asks for it.
+    /// Peers name a byte by its address, whatever the base in `config`.
+    ///
+    /// # Errors
+    /// As for `register`.
+    ///
+    /// # Safety
+    /// A range that `allows` passes must be as `register` demands, until the peer's request has ended.
+    #[cfg(not(target_os = "none"))]
+    pub unsafe fn register_all(
+        &mut self,
+        allows: fn(core::ops::Range<usize>, crate::Access) -> bool,
+        config: &RegionConfig,
+    ) -> Result<(RegionId, u64), SetupError> {
+        let (id, key) = self.open_region(Buffer::EMPTY, config)?;
+        // SAFETY: the caller's promise.
+        self.regions.widen(id, unsafe { crate::buffer::AllMemory::new(allows) });
+        Ok((id, key))
+    }
 }

@@ -152,9 +152,12 @@ impl<P: Platform> Receiver<'_, P> {
             session.flow.acknowledge()
         }
         self.traffic.count_received(1, len as u64);
-        if let Some(counter) = self.regions.counter(region, deed.kind) {
-            reporter.counter(counter).add(1);
-        }
+        self.regions.count(
+            region,
+            (deed.kind, brief.atomic()),
+            #[inline(always)]
+            |counter| reporter.counter(counter).add(1),
+        );
         let report =
             Report::of_served(deed.kind, len, (deed.data, self.identity.address), &self.endpoints[lane].bindings);
         if let Some(queue) = reporter.submit(&report) {
