@@ -6,6 +6,12 @@ pub use ::log::{Level, log as uncontained};
 
 pub use crate::{__log as log, __log_debug as debug, __log_error as error, __log_info as info, __log_warn as warn};
 
+/// Whether a warning would reach a logger.
+#[doc(hidden)]
+pub fn takes_warnings() -> bool {
+    crate::unwinding::contain(|| ::log::log_enabled!(Level::Warn)).unwrap_or(false)
+}
+
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __log {

@@ -25,6 +25,9 @@ mod tcp;
 mod udp;
 
 #[cfg(feature = "std")]
+#[doc(hidden)]
+pub use host::typed;
+#[cfg(feature = "std")]
 pub use host::{HostLink, HostNetwork, HostPort, Interface, NetworkSettings, PortKind, TransportReport, Transports};
 pub use loopback::Loopback;
 #[cfg(feature = "std")]

@@ -33,8 +33,9 @@ pub(super) struct Hooks {
 impl Hooks {
     /// The hooks that the environment names, around those chosen in code; `None` if there are none.
     pub(super) fn around(in_code: Vec<Box<dyn Stacked>>) -> Result<Option<Self>, Error> {
-        let text = HOOKS.text();
-        let names = || text.split(',').map(str::trim).filter(|name| !name.is_empty());
+        let tighten = |text: String, mark| text.split(mark).map(str::trim).collect::<Vec<_>>().join(mark);
+        let text = [":", "="].into_iter().fold(HOOKS.text().to_lowercase(), tighten);
+        let names = || text.split(',').flat_map(str::split_whitespace);
         let mut stack = names().map(named_hook).collect::<Result<Vec<_>, _>>()?;
         stack.extend(in_code);
         let prints_stats = names().any(|name| name == "stats");
@@ -74,7 +75,7 @@ fn named_hook(text: &str) -> Result<Box<dyn Stacked>, Error> {
         ("stats", "") => Ok(Box::new(Stats::new())),
         ("faults", options) => match options.parse::<Faults>() {
             Ok(faults) => Ok(Box::new(faults)),
-            Err(error) => Err(HOOKS.refuse(error.to_string())),
+            Err(error) => Err(HOOKS.refuse(format!("{error}, not {text:?}"))),
         },
         _ => Err(HOOKS.refuse(format!("{text:?} is not a hook; there are trace, stats and faults"))),
     }

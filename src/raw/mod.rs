@@ -117,7 +117,7 @@ pub use ringfab_providers::{
 pub(crate) use room::Way;
 pub use set::Member;
 pub(crate) use set::{Joining, sealed::Sealed as Joins};
-pub use settings::{Setting, settings};
+pub use settings::{Setting, check_settings, settings};
 pub(crate) use shared::{Inside, State};
 pub(crate) use sink::Interceptor;
 pub use sink::Router;

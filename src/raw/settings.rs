@@ -1,10 +1,18 @@
 //! The environment variables.
 
 use std::env;
+use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Mutex;
 use std::time::Duration;
 
-use super::{Error, JobKey, Limits, NetworkSettings};
+use ringfab_core::log;
+use ringfab_drivers::typed;
+
+use super::hooked::{Hooks, StandardError};
+use super::{Error, JobKey, Limits, NetworkSettings, hold};
+
+const PREFIX: &str = "FI_RINGFAB_";
 
 /// An environment variable that ringfab reads. A choice made in code overrides it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +61,55 @@ pub fn settings() -> impl Iterator<Item = Setting> {
     network.chain([KEY, HOOKS, UNEXPECTED_BYTES, EAGER_BYTES, MAX_OPERATIONS, MAX_PEERS, SPIN_US, LINGER_MS])
 }
 
+/// Checks every variable, for a caller that cannot hand an error's text to its user.
+///
+/// A bad value, an unknown variable, and an interface or directory that this host lacks are each reported once in a
+/// process: in the log if that takes warnings, and otherwise on standard error.
+///
+/// # Errors
+/// If a value is bad, so that no domain would open.
+pub fn check_settings() -> Result<(), Error> {
+    let checked = Resolved::from_env().and_then(|settings| Hooks::around(Vec::new()).map(|_| settings));
+    let settings = checked.inspect_err(|error| warn_once(error.to_string()))?;
+    // Not an error yet: an endpoint that is given its address, or sends datagrams, does without them.
+    if let Err(error) = settings.network.check_host() {
+        warn_once(error.to_string());
+    }
+    Ok(())
+}
+
+fn warn_of_unknown_variables() {
+    for (name, _) in env::vars_os() {
+        let name = name.to_string_lossy();
+        let upper = name.to_ascii_uppercase();
+        let Some(short) = upper.strip_prefix(PREFIX).filter(|_| settings().all(|known| known.name != name)) else {
+            continue;
+        };
+        let likeness = |known: Setting| (strsim::jaro(short, &known.name[PREFIX.len()..]), known.name);
+        let advice = match settings().map(likeness).max_by(|a, b| a.0.total_cmp(&b.0)) {
+            Some((0.7.., nearest)) => format!("did you mean {nearest}?"),
+            _ => "`ringfab info` lists the settings".into(),
+        };
+        warn_once(format!("{name} is not a setting, and is ignored; {advice}"));
+    }
+}
+
+/// Most programs have no log, and a mistyped setting must not go unseen.
+fn warn_once(message: String) {
+    static SAID: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    let mut said = hold(&SAID);
+    if said.contains(&message) {
+        return;
+    }
+    said.push(message.clone());
+    drop(said);
+    if log::takes_warnings() {
+        log::warn!("{message}");
+    } else {
+        _ = writeln!(StandardError::default(), "{message}");
+    }
+}
+
 /// What a domain runs with.
 #[derive(Clone, Debug)]
 pub(super) struct Resolved {
@@ -65,6 +122,7 @@ pub(super) struct Resolved {
 
 impl Resolved {
     pub(super) fn from_env() -> Result<Self, Error> {
+        warn_of_unknown_variables();
         let mut limits = Limits::HOST;
         limits.unexpected_bytes = UNEXPECTED_BYTES.number(0)?.unwrap_or(limits.unexpected_bytes);
         limits.eager_bytes = EAGER_BYTES.number(0)?.unwrap_or(limits.eager_bytes);
@@ -72,22 +130,24 @@ impl Resolved {
         limits.peers = MAX_PEERS.number(1)?.unwrap_or(limits.peers);
         let job_key = match env::var_os(KEY.name) {
             // Most likely a shell variable that was not set; running with no key would let anyone in.
-            Some(secret) if secret.is_empty() => return Err(KEY.refuse("it is set but empty".into())),
+            Some(secret) if secret.is_empty() => {
+                return Err(KEY.refuse("it is set but empty; give it a secret, or unset it".into()));
+            }
             secret => secret.map(|secret| JobKey::new(secret.as_bytes())),
         };
         Ok(Self {
             network: NetworkSettings::from_env()?,
             limits,
             job_key,
-            spin: Duration::from_micros(SPIN_US.number(0)?.unwrap_or(40)),
-            linger: Duration::from_millis(LINGER_MS.number(0)?.unwrap_or(60_000)),
+            spin: SPIN_US.duration(Duration::from_micros, "microseconds")?.unwrap_or(Duration::from_micros(40)),
+            linger: LINGER_MS.duration(Duration::from_millis, "milliseconds")?.unwrap_or(Duration::from_secs(60)),
         })
     }
 }
 
 impl Setting {
     pub(super) fn text(self) -> String {
-        env::var_os(self.name).unwrap_or_default().to_string_lossy().into_owned()
+        env::var_os(self.name).unwrap_or_default().to_string_lossy().trim().into()
     }
 
     pub(super) fn refuse(self, reason: String) -> Error {
@@ -99,15 +159,20 @@ impl Setting {
         if text.is_empty() {
             return Ok(None);
         }
-        let number = parse_size(&text).ok_or_else(|| self.refuse(format!("{text:?} is not a whole number")))?;
+        let malformed = || self.refuse(format!("{text:?} is not a whole number, such as 4096, 64K or 64MB"));
+        let number = typed::size(&text).ok_or_else(malformed)?;
         let fitting = N::try_from(number).ok().filter(|_| number >= least);
-        fitting.map(Some).ok_or_else(|| self.refuse(format!("{text} is out of range")))
+        let most = u64::MAX >> (64 - 8 * size_of::<N>());
+        fitting.map(Some).ok_or_else(|| self.refuse(format!("{text} is out of range; choose from {least} to {most}")))
     }
-}
 
-fn parse_size(text: &str) -> Option<u64> {
-    let units = [(['k', 'K'], 1 << 10), (['m', 'M'], 1 << 20), (['g', 'G'], 1 << 30)];
-    let suffixed = units.into_iter().find_map(|(letter, unit)| Some((text.strip_suffix(letter)?, unit)));
-    let (digits, unit) = suffixed.unwrap_or((text, 1));
-    digits.parse::<u64>().ok()?.checked_mul(unit)
+    fn duration(self, count: fn(u64) -> Duration, unit: &str) -> Result<Option<Duration>, Error> {
+        let text = self.text();
+        if text.is_empty() {
+            return Ok(None);
+        }
+        let malformed = || self.refuse(format!("{text:?} is not a number of {unit}, or a time such as 50us or 30s"));
+        // A count comes first, so `1m` is 2^20 of the variable's unit, as in every number, and a minute is `1min`.
+        typed::size(&text).map(count).or_else(|| typed::duration(&text)).map(Some).ok_or_else(malformed)
+    }
 }

@@ -6,6 +6,7 @@ mod network;
 mod port;
 mod report;
 mod settings;
+pub mod typed;
 
 pub use address::Interface;
 pub use link::HostLink;

@@ -8,7 +8,6 @@ use std::path::Path;
 use ringfab_core::link::{Inbound, Port, Transport};
 use ringfab_core::{Fault, log};
 
-use super::settings::SHM_DIR;
 use super::{NetworkSettings, Transports, address};
 use crate::os::socket::{Listener, local_address};
 use crate::os::{Alarm, SetupError, Watcher};
@@ -68,8 +67,8 @@ impl HostPort {
             (None, port) => vec![port],
         };
         let (shm_dir, may_move) = (settings.shm_dir.as_deref(), address.port() == 0);
-        if let Some(path) = shm_dir.filter(|_| kind != PortKind::Datagram && transports.contains(Transport::Shm)) {
-            shm::check_directory(path).map_err(|error| error.within(SHM_DIR))?;
+        if kind != PortKind::Datagram {
+            settings.check_shm_dir(transports)?;
         }
         let mut error = io::Error::from(ErrorKind::AddrInUse);
         for port in ports {

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use ringfab_core::link::Transport;
 
-use super::Interface;
+use super::{Interface, typed};
 use crate::os::SetupError;
-use crate::verbs;
+use crate::{shm, verbs};
 
 /// A set of transports for reliable endpoints. As text it is a comma list, such as `shm,tcp`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -76,7 +76,9 @@ impl FromStr for Transports {
                 ))
             })
         };
-        list.split(',').map(str::trim).map(find).collect()
+        // An item between commas may not be empty, but any number of spaces may part two names.
+        let words = list.split_whitespace().collect::<Vec<_>>().join(" ");
+        words.split(',').flat_map(|item| item.trim().split(' ')).map(find).collect()
     }
 }
 
@@ -93,10 +95,10 @@ impl fmt::Debug for Transports {
 }
 
 const TRANSPORTS: &str = "FI_RINGFAB_TRANSPORTS";
-const IFACE: &str = "FI_RINGFAB_IFACE";
+pub(super) const IFACE: &str = "FI_RINGFAB_IFACE";
 const PORTS: &str = "FI_RINGFAB_PORTS";
 const PEER_TIMEOUT: &str = "FI_RINGFAB_PEER_TIMEOUT";
-pub(super) const SHM_DIR: &str = "FI_RINGFAB_SHM_DIR";
+const SHM_DIR: &str = "FI_RINGFAB_SHM_DIR";
 const VERBS_DEVICE: &str = "FI_RINGFAB_VERBS_DEVICE";
 const VERBS_PORT: &str = "FI_RINGFAB_VERBS_PORT";
 const VERBS_GID: &str = "FI_RINGFAB_VERBS_GID";
@@ -123,6 +125,8 @@ const PEER_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(2)..=Duratio
 pub struct NetworkSettings {
     transports: Transports,
     pub(super) interface: Option<Interface>,
+    /// Whether `interface` came from the environment, so that an error can name the variable.
+    pub(super) is_interface_from_env: bool,
     pub(super) ports: Option<RangeInclusive<u16>>,
     peer_timeout: Duration,
     pub(super) shm_dir: Option<PathBuf>,
@@ -134,6 +138,7 @@ impl Default for NetworkSettings {
         Self {
             transports: Transports::DEFAULT,
             interface: None,
+            is_interface_from_env: false,
             ports: None,
             peer_timeout: Duration::from_secs(30),
             shm_dir: None,
@@ -149,7 +154,10 @@ impl NetworkSettings {
             TRANSPORTS,
             "Transports for reliable endpoints: a comma list of tcp, shm, verbs and local (default: tcp,shm,verbs)",
         ),
-        (IFACE, "Interface name or subnet to listen on when no address is given (default: the first but loopback)"),
+        (
+            IFACE,
+            "Interfaces or subnets to listen on when no address is given, in order of choice; ^ excludes (default: the one that the routes use)",
+        ),
         (PORTS, "Port or range of ports, such as 7000-7099, to listen on when none is given (default: any)"),
         (PEER_TIMEOUT, "Seconds after which a silent peer counts as dead, from 2 to 3600 (default: 30)"),
         (
@@ -177,7 +185,9 @@ impl NetworkSettings {
         type Apply = fn(NetworkSettings, &str) -> Result<NetworkSettings, SetupError>;
         let steps: [(&str, Apply); 8] = [
             (TRANSPORTS, |settings, text| Ok(settings.with_transports(text.parse::<Transports>()?))),
-            (IFACE, |settings, text| Ok(settings.with_interface(text.parse()?))),
+            (IFACE, |settings, text| {
+                Ok(Self { is_interface_from_env: true, ..settings.with_interface(text.parse()?) })
+            }),
             (PORTS, |settings, text| Ok(settings.with_ports(parse_ports(text)?))),
             (PEER_TIMEOUT, |settings, text| Ok(settings.with_peer_timeout(parse_seconds(text)?))),
             (VERBS_DEVICE, |mut settings, text| {
@@ -202,7 +212,10 @@ impl NetworkSettings {
         steps.into_iter().try_fold(Self { shm_dir, ..Self::default() }, |settings, (name, apply)| {
             match get(name).unwrap_or_default().to_string_lossy().trim() {
                 "" => Ok(settings),
-                text => apply(settings, text).and_then(Self::checked).map_err(|error| error.within(name)),
+                text => apply(settings, text).and_then(Self::checked).map_err(|error| {
+                    let quoted = format!("`{text}`");
+                    if error.to_string().contains(&quoted) { error } else { error.within(&quoted) }.within(name)
+                }),
             }
         })
     }
@@ -216,7 +229,7 @@ impl NetworkSettings {
     /// Chooses where to listen when no address is given.
     #[must_use]
     pub fn with_interface(self, interface: Interface) -> Self {
-        Self { interface: Some(interface), ..self }
+        Self { interface: Some(interface), is_interface_from_env: false, ..self }
     }
 
     /// Chooses the ports to listen on when none is given.
@@ -258,6 +271,20 @@ impl NetworkSettings {
         self.peer_timeout
     }
 
+    /// Whether this host has the interface and the directory that the settings name.
+    #[doc(hidden)]
+    pub fn check_host(&self) -> Result<(), SetupError> {
+        if self.interface.is_some() {
+            self.addresses()?;
+        }
+        self.check_shm_dir(self.transports)
+    }
+
+    pub(super) fn check_shm_dir(&self, transports: Transports) -> Result<(), SetupError> {
+        let directory = self.shm_dir.as_deref().filter(|_| transports.contains(Transport::Shm));
+        directory.map_or(Ok(()), shm::check_directory).map_err(|error| error.within(SHM_DIR))
+    }
+
     pub(super) fn checked(self) -> Result<Self, SetupError> {
         if let Some(ports) = self.ports.as_ref().filter(|ports| ports.is_empty() || *ports.start() == 0) {
             let (first, last) = (ports.start(), ports.end());
@@ -272,7 +299,7 @@ impl NetworkSettings {
 }
 
 fn parse_ports(text: &str) -> Result<RangeInclusive<u16>, SetupError> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let (first, last) = text.split_once(['-', ':']).or_else(|| text.split_once("..")).unwrap_or((text, text));
     match (first.trim().parse(), last.trim().parse()) {
         (Ok(first), Ok(last)) => Ok(first..=last),
         _ => Err(SetupError::invalid(format!("`{text}` is neither a port nor a range such as 7000-7099"))),
@@ -286,7 +313,8 @@ fn parse_byte(text: &str, least: u8) -> Result<u8, SetupError> {
 
 fn parse_seconds(text: &str) -> Result<Duration, SetupError> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds.ok_or_else(|| SetupError::invalid(format!("`{text}` is not a number of seconds")))
+    let refusal = || SetupError::invalid(format!("`{text}` is not a number of seconds, or a time such as 30s or 2min"));
+    seconds.or_else(|| typed::duration(text)).ok_or_else(refusal)
 }
 
 #[cfg(test)]
@@ -314,12 +342,25 @@ mod tests {
     }
 
     #[test]
+    fn values_are_read_as_people_type_them() {
+        for text in ["TCP, Shm", "tcp  shm", " tcp ,shm "] {
+            assert_eq!(with(TRANSPORTS, text).unwrap().transports().to_string(), "tcp,shm");
+        }
+        for text in ["7000:7099", "7000 - 7099", "7000..7099"] {
+            assert_eq!(with(PORTS, text).unwrap().ports, Some(7000..=7099));
+        }
+        for text in ["120", "120s", "2 MIN", "2m", "120000ms "] {
+            assert_eq!(with(PEER_TIMEOUT, text).unwrap().peer_timeout(), Duration::from_secs(120));
+        }
+    }
+
+    #[test]
     fn a_bad_value_names_its_variable() {
         let bad: [(&str, &[&str]); 7] = [
             (TRANSPORTS, &["tpc", "tcp,", ","]),
             (IFACE, &["10.0.0.0/33", "::/129", "eth0/8", "10.0.0.0/"]),
             (PORTS, &["0", "9-8", "70000", "1-2-3", "-"]),
-            (PEER_TIMEOUT, &["1", "-3", "nan", "1e99", "3601", "soon"]),
+            (PEER_TIMEOUT, &["1", "-3", "nan", "1e99", "3601", "soon", "500ms", "2h"]),
             (VERBS_PORT, &["0", "256"]),
             (VERBS_GID, &["-1", "first"]),
             (VERBS_DRIVER, &["mlx4"]),
@@ -329,6 +370,7 @@ mod tests {
                 let error = with(variable, value).expect_err(value);
                 assert_eq!(error.kind(), std::io::ErrorKind::InvalidInput);
                 assert!(error.to_string().starts_with(variable), "{error}");
+                assert!(error.to_string().contains(&format!("`{value}`")), "{error}");
             }
         }
     }

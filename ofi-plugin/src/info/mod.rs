@@ -39,10 +39,9 @@ pub extern "C" fn getinfo(
         };
         let mut hints =
             hints.read_as_hints().map_err(|_| refuse("an address or a name in the hints is malformed".into()))?;
-        let network = NetworkSettings::from_env().map_err(|error| {
-            log::warn!("{error}");
-            Errno(FI_ENODATA)
-        })?;
+        // It tells the user what is wrong.
+        ringfab::raw::check_settings().map_err(|_| Errno(FI_ENODATA))?;
+        let network = NetworkSettings::from_env().map_err(|_| Errno(FI_ENODATA))?;
         choose_addresses(&mut hints, node.get()?, service.get()?, flags, &network).map_err(refuse)?;
         out.write(InfoList::of(&offers(api, &hints, &network).map_err(refuse)?)?.release());
         Ok(())
