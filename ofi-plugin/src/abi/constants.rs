@@ -51,8 +51,11 @@ constants! { CONSTANTS, Always:
     u64 {
         FI_ORDER_RAR = 1 << 0,
         FI_ORDER_RAW = 1 << 1,
+        FI_ORDER_RAS = 1 << 2,
         FI_ORDER_WAR = 1 << 3,
         FI_ORDER_WAW = 1 << 4,
+        FI_ORDER_WAS = 1 << 5,
+        FI_ORDER_SAW = 1 << 7,
         FI_ORDER_SAS = 1 << 8,
         FI_ORDER_RMA_RAR = 1 << 32,
         FI_ORDER_RMA_RAW = 1 << 33,

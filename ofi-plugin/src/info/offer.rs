@@ -20,10 +20,12 @@ pub const COMPLETION_LEVELS: u64 = FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | F
 
 /// Callers size their completion queues by this, so it is reported unless they ask for more.
 const USUAL_DEPTH: usize = 1024;
-/// For counts that only memory limits.
+/// What is reported of a count that only memory limits, unless the caller asks for more.
 const MANY: usize = 1 << 16;
 /// Alternating bits: one field per bit, so any mask may be ignored.
 const ANY_TAG_FORMAT: u64 = 0xaaaa_aaaa_aaaa_aaaa;
+/// The top bit marks a provider's own protocol, and the rest spells `rf`.
+const PROTOCOL: u32 = 1 << 31 | 0x7266;
 
 const MESSAGES: u64 = FI_MSG | FI_TAGGED;
 const ONE_SIDED: u64 = FI_RMA | FI_ATOMIC;
@@ -36,6 +38,7 @@ const RECEIVE_CAPS: u64 = MESSAGES
     | ONE_SIDED
     | (FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE)
     | (FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_MULTI_RECV | FI_RMA_EVENT | FI_TRIGGER);
+const DOMAIN_CAPS: u64 = REACH | FI_SHARED_AV;
 /// These change what calls do, or are not capabilities in every version, so even empty hints do not get them.
 const ON_REQUEST: u64 = FI_SOURCE_ERR | FI_REMOTE_CQ_DATA;
 
@@ -85,6 +88,11 @@ fn at_most(hint: &str, asked: usize, limit: usize) -> Result<usize, Mismatch> {
     if asked <= limit { Ok(limit) } else { Err(format!("{hint} is {asked}, but the limit is {limit}")) }
 }
 
+/// A limit of `isize::MAX` is no limit, since no buffer is longer, so it meets a hint of `SIZE_MAX` too.
+fn length(hint: &str, asked: usize, limit: usize) -> Result<usize, Mismatch> {
+    if asked == usize::MAX && limit == isize::MAX as usize { Ok(asked) } else { at_most(hint, asked, limit) }
+}
+
 fn choice(hint: &str, asked: u32, last: u32, default: u32) -> Result<u32, Mismatch> {
     at_most(hint, asked as usize, last as usize).map(|_| if asked == 0 { default } else { asked })
 }
@@ -100,11 +108,21 @@ fn depth(hint: &str, asked: usize) -> Result<usize, Mismatch> {
     at_most(hint, asked, Limits::HOST.operations as usize).map(|_| asked.max(USUAL_DEPTH))
 }
 
+/// Requests leave in posting order. Send-after-read is left out all the same: a long read's data is taken from the
+/// region after a later message has arrived, so that message could not tell the target to reuse it.
 fn order(kind: u32) -> u64 {
     let atomics = FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
     let rma = FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW;
     let both = FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW;
-    if kind == FI_EP_DGRAM { 0 } else { FI_ORDER_SAS | both | rma | atomics }
+    let sends = FI_ORDER_SAS | FI_ORDER_SAW | FI_ORDER_WAS | FI_ORDER_RAS;
+    if kind == FI_EP_DGRAM { 0 } else { sends | both | rma | atomics }
+}
+
+fn protocol(asked: u32) -> Result<u32, Mismatch> {
+    match asked {
+        0 | PROTOCOL => Ok(PROTOCOL),
+        _ => Err(format!("ep_attr->protocol is {asked:#x}, but ours is {PROTOCOL:#x}")),
+    }
 }
 
 fn lanes(kind: u32) -> usize {
@@ -154,13 +172,13 @@ fn endpoint(kind: u32, asked: &fi_ep_attr) -> Result<fi_ep_attr, Mismatch> {
     };
     Ok(fi_ep_attr {
         r#type: kind,
-        protocol: at_most("ep_attr->protocol", asked.protocol as usize, 0)? as u32,
+        protocol: protocol(asked.protocol)?,
         protocol_version: at_most("ep_attr->protocol_version", asked.protocol_version as usize, 1)? as u32,
-        max_msg_size: at_most("ep_attr->max_msg_size", asked.max_msg_size, max_message(kind))?,
+        max_msg_size: length("ep_attr->max_msg_size", asked.max_msg_size, max_message(kind))?,
         msg_prefix_size: 0,
-        max_order_raw_size: at_most("ep_attr->max_order_raw_size", asked.max_order_raw_size, ordered)?,
-        max_order_war_size: at_most("ep_attr->max_order_war_size", asked.max_order_war_size, ordered)?,
-        max_order_waw_size: at_most("ep_attr->max_order_waw_size", asked.max_order_waw_size, ordered)?,
+        max_order_raw_size: length("ep_attr->max_order_raw_size", asked.max_order_raw_size, ordered)?,
+        max_order_war_size: length("ep_attr->max_order_war_size", asked.max_order_war_size, ordered)?,
+        max_order_waw_size: length("ep_attr->max_order_waw_size", asked.max_order_waw_size, ordered)?,
         mem_tag_format: if asked.mem_tag_format == 0 { ANY_TAG_FORMAT } else { asked.mem_tag_format },
         tx_ctx_cnt: contexts("ep_attr->tx_ctx_cnt", asked.tx_ctx_cnt)?,
         rx_ctx_cnt: contexts("ep_attr->rx_ctx_cnt", asked.rx_ctx_cnt)?,
@@ -170,7 +188,6 @@ fn endpoint(kind: u32, asked: &fi_ep_attr) -> Result<fi_ep_attr, Mismatch> {
 }
 
 fn domain(kind: u32, api: u32, offered: u64, asked: &fi_domain_attr) -> Result<fi_domain_attr, Mismatch> {
-    let many = |hint, asked| at_most(hint, asked, MANY);
     // Only a connection has set-up that goes on after the call has returned.
     let control = if kind == FI_EP_MSG { FI_PROGRESS_MANUAL } else { FI_PROGRESS_AUTO };
     Ok(fi_domain_attr {
@@ -184,7 +201,7 @@ fn domain(kind: u32, api: u32, offered: u64, asked: &fi_domain_attr) -> Result<f
         data_progress: choice(
             "domain_attr->data_progress",
             asked.data_progress,
-            FI_PROGRESS_MANUAL,
+            FI_PROGRESS_CONTROL_UNIFIED,
             FI_PROGRESS_MANUAL,
         )?,
         resource_mgmt: FI_RM_ENABLED,
@@ -196,20 +213,25 @@ fn domain(kind: u32, api: u32, offered: u64, asked: &fi_domain_attr) -> Result<f
         },
         mr_key_size: at_most("domain_attr->mr_key_size", asked.mr_key_size, 8)?,
         cq_data_size: at_most("domain_attr->cq_data_size", asked.cq_data_size, 8)?,
-        cq_cnt: many("domain_attr->cq_cnt", asked.cq_cnt)?,
-        ep_cnt: many("domain_attr->ep_cnt", asked.ep_cnt)?,
-        tx_ctx_cnt: many("domain_attr->tx_ctx_cnt", asked.tx_ctx_cnt)?,
-        rx_ctx_cnt: many("domain_attr->rx_ctx_cnt", asked.rx_ctx_cnt)?,
+        cq_cnt: asked.cq_cnt.max(MANY),
+        ep_cnt: asked.ep_cnt.max(MANY),
+        tx_ctx_cnt: asked.tx_ctx_cnt.max(MANY),
+        rx_ctx_cnt: asked.rx_ctx_cnt.max(MANY),
         max_ep_tx_ctx: at_most("domain_attr->max_ep_tx_ctx", asked.max_ep_tx_ctx, lanes(kind))?,
         max_ep_rx_ctx: at_most("domain_attr->max_ep_rx_ctx", asked.max_ep_rx_ctx, lanes(kind))?,
-        max_ep_stx_ctx: many("domain_attr->max_ep_stx_ctx", asked.max_ep_stx_ctx)?,
-        max_ep_srx_ctx: many("domain_attr->max_ep_srx_ctx", asked.max_ep_srx_ctx)?,
-        cntr_cnt: many("domain_attr->cntr_cnt", asked.cntr_cnt)?,
+        max_ep_stx_ctx: asked.max_ep_stx_ctx.max(MANY),
+        max_ep_srx_ctx: asked.max_ep_srx_ctx.max(MANY),
+        cntr_cnt: asked.cntr_cnt.max(MANY),
         mr_iov_limit: at_most("domain_attr->mr_iov_limit", asked.mr_iov_limit, 1)?,
-        caps: within("domain_attr->caps", FI_TYPE_CAPS, asked.caps, offered & (REACH | FI_SHARED_AV))?,
+        caps: within(
+            "domain_attr->caps",
+            FI_TYPE_CAPS,
+            asked.caps,
+            offered & (DOMAIN_CAPS | asked.caps & FI_DIRECTED_RECV),
+        )?,
         mode: 0,
-        max_err_data: at_most("domain_attr->max_err_data", asked.max_err_data, MAX_CONNECTION_DATA)?,
-        mr_cnt: many("domain_attr->mr_cnt", asked.mr_cnt)?,
+        max_err_data: MAX_CONNECTION_DATA,
+        mr_cnt: asked.mr_cnt.max(MANY),
         tclass: 0,
         ..*asked
     })

@@ -3,7 +3,7 @@
 #include <sys/wait.h>
 #include <time.h>
 
-enum { MOST_TESTS = 128, TIME_LIMIT = 60 };
+enum { MOST_TESTS = 256, TIME_LIMIT = 60 };
 
 static struct { const char *name; void (*run)(void); } tests[MOST_TESTS];
 static int test_count;
