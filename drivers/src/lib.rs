@@ -28,10 +28,12 @@ mod udp;
 #[doc(hidden)]
 pub use host::typed;
 #[cfg(feature = "std")]
-pub use host::{HostLink, HostNetwork, HostPort, Interface, NetworkSettings, PortKind, TransportReport, Transports};
+pub use host::{
+    HostLink, HostNetwork, HostPort, Interface, LocalAddress, NetworkSettings, PortKind, TransportReport, Transports,
+};
 pub use loopback::Loopback;
 #[cfg(feature = "std")]
-pub use os::{SetupError, sys::LocalAddress};
+pub use os::SetupError;
 #[cfg(feature = "std")]
 pub use udp::MAX_DATAGRAM;
 #[cfg(feature = "std")]

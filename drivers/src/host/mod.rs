@@ -1,16 +1,19 @@
 //! The network of a Linux host: its settings, its ports, and the choice of a transport for each peer.
 
 mod address;
+mod interface;
 mod link;
 mod network;
 mod port;
+mod ranking;
 mod report;
 mod settings;
 pub mod typed;
 
-pub use address::Interface;
+pub use interface::Interface;
 pub use link::HostLink;
 pub use network::HostNetwork;
 pub use port::{HostPort, PortKind};
+pub use ranking::LocalAddress;
 pub use report::TransportReport;
 pub use settings::{NetworkSettings, Transports};

@@ -34,6 +34,8 @@ pub enum PortKind {
 #[derive(Debug)]
 pub struct HostPort {
     name: SocketAddr,
+    /// What it was asked to bind, which may be a wildcard.
+    pub(super) bound: SocketAddr,
     pub(super) transports: Transports,
     pub(super) tcp: Option<Listener>,
     pub(super) shm: shm::Place,
@@ -101,6 +103,7 @@ impl HostPort {
     ) -> io::Result<Self> {
         let mut port = Self {
             name,
+            bound: address,
             transports,
             tcp: None,
             shm: shm::Place::new(shm_dir.map(Into::into)),

@@ -5,6 +5,7 @@
 mod error;
 mod lookout;
 mod mapping;
+pub(crate) mod netlink;
 mod poller;
 pub(crate) mod socket;
 pub(crate) mod sys;

@@ -55,9 +55,14 @@ pub(crate) struct TcpLink {
 }
 
 impl TcpLink {
-    pub(crate) fn dial(to: SocketAddr, timeout: Duration, spares: &Arc<Spares>) -> Result<Self, Fault> {
+    pub(crate) fn dial(
+        source: Option<SocketAddr>,
+        to: SocketAddr,
+        timeout: Duration,
+        spares: &Arc<Spares>,
+    ) -> Result<Self, Fault> {
         let failed = |error: io::Error| fault(format_args!("connect to {to}"), error);
-        let mut link = Self::new(super::open_reusable(to).map_err(failed)?, to, timeout, spares)?;
+        let mut link = Self::new(super::open_to_dial(source, to).map_err(failed)?, to, timeout, spares)?;
         match net::connect(&link.socket, &to) {
             Ok(()) | Err(Errno::INPROGRESS | Errno::INTR) => {}
             Err(error) => return Err(failed(error.into())),

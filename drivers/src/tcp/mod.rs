@@ -12,14 +12,31 @@ use std::os::fd::OwnedFd;
 
 pub(crate) use link::TcpLink;
 pub(crate) use output::Spares;
+use rustix::io::Errno;
 use rustix::net::{self, SocketType, sockopt};
 
 use crate::os::socket::open_ip_socket;
+use crate::os::sys;
 
 /// A socket whose closed connections keep nobody from its port, so that a server can restart at once.
 fn open_reusable(address: SocketAddr) -> io::Result<OwnedFd> {
     let socket = open_ip_socket(address, SocketType::STREAM)?;
     sockopt::set_socket_reuseaddr(&socket, true)?;
+    Ok(socket)
+}
+
+/// A socket that will connect to `to`, from the address `source` if there is one.
+fn open_to_dial(source: Option<SocketAddr>, to: SocketAddr) -> io::Result<OwnedFd> {
+    let socket = open_reusable(to)?;
+    if let Some(source) = source {
+        // A kernel that lacks this only runs out of ports sooner.
+        _ = sys::put_off_choice_of_port(&socket);
+        match net::bind(&socket, &source) {
+            // The host has lost the address since, and may still have a route from another.
+            Ok(()) | Err(Errno::ADDRNOTAVAIL) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
     Ok(socket)
 }
 

@@ -83,10 +83,11 @@ fn sources(sysfs: &Path, settings: &Settings) -> Result<Vec<Source>, String> {
         return Err(format!("this host has no RDMA device ({}/infiniband lists none)", sysfs.display()));
     }
     if let Some(wanted) = &settings.device {
-        if !devices.contains(wanted) {
+        let named = devices.iter().filter(|device| device.eq_ignore_ascii_case(wanted));
+        let Some(device) = named.max_by_key(|&device| device == wanted) else {
             return Err(format!("there is no RDMA device `{wanted}`; this host has {}", devices.join(", ")));
-        }
-        devices.retain(|device| device == wanted);
+        };
+        devices = vec![device.clone()];
     }
 
     let (mut found, mut reasons) = (Vec::new(), Vec::new());

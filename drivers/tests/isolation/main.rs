@@ -1,6 +1,7 @@
 //! What needs root: other users, network namespaces and dropped packets.
 #![allow(unsafe_code)]
 
+mod addresses;
 mod containers;
 mod silence;
 #[path = "../support/mod.rs"]
