@@ -63,7 +63,7 @@ impl Station {
             Attachment::Network { address: Some(address), .. } => builder.bind(address),
             Attachment::Network { address: None, .. } => builder,
             Attachment::Window { path, device } => builder
-                .bind(super::HOST)
+                .bind(super::LOOPBACK)
                 .transports(ringfab::Transport::Window)
                 .window(WindowSettings::new(path, device)),
         };
