@@ -18,7 +18,7 @@ fn main() -> ExitCode {
     };
     let result = match options.command {
         Command::Pingpong(options) => pingpong::run(&options),
-        Command::Info => info::run(),
+        Command::Info { json } => info::run(json),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -22,8 +22,12 @@ pub struct Options {
 pub enum Command {
     /// Measure latency, message rate and bandwidth with checked messages
     Pingpong(Pingpong),
-    /// List transports, addresses, capabilities and limits
-    Info,
+    /// Show which address and transports would be chosen and why, with capabilities and limits
+    Info {
+        /// Print it as JSON
+        #[arg(long)]
+        json: bool,
+    },
 }
 
 #[derive(Args)]

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 fn ringfab(arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ringfab"));
+    // scripts/ordinary-user runs a copy.
+    let program = std::env::var_os("CARGO_BIN_EXE_ringfab").unwrap_or(env!("CARGO_BIN_EXE_ringfab").into());
+    let mut command = Command::new(program);
     command.args(arguments.split_whitespace()).env("FI_RINGFAB_IFACE", "lo").env_remove("FI_RINGFAB_TRANSPORTS");
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     command
@@ -234,4 +236,29 @@ fn info_lists_what_there_is_and_why_not_but_no_secret() {
         assert!(text.contains(expected), "{text} lacks {expected:?}");
     }
     assert!(text.contains("FI_RINGFAB_KEY (set)") && !text.contains("sesame"));
+}
+
+#[test]
+fn info_says_what_would_be_chosen_and_why() {
+    let text = succeeds(&mut ringfab("info"));
+    for expected in ["127.0.0.1 on lo: it is the first that FI_RINGFAB_IFACE=lo allows", "same host       shm: "] {
+        assert!(text.contains(expected), "{text} lacks {expected:?}");
+    }
+    let text =
+        succeeds(ringfab("info --json").env("FI_RINGFAB_KEY", "open sesame").env("FI_RINGFAB_TRANSPORTS", "tcp"));
+    let info: Value = serde_json::from_str(&text).unwrap();
+    assert_eq!(info["chosen"]["address"]["ip"], "127.0.0.1");
+    assert_eq!(info["chosen"]["same_host"]["transport"], "tcp");
+    assert!(info["chosen"]["other_hosts"]["reason"].as_str().unwrap().contains("loopback"));
+    let shm = info["transports"].as_array().unwrap().iter().find(|it| it["name"] == "shm").unwrap();
+    assert!(shm["available"] == false && shm["reason"].is_string());
+    assert_eq!(info["endpoints"][0]["capabilities"][1], "tagged");
+    assert_eq!(info["limits"]["peer_timeout_seconds"], 30.0);
+    assert!(text.contains("FI_RINGFAB_KEY") && !text.contains("sesame"));
+}
+
+/// The endpoint is opened before its window, so only a user who may open it hears of the file.
+#[test]
+fn a_window_needs_no_privileged_port() {
+    fails(&mut ringfab("pingpong --window /no/such/file"), "No such file");
 }
