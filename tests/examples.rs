@@ -24,7 +24,9 @@ fn expected_output(example: &str) -> String {
 
 fn run_all(transports: &str) {
     let built = env::current_exe().unwrap().parent().unwrap().with_file_name("examples");
-    let sources = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("examples")).unwrap();
+    // scripts/ordinary-user runs a copy.
+    let root = env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
+    let sources = fs::read_dir(Path::new(&root).join("examples")).unwrap();
     let sources = sources.map(|entry| entry.unwrap().path()).filter(|path| path.extension() == Some("rs".as_ref()));
     let examples: Vec<_> = sources.map(|path| path.file_stem().unwrap().to_str().unwrap().to_owned()).collect();
     assert!(examples.len() >= 8);

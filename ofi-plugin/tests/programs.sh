@@ -48,6 +48,16 @@ no_match() {
     ! FI_LOG_LEVEL=info fi_info -p ringfab "$@"
 }
 
+# warns_once VARIABLE=VALUE PATTERN: with or without a log level, fi_info prints one line that matches.
+warns_once() {
+    local level said
+    for level in '' FI_LOG_LEVEL=warn; do
+        said=$(env -u FI_LOG_LEVEL ${level:+"$level"} "$1" fi_info -p ringfab 2>&1) || true
+        echo "$said"
+        [ "$(grep -Ec -- "$2" <<<"$said")" = 1 ] || return 1
+    done
+}
+
 # under_libfabric VERSION
 under_libfabric() {
     local type
@@ -61,6 +71,11 @@ under_libfabric() {
     done
     run "$1: fi_info lists the settings" fi_info -e
     printed 'FI_RINGFAB_TRANSPORTS'
+    FI_RINGFAB_IFACE='eno1, lo' FI_RINGFAB_TRANSPORTS='TCP, Shm' FI_RINGFAB_PORTS=7000:7099 FI_RINGFAB_PEER_TIMEOUT=30s \
+        FI_RINGFAB_UNEXPECTED_BYTES=64MB run "$1: settings as people type them" pingpong -e rdm -S 8
+    run "$1: a bad value is named" warns_once FI_RINGFAB_EAGER_BYTES=lots 'FI_RINGFAB_EAGER_BYTES: "lots".*64K'
+    run "$1: an absent interface is named" warns_once FI_RINGFAB_IFACE=eht0 'FI_RINGFAB_IFACE: .*eht0.*lo 127'
+    run "$1: an unknown variable is named" warns_once FI_RINGFAB_IFCE=lo 'FI_RINGFAB_IFCE .*FI_RINGFAB_IFACE'
     run "$1: the log names a hint that fails" no_match -t FI_EP_DGRAM -c FI_RMA
     printed 'ringfab.*nothing matches: for FI_EP_DGRAM, caps has FI_RMA,'
     for type in rdm msg; do

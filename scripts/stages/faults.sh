@@ -12,5 +12,7 @@ runner=(env)
 [ "$(id -u)" = 0 ] || runner=(sudo --preserve-env)
 timeout 900 cargo test --config "target.'cfg(all())'.runner='${runner[*]}'" --test isolation --test faults
 
+scripts/ordinary-user
+
 scripts/sanitize address
 scripts/sanitize thread

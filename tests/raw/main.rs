@@ -16,6 +16,7 @@ mod orphans;
 mod promises;
 mod regions;
 mod room;
+mod settings;
 mod support;
 mod triggers;
 mod unwinding;
