@@ -14,7 +14,8 @@ fn said(test: &str, variables: &[(&str, &str)]) -> String {
 fn values_take_any_case_spaces_and_units() {
     if is_child() {
         check_settings().unwrap();
-        let limits = Domain::builder().open().unwrap().limits();
+        let domain = Domain::builder().open().unwrap();
+        let limits = domain.limits();
         return eprintln!("{} {} {}", limits.unexpected_bytes, limits.eager_bytes, limits.peers);
     }
     let variables = [
