@@ -20,7 +20,6 @@ use crate::errors::{self, ErrorEntry};
 use crate::fabric::Fabric;
 use crate::info::Description;
 use crate::listener::describe_request;
-use crate::queue::MAX_SIZE;
 use crate::sets::{WaitObject, deadline};
 
 /// An endpoint or listener, as its events name it.
@@ -95,7 +94,7 @@ pub unsafe extern "C" fn open_event_queue(
 ) -> c_int {
     open(out, || {
         let attr = attr.ok_or(INVALID)?;
-        require(attr.size <= MAX_SIZE, FI_EINVAL)?;
+        require(attr.size <= raw::MAX_QUEUE_SIZE, FI_EINVAL)?;
         require(attr.flags & !(FI_WRITE | FI_AFFINITY) == 0, FI_EBADFLAGS)?;
         let raw = raw::EventQueue::new(attr.size)?;
         Ok(EventQueue {

@@ -16,9 +16,6 @@ use crate::errors::{self, ErrorEntry};
 use crate::sets::{WaitObject, deadline};
 use crate::sockaddr;
 
-/// Operations wait for room in a queue, so a longer one would only waste memory.
-pub const MAX_SIZE: usize = 1 << 24;
-
 #[repr(C)]
 pub struct Queue {
     pub head: fid_cq,
@@ -91,7 +88,7 @@ pub unsafe extern "C" fn open_queue(
 ) -> c_int {
     open(out, || {
         let attr = attr.ok_or(INVALID)?;
-        require(attr.size <= MAX_SIZE && attr.wait_cond <= FI_CQ_COND_THRESHOLD, FI_EINVAL)?;
+        require(attr.size <= raw::MAX_QUEUE_SIZE && attr.wait_cond <= FI_CQ_COND_THRESHOLD, FI_EINVAL)?;
         require(attr.flags & !FI_AFFINITY == 0, FI_EBADFLAGS)?;
         let ops = match attr.format {
             FI_CQ_FORMAT_UNSPEC | FI_CQ_FORMAT_CONTEXT => &fi_cq_entry::OPS,

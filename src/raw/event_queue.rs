@@ -45,7 +45,7 @@ impl<T: Threading> EventQueue<T> {
     /// Opens a queue of at least `size` events, and at least 256.
     ///
     /// # Errors
-    /// If `size` is over four million, or there is no memory left.
+    /// If `size` is over [`MAX_QUEUE_SIZE`](super::MAX_QUEUE_SIZE), or there is no memory left.
     pub fn new(size: usize) -> Result<Self, Error> {
         let open = Open {
             entries: Arc::new(ringfab_std::queue(size.max(LEAST_SIZE))?),

@@ -125,3 +125,6 @@ pub use threading::{SingleOwner, ThreadSafe, Threading};
 pub use vector::{AddressVector, Sharing};
 pub use wait::Deadline;
 pub use wait_set::WaitSet;
+
+/// The most entries that a completion queue or an event queue can have.
+pub const MAX_QUEUE_SIZE: usize = ringfab_std::MAX_CAPACITY;

@@ -52,7 +52,7 @@ impl<T: Threading> Domain<T> {
     /// Opens a queue of at least `size` entries; 0 stands for 512.
     ///
     /// # Errors
-    /// If `size` is over four million, or there is no memory left.
+    /// If `size` is over [`MAX_QUEUE_SIZE`](super::MAX_QUEUE_SIZE), or there is no memory left.
     pub fn completion_queue(&self, size: usize) -> Result<CompletionQueue<T>, Error> {
         self.open_queue(size, None)
     }

@@ -11,7 +11,7 @@ use ringfab_core::{Counter, Pool, PoolSlot, Pooled, Queue, Ring, Slot, Spares, S
 use crate::lock;
 
 /// The most slots that [`Heap`] storage can have.
-pub const MAX_CAPACITY: usize = 1 << 22;
+pub const MAX_CAPACITY: usize = 1 << 24;
 
 /// Slots on the heap.
 pub struct Heap<S>(Box<[S]>);

@@ -245,6 +245,17 @@ TEST(an_unknown_sender_has_no_address_or_is_an_error_that_names_it)
 	EQUAL(success(a.rx).len, 3);
 }
 
+TEST(a_queue_can_be_as_long_as_the_manual_says)
+{
+	struct fid_cq *cq;
+	struct fid_eq *eq;
+	open_resources(&a, (struct options){ 0 });
+	EQUAL(fi_cq_open(a.domain, &(struct fi_cq_attr){ .size = (1 << 24) + 1 }, &cq, NULL), -FI_EINVAL);
+	EQUAL(fi_eq_open(a.fabric, &(struct fi_eq_attr){ .size = (1 << 24) + 1 }, &eq, NULL), -FI_EINVAL);
+	OK(fi_cq_open(a.domain, &(struct fi_cq_attr){ .size = 1 << 24 }, &cq, NULL));
+	OK(fi_close(&cq->fid));
+}
+
 TEST(a_tiny_queue_loses_nothing)
 {
 	open_pair((struct options){ .cq_size = 4 });
