@@ -60,9 +60,11 @@ pub extern "C" fn open_domain(fabric: &Fabric, info: Info, out: Out<'_, *mut Dom
             || (attr.control_progress == FI_PROGRESS_AUTO && description.ep.r#type == FI_EP_MSG);
         let progress = if automatic { Progress::Automatic } else { Progress::Manual };
         let settings = settings_with_key(&description.domain_key).progress(progress);
+        // Unless progress is unified, any thread may make a control call at any time, whatever the threading model.
+        let is_unified = [attr.control_progress, attr.data_progress].contains(&FI_PROGRESS_CONTROL_UNIFIED);
         let raw = match attr.threading {
-            // SAFETY: with this model the caller serialises its calls on the domain and its objects.
-            FI_THREAD_DOMAIN => unsafe { settings.open_unlocked() }?,
+            // SAFETY: with both promises the caller serialises all its calls on the domain and its objects.
+            FI_THREAD_DOMAIN if is_unified => unsafe { settings.open_unlocked() }?,
             _ => settings.open()?,
         };
         Ok(Domain {

@@ -23,8 +23,7 @@ pub struct Queue {
     wait: WaitObject,
     has_threshold: bool,
     api: u32,
-    /// The endpoints that report unknown senders here.
-    pub sender_names: Mutex<Vec<SenderNames>>,
+    pub sender_names: SenderNames,
     error_data: Mutex<Vec<u8>>,
 }
 
@@ -106,7 +105,7 @@ pub unsafe extern "C" fn open_queue(
             raw,
             has_threshold: attr.wait_cond == FI_CQ_COND_THRESHOLD,
             api: domain.api,
-            sender_names: Mutex::default(),
+            sender_names: SenderNames::default(),
             error_data: Mutex::default(),
         })
     })
@@ -190,9 +189,7 @@ unsafe extern "C" fn readerr(queue: &Queue, entry: *mut fi_cq_err_entry, _flags:
         let out = unsafe { ErrorEntry::new(entry, queue.api) }?;
         let failed = queue.raw.read_failure().ok_or(Errno(FI_EAGAIN))?;
         let fault = failed.fault.unwrap_or(Fault::Io);
-        let sender = (fault == Fault::UnknownSender)
-            .then(|| lock(&queue.sender_names).iter().find_map(|names| names.of(failed.source)))
-            .flatten();
+        let sender = (fault == Fault::UnknownSender).then(|| queue.sender_names.of(failed.source)).flatten();
         let fi_cq_tagged_entry { op_context, flags, len, buf, data, tag } = Entry::of(&failed);
         let ((err, prov_errno), olen) = (errors::numbers_of(fault), failed.overflow as usize);
         let (err_data, err_data_size) = (std::ptr::null_mut(), 0);

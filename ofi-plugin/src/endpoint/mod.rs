@@ -6,6 +6,7 @@ mod addressing;
 mod connection;
 mod options;
 mod plan;
+mod senders;
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -14,8 +15,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 pub use addressing::{Destinations, Sources, without_lane};
 pub use options::give_size;
 use plan::Plan;
-pub use plan::SenderNames;
 use ringfab::raw::{self, Bindings, Counted};
+pub use senders::SenderNames;
 
 use crate::abi::*;
 use crate::boundary::{Errno, Handle, INVALID, Object, Out, Result, close, lock, open, require, status, table};

@@ -1,15 +1,14 @@
 //! What is gathered between `fi_endpoint` and `fi_enable`, where ringfab opens an endpoint in one step.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
-use ringfab::raw::{
-    self, Addr, Bindings, ConnectionRequest, Counted, EndpointConfig, EndpointKind, JobKey, QueueBinding,
-};
+use ringfab::raw::{self, Bindings, ConnectionRequest, Counted, EndpointConfig, EndpointKind, JobKey, QueueBinding};
 
+use super::senders::Witness;
 use super::{Destinations, Endpoint, Role, Sources};
 use crate::abi::*;
-use crate::boundary::{Dependants, Errno, Handle, INVALID, Object, Result, lock, require};
+use crate::boundary::{Dependants, Errno, Handle, INVALID, Object, Result, require};
 use crate::counter::Counter;
 use crate::domain::{Domain, SharedTransmit};
 use crate::event_queue::{EventQueue, SourceNumber};
@@ -44,16 +43,7 @@ pub struct Plan {
     number: Option<SourceNumber>,
     /// Taken early if the caller asks for the name before it enables the endpoint.
     pub port: Option<raw::Port>,
-    itself: Weak<Mutex<Self>>,
-}
-
-/// Finds the names of the senders that are not in an endpoint's vector.
-pub struct SenderNames(Weak<Mutex<Plan>>);
-
-impl SenderNames {
-    pub fn of(&self, sender: Addr) -> Option<SocketAddr> {
-        lock(&*self.0.upgrade()?).opened.as_ref()?.peer_name(sender)
-    }
+    witness: Witness,
 }
 
 impl Plan {
@@ -80,12 +70,12 @@ impl Plan {
             _shared_transmit: None,
             number: None,
             port: None,
-            itself: Weak::new(),
+            witness: Witness::default(),
         })
     }
 
     pub fn shared(self) -> Arc<Mutex<Self>> {
-        Arc::new_cyclic(|itself| Mutex::new(Self { itself: itself.clone(), ..self }))
+        Arc::new(Mutex::new(self))
     }
 
     pub fn bind(&mut self, object: Handle, flags: u64) -> Result<()> {
@@ -136,9 +126,7 @@ impl Plan {
             bindings.receive = binding;
         }
         if self.description.caps & FI_SOURCE_ERR != 0 {
-            let mut names = lock(&queue.sender_names);
-            names.retain(|names| names.0.strong_count() > 0);
-            names.push(SenderNames(self.itself.clone()));
+            queue.sender_names.add(&self.witness);
         }
         Ok(())
     }
@@ -170,7 +158,9 @@ impl Plan {
         config.flag_unknown_senders = caps & FI_SOURCE_ERR != 0;
         config.keep_receives_on_close = true;
         config.refuse_waiting_injects = true;
-        Ok(self.opened.insert(self.domain.endpoint(config)?).clone())
+        let opened = self.opened.insert(self.domain.endpoint(config)?);
+        self.witness.open(opened);
+        Ok(opened.clone())
     }
 
     pub fn name(&mut self) -> Result<SocketAddr> {
