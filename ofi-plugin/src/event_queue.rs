@@ -18,8 +18,7 @@ use crate::boundary::{
 };
 use crate::errors::{self, ErrorEntry};
 use crate::fabric::Fabric;
-use crate::info::Description;
-use crate::listener::describe_request;
+use crate::request::Origin;
 use crate::sets::{WaitObject, deadline};
 
 /// An endpoint or listener, as its events name it.
@@ -27,8 +26,8 @@ use crate::sets::{WaitObject, deadline};
 struct Source {
     fid: *mut fid,
     context: *mut c_void,
-    /// What a listener's requests start from.
-    description: Option<Box<Description>>,
+    /// Set for a listener.
+    origin: Option<Box<Origin>>,
 }
 
 // SAFETY: the pointers are only handed back to the caller.
@@ -41,11 +40,11 @@ static SOURCES: Mutex<BTreeMap<u64, Source>> = Mutex::new(BTreeMap::new());
 pub struct SourceNumber(pub u64);
 
 impl SourceNumber {
-    pub fn new(fid: *mut fid, context: *mut c_void, description: Option<Box<Description>>) -> Self {
+    pub fn new(fid: *mut fid, context: *mut c_void, origin: Option<Box<Origin>>) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         // Relaxed: the numbers need only differ.
         let number = NEXT.fetch_add(1, Ordering::Relaxed);
-        lock(&SOURCES).insert(number, Source { fid, context, description });
+        lock(&SOURCES).insert(number, Source { fid, context, origin });
         Self(number)
     }
 }
@@ -167,9 +166,9 @@ impl EventQueue {
         if let Some(source) = source {
             require(room >= size_of::<fi_eq_cm_entry>() && !buffer.0.is_null(), FI_ETOOSMALL)?;
             if let (EventKind::ConnectionRequest(request), Some(listener), None) =
-                (&event.kind, source.description, reader.request)
+                (&event.kind, source.origin, reader.request)
             {
-                reader.request = Some(describe_request(*listener, request.clone(), event.name)?);
+                reader.request = Some(listener.describe(request.clone(), event.name)?);
             }
             bytes = words(&[source.fid as u64, reader.request.unwrap_or(null_mut()) as u64]);
         }

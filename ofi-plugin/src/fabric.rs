@@ -1,17 +1,20 @@
-//! The fabric, which only counts what was opened from it.
+//! The fabric, which counts what was opened from it and owns the handles of connection requests.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
+use std::sync::Arc;
 
 use crate::abi::*;
 use crate::boundary::{Dependants, INVALID, Object, Out, close, open, table};
 use crate::libfabric::libfabric;
+use crate::request::Requests;
 use crate::{domain, event_queue, listener, sets};
 
 #[repr(C)]
 pub struct Fabric {
     head: fid_fabric,
     pub dependants: Dependants,
+    pub requests: Arc<Requests>,
 }
 
 static FID_OPS: fi_ops = table!(fi_ops { close: close::<Fabric> });
@@ -44,6 +47,6 @@ pub extern "C" fn open_fabric(attr: Option<&fi_fabric_attr>, out: Out<'_, *mut F
         libfabric().inspect(|libfabric| libfabric.adopt_log());
         let api_version = attr.ok_or(INVALID)?.api_version;
         let head = fid_fabric { fid: Fabric::head(FI_CLASS_FABRIC, context), ops: &OPS, api_version };
-        Ok(Fabric { head, dependants: Dependants::default() })
+        Ok(Fabric { head, dependants: Dependants::default(), requests: Arc::default() })
     })
 }

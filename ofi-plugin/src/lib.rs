@@ -18,6 +18,7 @@ mod post;
 mod provider;
 mod queue;
 mod region;
+mod request;
 mod sets;
 mod sockaddr;
 mod vector;

@@ -1,11 +1,11 @@
-//! Passive endpoints, and the handles of their connection requests.
+//! Passive endpoints.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
 use std::net::SocketAddr;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use ringfab::raw::{self, ConnectionRequest, MAX_CONNECTION_DATA};
+use ringfab::raw::{self, MAX_CONNECTION_DATA};
 
 use crate::abi::*;
 use crate::boundary::{
@@ -15,13 +15,16 @@ use crate::domain::settings_with_key;
 use crate::endpoint::give_size;
 use crate::event_queue::{EventQueue, SourceNumber};
 use crate::fabric::Fabric;
-use crate::info::{Description, Info, InfoList};
+use crate::info::{Description, Info};
+use crate::request::{self, Origin, Requests};
 use crate::sockaddr;
 
 #[repr(C)]
 pub struct Listener {
     head: fid_pep,
     state: Mutex<State>,
+    api: u32,
+    requests: Arc<Requests>,
     _fabric: Dependants,
 }
 
@@ -53,6 +56,8 @@ pub extern "C" fn open_listener(
         Ok(Listener {
             head: fid_pep { fid: Listener::head(FI_CLASS_PEP, context), ops: &OPS, cm: &CM_OPS },
             state: Mutex::new(State { description, events: None, bound: None }),
+            api: fabric.api(),
+            requests: fabric.requests.clone(),
             _fabric: fabric.dependants.clone(),
         })
     })
@@ -65,7 +70,8 @@ impl Listener {
         }
         let Description { source, endpoint_key, domain_key, .. } = &state.description;
         let settings = settings_with_key(if endpoint_key.is_empty() { domain_key } else { endpoint_key });
-        let number = SourceNumber::new(self.as_fid(), self.head.fid.context, Some(state.description.clone().into()));
+        let origin = Origin { description: state.description.clone(), api: self.api, requests: self.requests.clone() };
+        let number = SourceNumber::new(self.as_fid(), self.head.fid.context, Some(origin.into()));
         let listener = raw::Listener::open(&settings, *source, number.0)?;
         Ok(state.bound.insert((listener, number)).0.clone())
     }
@@ -138,33 +144,6 @@ pub unsafe fn connection_data(data: &Array<u8>, len: usize) -> Result<&[u8]> {
 }
 
 unsafe extern "C" fn reject(_listener: &Listener, handle: Handle, data: Array<u8>, len: usize) -> c_int {
-    status(|| {
-        // SAFETY: the data has that many bytes.
-        let outcome = handle.get::<Request>()?.raw.reject(unsafe { connection_data(&data, len) }?);
-        close::<Request>(handle);
-        // A caller that has given up needs no answer.
-        Ok(outcome.or_else(|error| if matches!(error, raw::Error::NotFound) { Ok(()) } else { Err(error) })?)
-    })
-}
-
-/// The `handle` of a request's `fi_info`. It ends when the request is accepted or rejected.
-#[repr(C)]
-pub struct Request {
-    head: fid,
-    pub raw: ConnectionRequest,
-}
-
-static REQUEST_OPS: fi_ops = table!(fi_ops { close: close::<Request> });
-
-// SAFETY: it starts with its head, and the table is its own.
-unsafe impl Object for Request {
-    const FID_OPS: &fi_ops = &REQUEST_OPS;
-}
-
-/// The `fi_info` of an `FI_CONNREQ` event, for the caller to free.
-pub fn describe_request(listener: Description, raw: ConnectionRequest, caller: SocketAddr) -> Result<*mut fi_info> {
-    let request = Box::into_raw(Box::new(Request { head: Request::head(FI_CLASS_CONNREQ, std::ptr::null_mut()), raw }));
-    let description = Description { destination: Some(caller), handle: request.cast(), ..listener };
-    // SAFETY: the box was made above, and has gone to nobody.
-    InfoList::of(&[description]).map(InfoList::release).inspect_err(|_| drop(unsafe { Box::from_raw(request) }))
+    // SAFETY: the data has that many bytes.
+    status(|| request::find(handle)?.reject(unsafe { connection_data(&data, len) }?))
 }

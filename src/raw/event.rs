@@ -3,11 +3,10 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Weak;
 
-use ringfab_drivers::HostLink;
-use ringfab_providers::{self as engine, Request, RequestId};
+use ringfab_providers as engine;
 
 use super::shared::Shared;
-use super::{Addr, Error, Fault};
+use super::{Addr, ConnectionRequest, Fault};
 
 /// Something that happened to an endpoint or a listener, or that the user wrote.
 #[derive(Clone, Debug)]
@@ -59,7 +58,7 @@ impl Event {
     pub(super) fn from_engine(event: &engine::Event<'_>, source: &Weak<Shared>) -> Option<Self> {
         let kind = match event.kind {
             engine::EventKind::ConnectionRequest(id) => {
-                EventKind::ConnectionRequest(ConnectionRequest { listener: source.clone(), id })
+                EventKind::ConnectionRequest(ConnectionRequest::new(source.clone(), id))
             }
             engine::EventKind::Connected => EventKind::Connected,
             engine::EventKind::ConnectFailed(fault) => EventKind::ConnectFailed(fault),
@@ -70,35 +69,5 @@ impl Event {
             _ => return None,
         };
         Some(Self { name: event.name, peer: event.peer, ..Self::new(kind, event.context, event.data) })
-    }
-}
-
-/// A caller that waits at a listener. An endpoint of any domain, on any thread, may
-/// [accept](super::Endpoint::accept) it. Until it is answered or the listener closes, it goes on waiting.
-#[derive(Clone, Debug)]
-pub struct ConnectionRequest {
-    /// Always takes its lock, whichever threads the listener's handle may go to.
-    listener: Weak<Shared>,
-    id: RequestId,
-}
-
-impl ConnectionRequest {
-    /// Turns the caller away, with `data` for its event queue.
-    ///
-    /// # Errors
-    /// [`Error::NotFound`] if the request has been answered or withdrawn.
-    pub fn reject(&self, data: &[u8]) -> Result<(), Error> {
-        let listener = self.listener.upgrade().ok_or(Error::NotFound)?;
-        let mut inside = listener.enter();
-        inside.engine.reject(self.id, data)?;
-        inside.progress();
-        Ok(())
-    }
-
-    /// The caller's link, and the listener's name.
-    pub(super) fn take(&self) -> Result<(Request<HostLink>, SocketAddr), Error> {
-        let listener = self.listener.upgrade().ok_or(Error::NotFound)?;
-        let request = listener.enter().engine.take_request(self.id)?;
-        Ok((request, *listener.listening_at.get().ok_or(Error::NotFound)?))
     }
 }

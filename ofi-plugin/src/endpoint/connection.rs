@@ -7,8 +7,8 @@ use ringfab::raw::{self, Addr, EndpointKind};
 
 use super::Endpoint;
 use crate::abi::*;
-use crate::boundary::{Array, Errno, INVALID, Result, close, lock, require, status, table};
-use crate::listener::{Request, connection_data};
+use crate::boundary::{Array, Errno, INVALID, Result, lock, require, status, table};
+use crate::listener::connection_data;
 use crate::sockaddr;
 
 pub static OPS: fi_ops_cm = table!(fi_ops_cm {
@@ -70,11 +70,9 @@ unsafe extern "C" fn accept(endpoint: &Endpoint, data: Array<u8>, len: usize) ->
     status(|| {
         let raw = endpoint.ready_to_connect()?;
         let plan = &mut *lock(&endpoint.plan);
-        let (request, handle) = plan.request.as_ref().ok_or(Errno(FI_EOPBADSTATE))?;
+        let request = plan.request.as_ref().ok_or(Errno(FI_EOPBADSTATE))?;
         // SAFETY: the data has that many bytes.
-        raw.accept(request, unsafe { connection_data(&data, len) }?)?;
-        // A request is answered only once, so nothing else has ended its handle.
-        close::<Request>(*handle);
+        request.accept(raw, unsafe { connection_data(&data, len) }?)?;
         plan.request = None;
         Ok(())
     })

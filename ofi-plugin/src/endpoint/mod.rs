@@ -23,8 +23,9 @@ use crate::boundary::{Errno, Handle, INVALID, Object, Out, Result, close, lock, 
 use crate::counter::Counter;
 use crate::domain::{Domain, SharedTransmit};
 use crate::info::{COMPLETION_LEVELS, Description, Info, MAX_LANES};
-use crate::listener::{Listener, Request};
+use crate::listener::Listener;
 use crate::post;
+use crate::request::{self, Claim};
 
 #[repr(C)]
 pub struct Endpoint {
@@ -246,14 +247,17 @@ pub extern "C" fn open_endpoint(
     open(out, || {
         let mut plan = Plan::new(domain, info.read()?, 1)?;
         let handle = info.handle();
-        if let Ok(request) = handle.get::<Request>() {
-            plan.request = Some((request.raw.clone(), handle));
+        let request = request::find(handle).ok();
+        if request.is_some() {
             // The port is the listener's.
             plan.description.source.iter_mut().for_each(|source| source.set_port(0));
         } else if !handle.is_null() {
             plan.description.source = Some(handle.get::<Listener>()?.yield_address()?);
         }
-        Endpoint::whole(FI_CLASS_EP, context, plan)
+        let endpoint = Endpoint::whole(FI_CLASS_EP, context, plan)?;
+        // Last, so that a failure leaves the request to be answered.
+        lock(&endpoint.plan).request = request.map(Claim::new);
+        Ok(endpoint)
     })
 }
 

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
-use ringfab::raw::{self, Bindings, ConnectionRequest, Counted, EndpointConfig, EndpointKind, JobKey, QueueBinding};
+use ringfab::raw::{self, Bindings, Counted, EndpointConfig, EndpointKind, JobKey, QueueBinding};
 
 use super::senders::Witness;
 use super::{Destinations, Endpoint, Role, Sources};
@@ -14,6 +14,7 @@ use crate::domain::{Domain, SharedTransmit};
 use crate::event_queue::{EventQueue, SourceNumber};
 use crate::info::Description;
 use crate::queue::Queue;
+use crate::request::Claim;
 use crate::vector::Vector;
 
 /// The bind flag of each kind of operation that a counter can count, and the direction that it belongs to.
@@ -30,7 +31,7 @@ pub struct Plan {
     pub opened: Option<raw::Endpoint>,
     pub description: Description,
     pub bindings: Bindings,
-    pub request: Option<(ConnectionRequest, Handle)>,
+    pub request: Option<Claim>,
     pub min_multi_receive: Option<usize>,
     pub kind: EndpointKind,
     domain: raw::Domain,

@@ -76,6 +76,87 @@ TEST(a_rejection_carries_its_reason)
 	OK(fi_close(&pep->fid));
 }
 
+static void is_refused(size_t data_len)
+{
+	struct fi_eq_err_entry error = { 0 };
+	EQUAL(next_event(&a, 0), -FI_EAVAIL);
+	EQUAL(fi_eq_readerr(a.eq, &error, 0), sizeof error);
+	EQUAL(error.err, FI_ECONNREFUSED);
+	EQUAL(error.err_data_size, data_len);
+}
+
+TEST(the_info_of_a_request_opens_a_fabric)
+{
+	struct fid_fabric *fabric;
+	struct fid_pep *pep = request_connection();
+	struct fi_fabric_attr *attr = got.entry.info->fabric_attr;
+	OK(strcmp(attr->prov_name, b.info->fabric_attr->prov_name));
+	EQUAL(attr->prov_version, b.info->fabric_attr->prov_version);
+	EQUAL(attr->api_version, API);
+	OK(fi_fabric(attr, &fabric, NULL));
+	fi_freeinfo(got.entry.info);
+	OK(fi_close(&fabric->fid) | fi_close(&pep->fid));
+}
+
+TEST(closing_the_endpoint_of_a_request_rejects_it)
+{
+	struct fid_pep *pep = request_connection();
+	struct fi_info *info = got.entry.info;
+	OK(fi_close(&open_endpoint(&b, info, connected)->fid));
+	is_refused(0);
+	/* The handle is still good. */
+	OK(fi_reject(pep, info->handle, NULL, 0));
+	fi_freeinfo(info);
+	OK(fi_close(&pep->fid));
+}
+
+TEST(a_request_that_has_an_endpoint_can_be_rejected)
+{
+	struct fid_pep *pep = request_connection();
+	b.ep = open_endpoint(&b, got.entry.info, connected);
+	OK(fi_reject(pep, got.entry.info->handle, "no", 3));
+	fi_freeinfo(got.entry.info);
+	is_refused(3);
+	CHECK(fi_accept(b.ep, NULL, 0) < 0);
+	OK(fi_close(&pep->fid));
+}
+
+TEST(a_request_that_has_an_endpoint_outlives_its_listener)
+{
+	struct fid_pep *pep = request_connection();
+	OK(fi_endpoint(b.domain, got.entry.info, &b.ep, NULL));
+	fi_freeinfo(got.entry.info);
+	OK(fi_close(&pep->fid));
+	stays_empty(a.tx);
+	OK(fi_ep_bind(b.ep, &b.eq->fid, 0) | fi_ep_bind(b.ep, &b.rx->fid, FI_TRANSMIT | FI_RECV));
+	OK(fi_accept(b.ep, NULL, 0));
+	EQUAL(next_event(&b, FI_CONNECTED), 0);
+	EQUAL(next_event(&a, FI_CONNECTED), 0);
+	warm_up();
+}
+
+TEST(a_request_is_rejected_by_an_endpoint_that_closes_after_the_listener)
+{
+	struct fid_ep *ep;
+	struct fid_pep *pep = request_connection();
+	OK(fi_endpoint(b.domain, got.entry.info, &ep, NULL));
+	fi_freeinfo(got.entry.info);
+	OK(fi_close(&pep->fid));
+	OK(fi_close(&ep->fid));
+	is_refused(0);
+}
+
+TEST(a_request_with_no_endpoint_is_refused_when_its_listener_closes)
+{
+	struct fid_pep *pep = request_connection();
+	struct fi_info *info = got.entry.info;
+	OK(fi_close(&pep->fid));
+	is_refused(0);
+	b.ep = open_endpoint(&b, info, connected);
+	fi_freeinfo(info);
+	CHECK(fi_accept(b.ep, NULL, 0) < 0);
+}
+
 TEST(the_events_of_a_closed_endpoint_are_dropped)
 {
 	uint32_t event;

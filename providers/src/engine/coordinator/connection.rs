@@ -88,6 +88,19 @@ impl<P: Platform> Engine<P> {
         Ok(())
     }
 
+    /// As [`reject`](Self::reject), for a request that was taken from a listener, which may have closed since.
+    /// The answer is short enough for a link that has carried nothing to take it at once.
+    ///
+    /// # Errors
+    /// If the engine's tables are full.
+    pub fn reject_taken(&mut self, request: Request<LinkOf<P>>, data: &[u8]) -> Result<(), SetupError> {
+        // An answer comes from an endpoint.
+        let speaker = self.open_endpoint(&crate::EndpointConfig::new(EndpointKind::Connected), None)?;
+        let call = self.add_call(request.link, speaker, None, request.handshake).map_err(|_| SetupError::NoResources);
+        let rejected = call.and_then(|call| self.reject(self.calls.request_id(call), data));
+        self.close_endpoint(speaker).and(rejected)
+    }
+
     /// A connected endpoint that has never had a connection.
     fn unused_endpoint(&self, id: EndpointId) -> Result<&Endpoint, SetupError> {
         let endpoint = self.directory.endpoints().get(id).ok_or(SetupError::NotFound)?;
