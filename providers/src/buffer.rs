@@ -59,6 +59,11 @@ impl Buffer {
         self.len
     }
 
+    /// Lets go of the memory and keeps the length, so that what is still to come is counted and dropped.
+    pub(crate) fn give_back(&mut self) {
+        (self.first, self.rest) = (Segment::EMPTY, [MaybeUninit::new(Segment::EMPTY); _]);
+    }
+
     /// The memory, if it is all in the first segment.
     #[inline]
     pub(crate) fn contiguous(&self) -> Option<Segment> {

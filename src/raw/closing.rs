@@ -87,11 +87,36 @@ impl Shared {
             drop(inside);
             is_helping |= stalled >= HELPING_STALL && patience > GOODBYE_STALL;
             if is_helping {
-                let others = courier::domains().into_iter().filter(|other| !std::ptr::eq(&**other, self));
-                others.for_each(|other| moved |= other.visit(State::drive) == Some(true));
+                moved |= self.drive_others();
             }
             if !moved {
                 nap(stalled);
+            }
+        }
+    }
+
+    fn drive_others(&self) -> bool {
+        let others = courier::domains().into_iter().filter(|other| !std::ptr::eq(&**other, self));
+        others.filter(|other| other.visit(State::drive) == Some(true)).count() > 0
+    }
+
+    /// Returns once a lane's `receives`, or else its other operations, hold no buffer. Other lanes share the links, so
+    /// one is dropped only when its peer has been as idle as a close would bear.
+    pub(super) fn release(&self, lane: EndpointId, receives: bool) {
+        let (mut last, mut since, mut is_helping) = (None, Instant::now(), false);
+        loop {
+            let mut inside = self.enter();
+            let drops_links = last.is_some() && since.elapsed() >= self.settings.linger;
+            let Some(left) = inside.engine.release_all(lane, receives, drops_links) else { return };
+            let mut moved = inside.drive();
+            drop(inside);
+            if last.replace(left) != Some(left) {
+                since = Instant::now();
+            }
+            is_helping |= since.elapsed() >= HELPING_STALL;
+            moved |= is_helping && self.drive_others();
+            if !moved {
+                nap(since.elapsed());
             }
         }
     }

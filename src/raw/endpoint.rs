@@ -363,6 +363,18 @@ impl<T: Threading> Endpoint<T> {
         self.domain().shared.await_cancels(|engine| engine.cancel_all(self.id, false))
     }
 
+    /// As [`cancel_receives`](Self::cancel_receives), but it returns only when the buffers are the caller's again. If a
+    /// transfer makes no headway for the domain's `linger`, its link is dropped, for all the lanes.
+    pub fn release_receives(&self) {
+        self.domain().shared.release(self.id, true);
+    }
+
+    /// As [`release_receives`](Self::release_receives), for this lane's sends, reads, writes and atomics. One that only
+    /// waits for its peer's answer goes on without its buffer, and is not reported.
+    pub fn release_transmits(&self) {
+        self.domain().shared.release(self.id, false);
+    }
+
     #[inline]
     fn own_lane(&self) -> &Lane<T> {
         &self.open.lanes[usize::from(self.lane)]

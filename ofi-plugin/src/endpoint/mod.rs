@@ -109,8 +109,14 @@ unsafe impl Object for Endpoint {
     /// A context's lane lives on with its scalable endpoint, but must let go of its queues and buffers.
     fn let_go(&self) -> Result<()> {
         let (&Role::Context { direction, .. }, Ok(lane)) = (&self.role, self.opened()) else { return Ok(()) };
+        // Only this can fail, and it then changes nothing.
         plan::rebind_direction(&lane, direction, &Bindings::default())?;
-        require(if direction == FI_SEND { lane.cancel_transmits() } else { lane.cancel_receives() }, FI_EBUSY)
+        if direction == FI_SEND {
+            lane.release_transmits()
+        } else {
+            lane.release_receives()
+        }
+        Ok(())
     }
 
     fn finish(&self) -> Result<()> {

@@ -3,12 +3,34 @@
 use ringfab_core::Fault;
 
 use super::Engine;
-use crate::engine::op::{Mode, OneSided, Op, OpId, Path, Receive, Request, Role, Stage};
+use crate::engine::op::{Clearance, Message, Mode, OneSided, Op, OpId, Path, Receive, Request, Role, Stage};
 use crate::{EndpointId, Flags, Platform, Receiver};
 
 /// A receive with no message, deferred work, a request that has not left, or a send that the peer has not matched.
 fn can_be_canceled(op: &Op) -> bool {
     matches!(op.stage, Stage::Posted | Stage::Deferred | Stage::Queued) || is_unmatched_send(op)
+}
+
+/// Whether it is one of a lane's own `receives`, or else of its other operations, and has been lent a buffer.
+fn holds_buffer_of(op: &Op, lane: EndpointId, receives: bool) -> bool {
+    let (is_meant, posting) = match &op.role {
+        Role::Receive(it) => (receives && !it.is_shared && it.mode != Mode::Abandoned, it.posting),
+        Role::Request(it) => {
+            // An inject has been promised to leave.
+            let holds_buffer =
+                it.one_sided().is_some_and(OneSided::returns_data) || !it.posting.flags.contains(Flags::INJECT);
+            (!receives && holds_buffer, it.posting)
+        }
+        _ => return false,
+    };
+    is_meant && posting.endpoint == Some(lane)
+}
+
+/// Whether a request can end without its buffer: its bytes have left for good, or are to come in frames.
+fn can_do_without_buffer(request: &Request, stage: Stage) -> bool {
+    let is_answered = stage == Stage::Awaiting && request.one_sided().is_some_and(OneSided::returns_data);
+    let has_left = stage == Stage::Unacknowledged && request.clearance == Clearance::Final;
+    (is_answered || has_left) && request.body.path == Path::Frames
 }
 
 pub(super) fn is_unmatched_send(op: &Op) -> bool {
@@ -37,23 +59,40 @@ impl<P: Platform> Engine<P> {
     pub fn cancel_all(&mut self, lane: EndpointId, receives: bool) -> bool {
         let mut is_clear = true;
         for id in self.ops.ids() {
-            let (is_meant, posting) = match &self.ops[id].role {
-                Role::Receive(it) => (receives && !it.is_shared && it.mode != Mode::Abandoned, it.posting),
-                Role::Request(it) => {
-                    // An inject has been promised to leave.
-                    let holds_buffer =
-                        it.one_sided().is_some_and(OneSided::returns_data) || !it.posting.flags.contains(Flags::INJECT);
-                    (!receives && holds_buffer, it.posting)
-                }
-                _ => continue,
-            };
             match &self.ops[id] {
-                _ if !is_meant || posting.endpoint != Some(lane) => {}
+                op if !holds_buffer_of(op, lane, receives) => {}
                 op if can_be_canceled(op) => self.cancel_op(id),
                 _ => is_clear = false,
             }
         }
         is_clear
+    }
+
+    /// As [`cancel_all`](Self::cancel_all), but a request that can go on without its buffer does, and is never
+    /// reported. `None` once all the buffers are free; else a number that changes as their transfers make headway.
+    /// With `drops_links`, the links of those transfers fail, and so does all else that uses them.
+    pub fn release_all(&mut self, lane: EndpointId, receives: bool, drops_links: bool) -> Option<u64> {
+        let mut left = 0_u64;
+        for id in self.ops.ids() {
+            let op = &self.ops[id];
+            let holder = if let Role::Message(message) = &op.role { message.receive } else { Some(id) };
+            let is_held = holder.is_some_and(|holder| holds_buffer_of(&self.ops[holder], lane, receives));
+            let (Some(peer), true) = (op.peer, is_held && !can_be_canceled(op)) else { continue };
+            match &op.role {
+                Role::Request(request) if can_do_without_buffer(request, op.stage) => {
+                    self.ops[id].body().buffer.give_back();
+                    self.ops[id].forget_endpoint();
+                }
+                Role::Request(Request { body, .. }) | Role::Message(Message { body, .. }) => {
+                    left = left.wrapping_add(body.len.saturating_sub(body.done())).wrapping_add(1);
+                    if drops_links && let Some(session) = self.directory.peer(peer).session() {
+                        self.drop_link(session.link, Fault::Unreachable);
+                    }
+                }
+                _ => {}
+            }
+        }
+        (!self.cancel_all(lane, receives)).then_some(left)
     }
 
     /// Cancels every receive that has no message yet, shared ones too.

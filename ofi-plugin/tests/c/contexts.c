@@ -1,0 +1,158 @@
+/* Closing a context of a scalable endpoint with work in flight. */
+#include "process.h"
+#include <signal.h>
+#include <sys/mman.h>
+
+enum { KEY = 7, LONG = 64 << 20 };
+static const struct options with = { .caps = FI_TAGGED | FI_RMA };
+static struct fid_ep *sending[2], *receiving;
+
+/* Memory that is protected once it has been given back, so that a later touch is a crash. */
+static char *lend(void)
+{
+	char *memory = mmap(NULL, LONG, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	CHECK(memory != MAP_FAILED);
+	return memory;
+}
+
+static void close_and_take_back(struct fid_ep **context, char *memory)
+{
+	OK(fi_close(&(*context)->fid));
+	*context = NULL;
+	OK(mprotect(memory, LONG, PROT_NONE));
+}
+
+static void open_sending(int index)
+{
+	OK(fi_tx_context(a.ep, index, NULL, &sending[index], NULL));
+	OK(fi_ep_bind(sending[index], &a.tx->fid, FI_TRANSMIT));
+	OK(fi_enable(sending[index]));
+}
+
+static void open_scalable(void)
+{
+	open_resources(&a, with);
+	a.info->ep_attr->tx_ctx_cnt = a.info->ep_attr->rx_ctx_cnt = 2;
+	OK(fi_scalable_ep(a.domain, a.info, &a.ep, NULL));
+	OK(fi_scalable_ep_bind(a.ep, &a.av->fid, 0));
+	open_sending(0);
+	open_sending(1);
+	OK(fi_rx_context(a.ep, 0, NULL, &receiving, NULL));
+	OK(fi_ep_bind(receiving, &a.rx->fid, FI_RECV));
+	OK(fi_enable(receiving));
+	OK(fi_enable(a.ep));
+}
+
+static void close_contexts(void)
+{
+	struct fid_ep *all[] = { sending[0], sending[1], receiving };
+	for (int i = 0; i < 3; i++)
+		if (all[i])
+			OK(fi_close(&all[i]->fid));
+}
+
+static struct fid_mr *open_target(struct side *side)
+{
+	struct fid_mr *region;
+	open_side(side, with);
+	OK(fi_mr_reg(side->domain, lend(), LONG, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, KEY, 0, &region, NULL));
+	return region;
+}
+
+static void write_through(struct fid_ep *context)
+{
+	POST(fi_write(context, "x", 1, NULL, a.peer, 0, KEY, context));
+	CHECK(success(a.tx).op_context == context);
+}
+
+static void serve(void)
+{
+	open_target(&a);
+	meet(test);
+	progress_until_cue(test);
+}
+
+/* The sender of a long message that is held up half-way. */
+static void send_long(void)
+{
+	open_side(&a, with);
+	a.peer = meet(test);
+	POST(fi_tsend(a.ep, lend(), LONG, NULL, a.peer, 1, NULL));
+	POST(fi_tinject(a.ep, NULL, 0, a.peer, 2));
+	progress_until_cue(test);
+}
+
+TEST(a_transmit_context_closes_without_the_answers_of_a_stopped_peer)
+{
+	struct process peer = spawn(serve);
+	char *memory = lend();
+	open_scalable();
+	a.peer = meet(peer);
+	write_through(sending[0]);
+	stop(peer);
+	POST(fi_write(sending[0], memory, 8, NULL, a.peer, 0, KEY, NULL));
+	POST(fi_read(sending[0], memory, 8, NULL, a.peer, 0, KEY, NULL));
+	POST(fi_read(sending[0], memory, 1 << 20, NULL, a.peer, 0, KEY, NULL));
+	POST(fi_tsend(sending[0], memory, 1 << 20, NULL, a.peer, 0, NULL));
+	close_and_take_back(&sending[0], memory);
+	/* The link has lasted, and the old work is not reported to the context that takes the place. */
+	open_sending(0);
+	OK(kill(peer.pid, SIGCONT));
+	write_through(sending[1]);
+	write_through(sending[0]);
+	stays_empty(a.tx);
+	close_contexts();
+	destroy(peer);
+}
+
+TEST(a_transmit_context_closes_once_a_long_write_has_left)
+{
+	struct fid_mr *region = open_target(&b);
+	char *memory = lend();
+	open_scalable();
+	a.peer = introduce(b.ep, &a);
+	write_through(sending[0]);
+	POST(fi_write(sending[0], memory, LONG, NULL, a.peer, 0, KEY, NULL));
+	close_and_take_back(&sending[0], memory);
+	write_through(sending[1]);
+	stays_empty(a.tx);
+	close_contexts();
+	OK(fi_close(&region->fid));
+}
+
+TEST(a_transmit_context_gives_up_a_long_write_to_a_stopped_peer)
+{
+	struct process peer = spawn(serve);
+	char *memory = lend();
+	setenv("FI_RINGFAB_LINGER_MS", "100", 1);
+	open_scalable();
+	a.peer = meet(peer);
+	write_through(sending[0]);
+	stop(peer);
+	POST(fi_write(sending[1], "x", 1, NULL, a.peer, 0, KEY, NULL));
+	POST(fi_write(sending[0], memory, LONG, NULL, a.peer, 0, KEY, NULL));
+	close_and_take_back(&sending[0], memory);
+	EQUAL(failure(a.tx).err, FI_EHOSTUNREACH);
+	OK(kill(peer.pid, SIGCONT));
+	write_through(sending[1]);
+	close_contexts();
+	destroy(peer);
+}
+
+TEST(a_receive_context_gives_up_a_long_message_from_a_stopped_peer)
+{
+	struct process peer = spawn(send_long);
+	char *memory = lend();
+	setenv("FI_RINGFAB_LINGER_MS", "100", 1);
+	open_scalable();
+	meet(peer);
+	OK(fi_trecv(receiving, NULL, 0, NULL, FI_ADDR_UNSPEC, 2, 0, NULL));
+	success(a.rx);
+	stop(peer);
+	OK(fi_trecv(receiving, memory, LONG, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
+	close_and_take_back(&receiving, memory);
+	OK(kill(peer.pid, SIGCONT));
+	stays_empty(a.rx);
+	close_contexts();
+	destroy(peer);
+}
