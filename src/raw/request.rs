@@ -21,12 +21,8 @@ pub struct ConnectionRequest {
     detached: Option<Arc<Detached>>,
 }
 
-/// A caller's link outside any engine.
-struct Detached {
-    /// The listener's engine, which can still write a rejection once the listener has closed.
-    engine: Arc<Shared>,
-    request: Mutex<Option<Request<HostLink>>>,
-}
+/// Until the answer: a caller's link, and the listener's engine, which can write a rejection even after a close.
+struct Detached(Mutex<Option<(Request<HostLink>, Arc<Shared>)>>);
 
 impl ConnectionRequest {
     pub(super) fn new(listener: Weak<Shared>, id: RequestId) -> Self {
@@ -55,15 +51,15 @@ impl ConnectionRequest {
     /// As for [`reject`](Self::reject).
     pub fn detach(&self) -> Result<Self, Error> {
         let engine = self.listener.upgrade().ok_or(Error::NotFound)?;
-        let request = Mutex::new(Some(self.take()?.0));
-        Ok(Self { detached: Some(Arc::new(Detached { engine, request })), ..self.clone() })
+        let detached = Detached(Mutex::new(Some((self.take()?.0, engine))));
+        Ok(Self { detached: Some(Arc::new(detached)), ..self.clone() })
     }
 
     /// The caller's link, and the listener's name.
     pub(super) fn take(&self) -> Result<(Request<HostLink>, SocketAddr), Error> {
         let listener = self.listener.upgrade().ok_or(Error::NotFound)?;
         let request = match &self.detached {
-            Some(detached) => detached.take()?,
+            Some(detached) => detached.take()?.0,
             None => listener.enter().engine.take_request(self.id)?,
         };
         Ok((request, *listener.listening_at.get().ok_or(Error::NotFound)?))
@@ -71,13 +67,13 @@ impl ConnectionRequest {
 }
 
 impl Detached {
-    fn take(&self) -> Result<Request<HostLink>, Error> {
-        hold(&self.request).take().ok_or(Error::NotFound)
+    fn take(&self) -> Result<(Request<HostLink>, Arc<Shared>), Error> {
+        hold(&self.0).take().ok_or(Error::NotFound)
     }
 
     fn reject(&self, data: &[u8]) -> Result<(), Error> {
-        let request = self.take()?;
-        Ok(self.engine.enter().engine.reject_taken(request, data)?)
+        let (request, listener) = self.take()?;
+        Ok(listener.enter().engine.reject_taken(request, data)?)
     }
 }
 

@@ -48,6 +48,32 @@ fn one_event_queue_drives_a_listener_and_the_domains_of_both_sides() {
 }
 
 #[test]
+fn a_detached_request_outlives_its_listener_and_is_rejected_when_dropped() {
+    on_each_transport(|transport| {
+        let (events, domain) = (EventQueue::new(0).unwrap(), builder(transport).open().unwrap());
+        let listener = Listener::open(&builder(transport), None, 0).unwrap();
+        listener.listen(&events).unwrap();
+        let [(_first, kept), (_second, dropped)] = [1, 2].map(|context| {
+            let client = connected(&domain, &events, context);
+            client.connect(listener.name(), b"").unwrap();
+            let EventKind::ConnectionRequest(request) = events.wait_read(None).unwrap().kind else { panic!() };
+            let detached = request.detach().unwrap();
+            assert!(matches!(request.reject(b""), Err(Error::NotFound)));
+            (client, detached)
+        });
+        drop((listener, dropped));
+        let answer = events.wait_read(None).unwrap();
+        assert!(matches!((answer.context, &answer.kind), (2, EventKind::ConnectFailed(Fault::Rejected))), "{answer:?}");
+
+        let server = connected(&domain, &events, 3);
+        server.accept(&kept, b"").unwrap();
+        drop(kept);
+        let answers = [(); 2].map(|()| events.wait_read(None).unwrap());
+        assert!(answers.iter().all(|event| matches!(event.kind, EventKind::Connected)), "{answers:?}");
+    });
+}
+
+#[test]
 fn a_sleeper_drives_a_listener_that_was_tied_to_its_queue_later() {
     on_each_transport(|transport| {
         let (requests, set): (EventQueue, _) = (EventQueue::new(0).unwrap(), WaitSet::new());

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 enum { KEY = 7, LONG = 64 << 20 };
-static const struct options with = { .caps = FI_TAGGED | FI_RMA };
+static const struct options with = { .caps = FI_MSG | FI_MULTI_RECV | FI_TAGGED | FI_RMA };
 static struct fid_ep *sending[2], *receiving;
 
 /* Memory that is protected once it has been given back, so that a later touch is a crash. */
@@ -77,8 +77,10 @@ static void send_long(void)
 {
 	open_side(&a, with);
 	a.peer = meet(test);
-	POST(fi_tsend(a.ep, lend(), LONG, NULL, a.peer, 1, NULL));
+	POST(fi_send(a.ep, lend(), LONG / 2, NULL, a.peer, NULL));
 	POST(fi_tinject(a.ep, NULL, 0, a.peer, 2));
+	CHECK(outcome(a.tx));
+	cue(test);
 	progress_until_cue(test);
 }
 
@@ -139,7 +141,7 @@ TEST(a_transmit_context_gives_up_a_long_write_to_a_stopped_peer)
 	destroy(peer);
 }
 
-TEST(a_receive_context_gives_up_a_long_message_from_a_stopped_peer)
+static void give_up_a_long_message(uint64_t flags)
 {
 	struct process peer = spawn(send_long);
 	char *memory = lend();
@@ -149,10 +151,23 @@ TEST(a_receive_context_gives_up_a_long_message_from_a_stopped_peer)
 	OK(fi_trecv(receiving, NULL, 0, NULL, FI_ADDR_UNSPEC, 2, 0, NULL));
 	success(a.rx);
 	stop(peer);
-	OK(fi_trecv(receiving, memory, LONG, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
+	struct fi_msg room = { .msg_iov = &(struct iovec){ memory, LONG }, .iov_count = 1, .addr = FI_ADDR_UNSPEC };
+	OK(fi_recvmsg(receiving, &room, flags));
 	close_and_take_back(&receiving, memory);
 	OK(kill(peer.pid, SIGCONT));
+	/* This returns once the peer has learnt the fate of its message. */
+	progress_until_cue(peer);
 	stays_empty(a.rx);
 	close_contexts();
 	destroy(peer);
+}
+
+TEST(a_receive_context_gives_up_a_long_message_from_a_stopped_peer)
+{
+	give_up_a_long_message(0);
+}
+
+TEST(a_receive_context_gives_up_a_long_message_in_a_buffer_for_many)
+{
+	give_up_a_long_message(FI_MULTI_RECV);
 }

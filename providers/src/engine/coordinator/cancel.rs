@@ -61,7 +61,11 @@ impl<P: Platform> Engine<P> {
         for id in self.ops.ids() {
             match &self.ops[id] {
                 op if !holds_buffer_of(op, lane, receives) => {}
-                op if can_be_canceled(op) => self.cancel_op(id),
+                op if can_be_canceled(op) => {
+                    self.cancel_op(id);
+                    // A multi-receive buffer stays lent while a message is arriving in it.
+                    is_clear &= !(receives && holds_buffer_of(&self.ops[id], lane, receives));
+                }
                 _ => is_clear = false,
             }
         }
