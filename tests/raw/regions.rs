@@ -1,9 +1,12 @@
-//! The safe API's memory that others write while its owner holds it.
+//! Memory that others write while its owner holds it.
 
+use std::sync::atomic::AtomicU64;
+
+use ringfab::raw::{Atomic, AtomicOp, Datatype, Fault, Operation, RegionConfig, RemoteRange, Segment, Work};
 use ringfab::{Access, Buffer, Transport};
 
 use crate::room::{builder, driven};
-use crate::support::PATIENCE;
+use crate::support::{self, PATIENCE, Station, link, on_each_transport};
 
 #[test]
 fn debug_shows_no_key_and_no_shared_bytes() {
@@ -36,4 +39,37 @@ fn copies_of_any_alignment_touch_only_their_own_bytes() {
         region.read(0, &mut whole).and(region.read(offset, &mut part)).unwrap();
         assert_eq!((whole, part), (expected, bytes));
     }
+}
+
+#[test]
+fn all_of_memory_serves_what_is_mapped_and_counts_a_fetch_as_a_write() {
+    on_each_transport(|transport| {
+        let (target, initiator) =
+            (Station::open(support::builder(transport)), Station::open(support::builder(transport)));
+        let (peer, writes) = (link(&initiator, &target), target.domain.counter().unwrap());
+        let mut config = RegionConfig::default();
+        config.access = Access::all();
+        // SAFETY: the peer names only `cell`, which outlives the region, and addresses that are not mapped.
+        let (cell, region) = (AtomicU64::new(40), unsafe { target.domain.register_all(&config) }.unwrap());
+        region.bind_counter(Access::WRITE, &writes).unwrap();
+        let fetch = |op, address| {
+            let (two, mut old) = (2_u64.to_ne_bytes(), [0; 8]);
+            let (ranges, results) =
+                (&[RemoteRange { address, len: 8, key: region.key() }], [Segment::of_mut(&mut old)]);
+            let (datatype, operands) = (Datatype::U64, &[Segment::of(&two)]);
+            let work = Work::Atomic(Atomic { op, datatype, ranges, operands, compare: &[], results: Some(&results) });
+            // SAFETY: the buffers stay until the operation has ended.
+            initiator.retry(|| unsafe { initiator.endpoint.post(&Operation::new(peer, 0), work) });
+            loop {
+                target.domain.progress();
+                if let Some(end) = initiator.queue.read() {
+                    break end.fault.map_or(Ok(u64::from_ne_bytes(old)), Err);
+                }
+            }
+        };
+        let address = cell.as_ptr().expose_provenance() as u64;
+        assert_eq!([AtomicOp::Sum, AtomicOp::Read].map(|op| fetch(op, address)), [Ok(40), Ok(42)]);
+        assert_eq!([0, 8, 1 << 63, u64::MAX - 7].map(|at| fetch(AtomicOp::Sum, at)), [Err(Fault::BadRange); 4]);
+        assert_eq!(writes.value(), 1);
+    });
 }
