@@ -4,6 +4,7 @@
 //! an object, and each kind of object has a module here.
 
 mod abi;
+mod alias;
 mod boundary;
 mod counter;
 mod domain;
@@ -21,6 +22,7 @@ mod region;
 mod request;
 mod sets;
 mod sockaddr;
+mod user_ids;
 mod vector;
 
 const _: () = assert!(size_of::<usize>() == 8, "the caller's pointers are passed on as 64-bit contexts");

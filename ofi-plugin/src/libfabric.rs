@@ -7,7 +7,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::OnceLock;
 
 use crate::abi::*;
-use crate::provider::provider;
+use crate::provider::{owner_of_settings, provider};
 
 pub struct Libfabric {
     pub version: extern "C" fn() -> u32,
@@ -64,10 +64,9 @@ impl Libfabric {
     /// Lists the environment variable `name` in `fi_info -e`.
     pub fn define_setting(&self, name: &str, help: &str) {
         let short = c_string(name.trim_start_matches("FI_RINGFAB_").to_lowercase());
+        let (owner, help) = (owner_of_settings(), c_string(help));
         // SAFETY: the format takes one string, and libfabric copies both.
-        unsafe {
-            (self.param_define)(provider(), short.as_ptr(), FI_PARAM_STRING, c"%s".as_ptr(), c_string(help).as_ptr())
-        };
+        unsafe { (self.param_define)(owner, short.as_ptr(), FI_PARAM_STRING, c"%s".as_ptr(), help.as_ptr()) };
     }
 
     /// Sends ringfab's log to libfabric's, so that `FI_LOG_LEVEL` governs it.

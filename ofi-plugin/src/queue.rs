@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use ringfab::raw::{self, Completion, Fault, WaitError};
 
@@ -15,6 +15,7 @@ use crate::endpoint::SenderNames;
 use crate::errors::{self, ErrorEntry};
 use crate::sets::{WaitObject, deadline};
 use crate::sockaddr;
+use crate::user_ids::QueueIds;
 
 #[repr(C)]
 pub struct Queue {
@@ -24,6 +25,7 @@ pub struct Queue {
     has_threshold: bool,
     api: u32,
     pub sender_names: SenderNames,
+    pub user_ids: Arc<QueueIds>,
     error_data: Mutex<Vec<u8>>,
 }
 
@@ -106,6 +108,7 @@ pub unsafe extern "C" fn open_queue(
             has_threshold: attr.wait_cond == FI_CQ_COND_THRESHOLD,
             api: domain.api,
             sender_names: SenderNames::default(),
+            user_ids: Arc::default(),
             error_data: Mutex::default(),
         })
     })
@@ -118,6 +121,19 @@ unsafe extern "C" fn control(queue: &Queue, command: c_int, argument: Argument) 
 
 fn source_of(completion: &Completion) -> u64 {
     completion.source.index().map_or(FI_ADDR_NOTAVAIL, u64::from)
+}
+
+/// Ends a read that gave `taken` entries: puts the caller's IDs, if it uses any, in place of their sources.
+///
+/// # Safety
+/// `sources` is null, or holds that many.
+#[inline(always)]
+unsafe fn identify(queue: &Queue, sources: *mut u64, taken: usize) -> usize {
+    if queue.user_ids.are_on() && !sources.is_null() {
+        // SAFETY: as the caller promises.
+        queue.user_ids.translate(unsafe { std::slice::from_raw_parts_mut(sources, taken) });
+    }
+    taken
 }
 
 /// What stores the completions of a read of at most `count`.
@@ -147,7 +163,7 @@ unsafe extern "C" fn read<E: Entry>(queue: &Queue, entries: *mut E, count: usize
 
 unsafe extern "C" fn readfrom<E: Entry>(queue: &Queue, entries: *mut E, count: usize, sources: *mut u64) -> isize {
     // SAFETY: both arrays have room for `count`.
-    counted(|| Ok(queue.raw.read_with(count, unsafe { store(entries, sources, count) }?)?))
+    counted(|| unsafe { Ok(identify(queue, sources, queue.raw.read_with(count, store(entries, sources, count)?)?)) })
 }
 
 unsafe extern "C" fn sread<E: Entry>(
@@ -174,12 +190,14 @@ unsafe extern "C" fn sreadfrom<E: Entry>(
         // SAFETY: both arrays have room for `count`.
         let store = unsafe { store(entries, sources, count) }?;
         let threshold = if queue.has_threshold { condition.min(count).max(1) } else { 1 };
-        match queue.raw.wait_read_with(count, threshold, deadline(timeout), store) {
-            Ok(outcome) => Ok(outcome?),
-            Err(WaitError::NoResources) => Err(Errno(FI_ENOMEM)),
-            Err(_) if threshold > 1 => Ok(queue.raw.read_with(count, store)?),
-            Err(_) => Err(Errno(FI_EAGAIN)),
-        }
+        let taken = match queue.raw.wait_read_with(count, threshold, deadline(timeout), store) {
+            Ok(outcome) => outcome?,
+            Err(WaitError::NoResources) => return Err(Errno(FI_ENOMEM)),
+            Err(_) if threshold > 1 => queue.raw.read_with(count, store)?,
+            Err(_) => return Err(Errno(FI_EAGAIN)),
+        };
+        // SAFETY: the read stored that many.
+        Ok(unsafe { identify(queue, sources, taken) })
     })
 }
 
@@ -200,7 +218,11 @@ unsafe extern "C" fn readerr(queue: &Queue, entry: *mut fi_cq_err_entry, _flags:
         );
         if queue.api >= version(1, 20) {
             // SAFETY: from that version the entry has this field.
-            unsafe { entry.byte_add(ERROR_SOURCE_OFFSET).cast::<u64>().write(source_of(&failed)) };
+            unsafe {
+                let source = entry.byte_add(ERROR_SOURCE_OFFSET).cast::<u64>();
+                source.write(source_of(&failed));
+                identify(queue, source, 1);
+            }
         }
         Ok(1)
     })

@@ -3,7 +3,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use ringfab::raw::{self, Addr, Sharing};
 
@@ -15,6 +15,7 @@ use crate::domain::Domain;
 use crate::endpoint::without_lane;
 use crate::event_queue::{self, EventQueue};
 use crate::sockaddr;
+use crate::user_ids::VectorIds;
 
 #[repr(C)]
 pub struct Vector {
@@ -22,6 +23,7 @@ pub struct Vector {
     pub raw: raw::AddressVector,
     /// How many of an address's top bits name a receive context.
     pub lane_bits: u32,
+    pub user_ids: Arc<VectorIds>,
     format: u32,
     reports_events: bool,
     events: OnceLock<raw::EventQueue>,
@@ -34,14 +36,17 @@ const MAX_LANE_BITS: u32 = 16;
 const MAPPED: std::ops::RangeInclusive<usize> = 1024..=1 << 22;
 
 static FID_OPS: fi_ops = table!(fi_ops { close: close::<Vector>, bind: bind });
-static OPS: fi_ops_av = table!(fi_ops_av {
-    insert: insert,
-    insertsvc: insertsvc,
-    insertsym: insertsym,
-    remove: remove,
-    lookup: lookup,
-    straddr: straddr,
-});
+static OPS: LaterVectorOps = LaterVectorOps::new(
+    table!(fi_ops_av {
+        insert: insert,
+        insertsvc: insertsvc,
+        insertsym: insertsym,
+        remove: remove,
+        lookup: lookup,
+        straddr: straddr,
+    }),
+    Slot(set_user_id as *const ()),
+);
 
 // SAFETY: it starts with its head, and the table is its own.
 unsafe impl Object for Vector {
@@ -62,7 +67,7 @@ pub unsafe extern "C" fn open_vector(
         let attr = attr.ok_or(INVALID)?;
         let lane_bits = attr.rx_ctx_bits as u32;
         require(attr.r#type <= FI_AV_TABLE && lane_bits <= MAX_LANE_BITS, FI_EINVAL)?;
-        require(attr.flags & !(FI_EVENT | FI_READ | FI_SYMMETRIC) == 0, FI_EBADFLAGS)?;
+        require(attr.flags & !(FI_EVENT | FI_READ | FI_SYMMETRIC | FI_AV_USER_ID) == 0, FI_EBADFLAGS)?;
         // SAFETY: the name is null or a string.
         let (raw, mut shared_addresses) = match unsafe { Text::new(attr.name) }.get()? {
             None => (domain.raw.address_vector()?, Box::default()),
@@ -80,9 +85,10 @@ pub unsafe extern "C" fn open_vector(
             attr.r#type = FI_AV_TABLE;
         }
         Ok(Vector {
-            head: fid_av { fid: Vector::head(FI_CLASS_AV, context), ops: &OPS },
+            head: fid_av { fid: Vector::head(FI_CLASS_AV, context), ops: &OPS.first },
             raw,
             lane_bits,
+            user_ids: VectorIds::new(attr.flags & FI_AV_USER_ID != 0),
             format: domain.description.addr_format,
             reports_events: attr.flags & FI_EVENT != 0,
             events: OnceLock::new(),
@@ -103,10 +109,27 @@ impl Vector {
         without_lane(address, self.lane_bits)
     }
 
+    fn insert_one(&self, name: SocketAddr, id: Option<u64>) -> Result<u64> {
+        let mut ids = self.user_ids.table();
+        let index = self.raw.insert(name)?.to_raw();
+        ids.inserted(index, id);
+        Ok(index)
+    }
+
+    fn remove_one(&self, address: u64) -> Result<()> {
+        let (index, mut ids) = (self.index_of(address), self.user_ids.table());
+        self.raw.remove(index)?;
+        if self.raw.lookup(index).is_none() {
+            ids.removed(index.to_raw());
+        }
+        Ok(())
+    }
+
     /// Inserts `count` names, and reports on each in the way that the vector and `flags` ask for.
     ///
     /// # Safety
     /// `addresses` is null or has room for `count`; so has `context`, as ints, with `FI_SYNC_ERR`.
+    /// With `FI_AV_USER_ID`, `addresses` holds the IDs.
     unsafe fn insert_each(
         &self,
         count: usize,
@@ -115,7 +138,9 @@ impl Vector {
         flags: u64,
         context: *mut c_void,
     ) -> Result<usize> {
-        require(flags & !(FI_MORE | FI_SYNC_ERR) == 0, FI_EBADFLAGS)?;
+        let has_ids = flags & FI_AV_USER_ID != 0;
+        require(flags & !(FI_MORE | FI_SYNC_ERR | FI_AV_USER_ID) == 0, FI_EBADFLAGS)?;
+        require(!has_ids || !(self.user_ids.are_required() || addresses.0.is_null()), FI_EINVAL)?;
         require(count <= c_int::MAX as usize, FI_EINVAL)?;
         let events = self.reports_events.then(|| self.events.get().ok_or(Errno(FI_ENOEQ))).transpose()?;
         // SAFETY: as the caller promises.
@@ -123,10 +148,15 @@ impl Vector {
             let errors = if flags & FI_SYNC_ERR == 0 { 0 } else { count };
             (addresses.room(count).unwrap_or_default(), Array(context.cast::<c_int>()).room(errors)?)
         };
+        if has_ids {
+            self.user_ids.turn_on()?;
+        }
         let about = |data: usize| fi_eq_entry { fid: self.as_fid(), context, data: data as u64 };
         let mut inserted = 0;
         for place in 0..count {
-            let outcome = name(place).ok_or(INVALID).and_then(|name| Ok(self.raw.insert(name)?.to_raw()));
+            // SAFETY: with the flag, the caller has put an ID in each place.
+            let id = has_ids.then(|| unsafe { addresses[place].assume_init() });
+            let outcome = name(place).ok_or(INVALID).and_then(|name| self.insert_one(name, id));
             inserted += usize::from(outcome.is_ok());
             if let Some(address) = addresses.get_mut(place) {
                 address.write(outcome.unwrap_or(FI_ADDR_NOTAVAIL));
@@ -219,9 +249,19 @@ unsafe extern "C" fn remove(vector: &Vector, addresses: Array<u64>, count: usize
         let mut outcome = Ok(());
         // SAFETY: the array has that many elements.
         for &address in unsafe { addresses.read(count) }? {
-            outcome = outcome.and(vector.raw.remove(vector.index_of(address)));
+            outcome = outcome.and(vector.remove_one(address));
         }
-        Ok(outcome?)
+        outcome
+    })
+}
+
+extern "C" fn set_user_id(vector: &Vector, address: u64, id: u64, flags: u64) -> c_int {
+    status(|| {
+        require(flags == 0, FI_EBADFLAGS)?;
+        let (index, mut ids) = (vector.index_of(address), vector.user_ids.table());
+        require(vector.user_ids.are_required() && vector.raw.lookup(index).is_some(), FI_EINVAL)?;
+        ids.inserted(index.to_raw(), Some(id));
+        Ok(())
     })
 }
 

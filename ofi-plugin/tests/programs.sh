@@ -58,6 +58,57 @@ warns_once() {
     done
 }
 
+lacks() {
+    ! grep -Eq -- "$1" "$LOG" || refuse "its output has '$1'"
+}
+
+# listed FIELD VALUES: what fi_info printed for that field, in order.
+listed() {
+    [ "$(sed -n "s/^ *$1: //p" "$LOG" | uniq | xargs)" = "$2" ] || refuse "its values of $1 are not '$2'"
+}
+
+# standing_in_for_tcp VERSION
+standing_in_for_tcp() {
+    local -x FI_RINGFAB_ALIAS=' Tcp ' FI_PROVIDER=tcp
+    run "$1: the alias hides tcp, and nothing is layered on it" fi_info
+    listed provider tcp
+    listed fabric ringfab
+    listed domain lo
+    run "$1: the settings keep their names under the alias" fi_info -e
+    printed FI_RINGFAB_TRANSPORTS
+    lacks FI_TCP_TRANSPORTS
+    FI_LOG_LEVEL=info run "$1: the log works under the alias" fails fi_info -p tcp -d absent
+    printed "nothing matches: domain_attr->name is 'absent', but .* we have lo"
+    FI_RINGFAB_HOOKS=stats run "$1: an RPC library under the alias" \
+        limited env -u FI_PROVIDER "$WORK/c-tests" an_rpc_library
+    carried shm 1
+    FI_PROVIDER=ringfab run "$1: the alias yields to FI_PROVIDER" fi_info
+    listed provider ringfab
+    printed 'FI_RINGFAB_ALIAS=Tcp is ignored.*FI_PROVIDER=tcp'
+    FI_RINGFAB_ALIAS=udp FI_PROVIDER=ringfab run "$1: another alias is refused" fails fi_info
+    printed 'FI_RINGFAB_ALIAS: "udp" .* set it to tcp'
+}
+
+fails() {
+    ! "$@"
+}
+
+# domains_of_a_host VERSION
+domains_of_a_host() {
+    local info=(ip netns exec 10.0.0.1 env -u FI_RINGFAB_IFACE fi_info -v -t FI_EP_RDM)
+    run "$1: a domain for each interface" "${info[@]}"
+    listed name "eth0 ringfab docker0 ringfab lo ringfab"
+    run "$1: only the best for what an MPI asks" "${info[@]}" -c FI_TAGGED
+    listed src_addr fi_sockaddr_in://10.0.0.1:0
+    run "$1: the domain ringfab is the best" "${info[@]}" -d ringfab
+    listed src_addr fi_sockaddr_in://10.0.0.1:0
+    run "$1: a domain by its name" "${info[@]}" -c FI_TAGGED -d docker0
+    listed src_addr fi_sockaddr_in://172.17.0.1:0
+    run "$1: an address gives its domain" "${info[@]}" -s 172.17.0.1
+    listed name "docker0 ringfab"
+    run "$1: a domain lacks another's address" fails "${info[@]}" -s 172.17.0.1 -d eth0
+}
+
 # under_libfabric VERSION
 under_libfabric() {
     local type
@@ -85,6 +136,7 @@ under_libfabric() {
     done
     FI_HOOK=debug FI_LOG_LEVEL=trace run "$1: libfabric's debug hook" limited "$WORK/c-tests" an_entry_says_all
     printed 'ringfab.*Installing debug hook'
+    standing_in_for_tcp "$1"
     run "$1: C tests" limited "$WORK/c-tests"
     FI_RINGFAB_TRANSPORTS=tcp run "$1: C tests over TCP" limited "$WORK/c-tests"
 }
@@ -123,6 +175,7 @@ at_different_paces() {
 }
 
 # Two hosts, each a network namespace named by its address, on a bridge with this one.
+# Each also has a container bridge, which comes first and leads nowhere.
 make_hosts() {
     local host
     mount -t tmpfs none /run
@@ -130,10 +183,15 @@ make_hosts() {
     ip address add 10.0.0.254/24 dev switch
     for host in 1 2; do
         ip netns add 10.0.0.$host
+        ip -n 10.0.0.$host link add docker0 up type bridge
+        ip -n 10.0.0.$host link add outside up master docker0 type veth peer name inside
+        ip -n 10.0.0.$host link set inside up
+        ip -n 10.0.0.$host address add 172.17.0.1/16 dev docker0
         ip link add to-$host up master switch type veth peer name eth0 netns 10.0.0.$host
         ip -n 10.0.0.$host address add 10.0.0.$host/24 dev eth0
         ip -n 10.0.0.$host link set eth0 up
         ip -n 10.0.0.$host link set lo up
+        ip -n 10.0.0.$host route add default via 10.0.0.254
     done
 }
 
@@ -166,3 +224,15 @@ agreed 4 shm tcp
 run "MPICH, 4 ranks on 2 hosts" \
     mpich -launcher rsh -launcher-exec "$enter" -iface switch -hosts $hosts -n 4 "$WORK/mpich-checks" one-sided
 agreed 4 shm tcp
+
+domains_of_a_host 1.17
+LD_LIBRARY_PATH=$CONDA/lib domains_of_a_host 2.6
+# The other host could not reach a rank that took the container bridge or loopback.
+export FI_RINGFAB_IFACE=
+hosts=10.0.0.1:3,10.0.0.2:3
+run "Open MPI, 6 ranks on 2 hosts with no settings" \
+    open_mpi --mca plm_rsh_agent "$enter" --mca plm_rsh_no_tree_spawn 1 --host $hosts -n 6 "$WORK/open-mpi-checks"
+agreed 6 shm tcp
+run "MPICH, 6 ranks on 2 hosts with no settings" \
+    mpich -launcher rsh -launcher-exec "$enter" -iface switch -hosts $hosts -n 6 "$WORK/mpich-checks" one-sided
+agreed 6 shm tcp

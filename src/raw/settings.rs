@@ -54,11 +54,16 @@ const LINGER_MS: Setting = Setting {
     name: "FI_RINGFAB_LINGER_MS",
     help: "The most milliseconds that a close or an exit waits for a peer that takes nothing (default: 60000)",
 };
+/// Read by the libfabric provider alone.
+const ALIAS: Setting = Setting {
+    name: "FI_RINGFAB_ALIAS",
+    help: "Set to tcp, the libfabric provider takes that name, for programs with a fixed list of providers (default: none)",
+};
 
 /// Every environment variable that ringfab reads.
 pub fn settings() -> impl Iterator<Item = Setting> {
     let network = NetworkSettings::VARIABLES.iter().map(|&(name, help)| Setting { name, help });
-    network.chain([KEY, HOOKS, UNEXPECTED_BYTES, EAGER_BYTES, MAX_OPERATIONS, MAX_PEERS, SPIN_US, LINGER_MS])
+    network.chain([KEY, HOOKS, UNEXPECTED_BYTES, EAGER_BYTES, MAX_OPERATIONS, MAX_PEERS, SPIN_US, LINGER_MS, ALIAS])
 }
 
 /// Checks every variable, for a caller that cannot hand an error's text to its user.

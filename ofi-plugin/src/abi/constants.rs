@@ -31,6 +31,7 @@ constants! { CONSTANTS, Always:
         FI_AFFINITY = 1 << 29,
         FI_COMMIT_COMPLETE = 1 << 30,
         FI_MATCH_COMPLETE = 1 << 31,
+        FI_AV_USER_ID = 1 << 41,
         FI_SOURCE_ERR = 1 << 50,
         FI_LOCAL_COMM = 1 << 51,
         FI_REMOTE_COMM = 1 << 52,
@@ -74,6 +75,7 @@ constants! { CONSTANTS, Always:
     u32 { FI_PROGRESS_AUTO = 1, FI_PROGRESS_MANUAL = 2 }
     u32 { FI_THREAD_SAFE = 1, FI_THREAD_DOMAIN = 3, FI_THREAD_ENDPOINT = 5 }
     u32 { FI_RM_ENABLED = 2 }
+    u32 { FI_PROTO_SOCK_TCP = 6, FI_PROTO_XNET = 25 }
     u32 { FI_EP_UNSPEC = 0, FI_EP_MSG = 1, FI_EP_DGRAM = 2, FI_EP_RDM = 3 }
     usize {
         FI_CLASS_FABRIC = 1,

@@ -277,6 +277,7 @@ pub const LATER_FIELDS: &[super::Fact] = &{
     }
     [
         at("offsetof(struct fi_cq_err_entry, src_addr)", ERROR_SOURCE_OFFSET),
+        at("offsetof(struct fi_ops_av, set_user_id)", std::mem::offset_of!(LaterVectorOps, set_user_id)),
         at("offsetof(struct fi_domain_attr, max_cntr_value)", COUNTER_LIMITS_OFFSET),
         at("offsetof(struct fi_domain_attr, max_err_cntr_value)", COUNTER_LIMITS_OFFSET + 8),
     ]

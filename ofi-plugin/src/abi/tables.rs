@@ -49,3 +49,17 @@ tables! {
         barrier, broadcast, alltoall, allreduce, allgather, reduce_scatter, reduce, scatter, gather, msg, barrier2,
     }
 }
+
+/// `fi_ops_av` with the slots that API 1.20 appended. A caller tells by `size` that they are there.
+#[repr(C)]
+pub struct LaterVectorOps {
+    pub first: fi_ops_av,
+    auth_keys: [Slot; 2],
+    pub set_user_id: Slot,
+}
+
+impl LaterVectorOps {
+    pub const fn new(first: fi_ops_av, set_user_id: Slot) -> Self {
+        Self { first: fi_ops_av { size: size_of::<Self>(), ..first }, auth_keys: [Slot::UNSUPPORTED; 2], set_user_id }
+    }
+}

@@ -15,6 +15,7 @@ use crate::event_queue::{EventQueue, SourceNumber};
 use crate::info::Description;
 use crate::queue::Queue;
 use crate::request::Claim;
+use crate::user_ids::Introductions;
 use crate::vector::Vector;
 
 /// The bind flag of each kind of operation that a counter can count, and the direction that it belongs to.
@@ -39,6 +40,7 @@ pub struct Plan {
     events: Option<raw::EventQueue>,
     vector: Option<raw::AddressVector>,
     lane_bits: u32,
+    user_ids: Introductions,
     shared_receiver: Option<raw::Receiver>,
     _shared_transmit: Option<Dependants>,
     number: Option<SourceNumber>,
@@ -67,6 +69,7 @@ impl Plan {
             events: domain.events.get().cloned(),
             vector: None,
             lane_bits: 0,
+            user_ids: Introductions::default(),
             shared_receiver: None,
             _shared_transmit: None,
             number: None,
@@ -81,6 +84,7 @@ impl Plan {
 
     pub fn bind(&mut self, object: Handle, flags: u64) -> Result<()> {
         if let Ok(vector) = object.get::<Vector>() {
+            self.user_ids.of_vector(&vector.user_ids)?;
             (self.vector, self.lane_bits) = (Some(vector.raw.clone()), vector.lane_bits);
         } else if let Ok(events) = object.get::<EventQueue>() {
             self.events = Some(events.raw.clone());
@@ -124,6 +128,7 @@ impl Plan {
             bindings.transmit = binding.clone();
         }
         if flags & FI_RECV != 0 {
+            self.user_ids.of_queue(&queue.user_ids)?;
             bindings.receive = binding;
         }
         if self.description.caps & FI_SOURCE_ERR != 0 {

@@ -6,9 +6,10 @@ use ringfab::raw::{Limits, MAX_CONNECTION_DATA, MAX_DATAGRAM, MAX_SEGMENTS};
 
 use super::Description;
 use crate::abi::*;
+use crate::alias::{Alias, alias};
 use crate::libfabric::libfabric;
 
-/// The name of the provider, and of its one fabric and domain.
+/// The name of the one fabric, and of the domain that stands for any interface.
 pub const NAME: &str = "ringfab";
 /// The most contexts of a scalable endpoint.
 pub const MAX_LANES: usize = u8::MAX as usize;
@@ -39,15 +40,17 @@ const RECEIVE_CAPS: u64 = MESSAGES
     | (FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE)
     | (FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_MULTI_RECV | FI_RMA_EVENT | FI_TRIGGER);
 const DOMAIN_CAPS: u64 = REACH | FI_SHARED_AV;
+/// A domain has these only if they are asked for.
+const PRIMARY_DOMAIN_CAPS: u64 = FI_DIRECTED_RECV | FI_AV_USER_ID;
 /// These change what calls do, or are not capabilities in every version, so even empty hints do not get them.
-const ON_REQUEST: u64 = FI_SOURCE_ERR | FI_REMOTE_CQ_DATA;
+const ON_REQUEST: u64 = FI_SOURCE_ERR | FI_REMOTE_CQ_DATA | FI_AV_USER_ID;
 
 /// The hint that could not be met, and what is on offer instead.
 pub type Mismatch = String;
 
 fn capabilities(kind: u32) -> u64 {
     let common = FI_MSG | MESSAGE_DIRECTIONS | FI_REMOTE_CQ_DATA | REACH;
-    let addressed = FI_SOURCE | FI_SOURCE_ERR | FI_SHARED_AV;
+    let addressed = FI_SOURCE | FI_SOURCE_ERR | FI_SHARED_AV | FI_AV_USER_ID;
     let reliable = FI_TAGGED | ONE_SIDED | ONE_SIDED_DIRECTIONS | FI_MULTI_RECV | FI_RMA_EVENT | FI_TRIGGER | FI_FENCE;
     match kind {
         FI_EP_RDM => common | addressed | reliable | FI_DIRECTED_RECV | FI_NAMED_RX_CTX,
@@ -97,9 +100,11 @@ fn choice(hint: &str, asked: u32, last: u32, default: u32) -> Result<u32, Mismat
     at_most(hint, asked as usize, last as usize).map(|_| if asked == 0 { default } else { asked })
 }
 
-fn named(hint: &str, asked: &Option<String>) -> Result<Option<String>, Mismatch> {
+fn fabric_name(asked: &Option<String>) -> Result<Option<String>, Mismatch> {
     match asked {
-        Some(name) if !name.eq_ignore_ascii_case(NAME) => Err(format!("{hint} is '{name}', but ours is '{NAME}'")),
+        Some(name) if !name.eq_ignore_ascii_case(NAME) => {
+            Err(format!("fabric_attr->name is '{name}', but ours is '{NAME}'"))
+        }
         _ => Ok(Some(NAME.into())),
     }
 }
@@ -118,10 +123,17 @@ fn order(kind: u32) -> u64 {
     if kind == FI_EP_DGRAM { 0 } else { sends | both | rma | atomics }
 }
 
-fn protocol(asked: u32) -> Result<u32, Mismatch> {
+/// Under the alias, the values that `tcp` has come first.
+fn protocol(kind: u32, asked: u32) -> Result<u32, Mismatch> {
+    let ours: &[u32] = match (alias(), kind) {
+        (Alias::Tcp, FI_EP_RDM) => &[FI_PROTO_XNET, PROTOCOL],
+        (Alias::Tcp, FI_EP_MSG) => &[FI_PROTO_SOCK_TCP, FI_PROTO_XNET, PROTOCOL],
+        _ => &[PROTOCOL],
+    };
     match asked {
-        0 | PROTOCOL => Ok(PROTOCOL),
-        _ => Err(format!("ep_attr->protocol is {asked:#x}, but ours is {PROTOCOL:#x}")),
+        0 => Ok(ours[0]),
+        _ if ours.contains(&asked) => Ok(asked),
+        _ => Err(format!("ep_attr->protocol is {asked:#x}, but ours is {:#x}", ours[0])),
     }
 }
 
@@ -172,7 +184,7 @@ fn endpoint(kind: u32, asked: &fi_ep_attr) -> Result<fi_ep_attr, Mismatch> {
     };
     Ok(fi_ep_attr {
         r#type: kind,
-        protocol: protocol(asked.protocol)?,
+        protocol: protocol(kind, asked.protocol)?,
         protocol_version: at_most("ep_attr->protocol_version", asked.protocol_version as usize, 1)? as u32,
         max_msg_size: length("ep_attr->max_msg_size", asked.max_msg_size, max_message(kind))?,
         msg_prefix_size: 0,
@@ -187,7 +199,9 @@ fn endpoint(kind: u32, asked: &fi_ep_attr) -> Result<fi_ep_attr, Mismatch> {
     })
 }
 
-fn domain(kind: u32, api: u32, offered: u64, asked: &fi_domain_attr) -> Result<fi_domain_attr, Mismatch> {
+fn domain(kind: u32, api: u32, offered: u64, hints: &Description) -> Result<fi_domain_attr, Mismatch> {
+    let asked = &hints.domain;
+    let wanted = asked.caps & PRIMARY_DOMAIN_CAPS | hints.caps & FI_AV_USER_ID;
     // Only a connection has set-up that goes on after the call has returned.
     let control = if kind == FI_EP_MSG { FI_PROGRESS_MANUAL } else { FI_PROGRESS_AUTO };
     Ok(fi_domain_attr {
@@ -223,12 +237,7 @@ fn domain(kind: u32, api: u32, offered: u64, asked: &fi_domain_attr) -> Result<f
         max_ep_srx_ctx: asked.max_ep_srx_ctx.max(MANY),
         cntr_cnt: asked.cntr_cnt.max(MANY),
         mr_iov_limit: at_most("domain_attr->mr_iov_limit", asked.mr_iov_limit, 1)?,
-        caps: within(
-            "domain_attr->caps",
-            FI_TYPE_CAPS,
-            asked.caps,
-            offered & (DOMAIN_CAPS | asked.caps & FI_DIRECTED_RECV),
-        )?,
+        caps: within("domain_attr->caps", FI_TYPE_CAPS, asked.caps, offered & (DOMAIN_CAPS | wanted))?,
         mode: 0,
         max_err_data: MAX_CONNECTION_DATA,
         mr_cnt: asked.mr_cnt.max(MANY),
@@ -237,7 +246,7 @@ fn domain(kind: u32, api: u32, offered: u64, asked: &fi_domain_attr) -> Result<f
     })
 }
 
-/// Our configuration for endpoints of this `kind`, with the addresses of `hints`.
+/// Our configuration for endpoints of this `kind`, with the addresses and the domain of `hints`.
 pub fn offer(kind: u32, api: u32, reaches_other_hosts: bool, hints: &Description) -> Result<Description, Mismatch> {
     let local_only = kind != FI_EP_DGRAM && !reaches_other_hosts;
     let offered = capabilities(kind) & !if local_only { FI_REMOTE_COMM } else { 0 };
@@ -253,9 +262,8 @@ pub fn offer(kind: u32, api: u32, reaches_other_hosts: bool, hints: &Description
         tx: transmit(kind, caps, &hints.tx)?,
         rx: receive(kind, caps, &hints.rx)?,
         ep: endpoint(kind, &hints.ep)?,
-        domain: domain(kind, api, offered, &hints.domain)?,
-        fabric_name: named("fabric_attr->name", &hints.fabric_name)?,
-        domain_name: named("domain_attr->name", &hints.domain_name)?,
+        domain: domain(kind, api, offered, hints)?,
+        fabric_name: fabric_name(&hints.fabric_name)?,
         ..hints.clone()
     })
 }

@@ -31,6 +31,11 @@ double seconds(void)
 	return now.tv_sec + now.tv_nsec * 1e-9;
 }
 
+const char *provider_name(void)
+{
+	return getenv("FI_RINGFAB_ALIAS") ? "tcp" : "ringfab";
+}
+
 struct fi_info *hints_for(struct options with)
 {
 	struct fi_info *hints = fi_allocinfo();
@@ -49,10 +54,12 @@ struct fi_info *hints_for(struct options with)
 void open_resources(struct side *side, struct options with)
 {
 	struct fi_info *hints = hints_for(with);
+	hints->fabric_attr->prov_name = strdup(provider_name());
 	OK(fi_getinfo(with.api ? with.api : API, with.node ? with.node : "127.0.0.1", with.service, FI_SOURCE,
 		      hints, &side->info));
 	fi_freeinfo(hints);
-	OK(strcmp(side->info->fabric_attr->prov_name, "ringfab"));
+	OK(strcmp(side->info->fabric_attr->prov_name, provider_name()));
+	OK(strcmp(side->info->fabric_attr->name, "ringfab"));
 	OK(fi_fabric(side->info->fabric_attr, &side->fabric, NULL));
 	if (with.wait == FI_WAIT_SET)
 		OK(fi_wait_open(side->fabric, &(struct fi_wait_attr){ .wait_obj = FI_WAIT_FD }, &side->wait_set));

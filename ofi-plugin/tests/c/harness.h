@@ -76,6 +76,7 @@ extern struct side a, b;
 void enlist(const char *name, void (*test)(void));
 void expect_equal(long long actual, long long expected, const char *what, const char *file, int line);
 double seconds(void);
+const char *provider_name(void);
 
 struct fi_info *hints_for(struct options with);
 /* Everything but the endpoint. */

@@ -136,3 +136,35 @@ TEST(in_order_a_write_or_read_is_served_after_an_earlier_message)
 	}
 	OK(fi_close(&region->fid));
 }
+
+static struct fi_info *for_domain(const char *name, const char *node, const char *service)
+{
+	struct fi_info *hints = hints_for((struct options){ 0 }), *info = NULL;
+	hints->domain_attr->name = name ? strdup(name) : NULL;
+	int status = fi_getinfo(API, node, service, FI_SOURCE, hints, &info);
+	fi_freeinfo(hints);
+	return status ? NULL : info;
+}
+
+static void is_at(struct fi_info *info, const char *domain, uint32_t ip, int port)
+{
+	CHECK(info && !info->next);
+	info = answer(info);
+	struct sockaddr_in *source = info->src_addr;
+	OK(strcmp(info->domain_attr->name, domain));
+	EQUAL(ntohl(source->sin_addr.s_addr), ip);
+	EQUAL(ntohs(source->sin_port), port);
+	fi_freeinfo(info);
+}
+
+TEST(hints_may_name_an_interface_or_ringfab_as_the_domain)
+{
+	is_at(for_domain(NULL, "127.0.0.2", "7"), "lo", INADDR_LOOPBACK + 1, 7);
+	is_at(for_domain("lo", NULL, "7"), "lo", INADDR_LOOPBACK, 7);
+	is_at(for_domain("lo", "0.0.0.0", "7"), "lo", INADDR_LOOPBACK, 7);
+	is_at(for_domain(NULL, "0.0.0.0", NULL), "ringfab", INADDR_ANY, 0);
+	is_at(for_domain("ringfab", NULL, "7"), "ringfab", INADDR_LOOPBACK, 7);
+	CHECK(!for_domain("lo", "192.0.2.1", "7"));
+	setenv("FI_RINGFAB_IFACE", "192.0.2.0/24", 1);
+	is_at(for_domain("lo", NULL, "7"), "lo", INADDR_LOOPBACK, 7);
+}
