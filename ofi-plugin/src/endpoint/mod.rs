@@ -41,6 +41,9 @@ pub struct Endpoint {
     plan: Arc<Mutex<Plan>>,
 }
 
+// SAFETY: the pointers in its description are only handed back to the caller.
+unsafe impl Send for Plan {}
+
 enum Role {
     Whole,
     Alias,

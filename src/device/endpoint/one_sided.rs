@@ -52,7 +52,8 @@ impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize
         Some(unsafe { region.memory.bytes() })
     }
 
-    /// Counts peers' operations on a region, of the kinds in `access`, on `counter`.
+    /// Counts peers' operations on a region, of the kinds in `access`, on `counter`. An atomic operation that
+    /// fetches counts as a read only.
     ///
     /// # Errors
     /// If there is no such region, or `OBJECTS` other counters are in use.
