@@ -143,12 +143,20 @@ under_libfabric() {
 
 open_mpi() {
     limited mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1 \
-        --mca pml cm --mca mtl ofi --mca btl self --mca osc pt2pt \
+        --mca pml cm --mca mtl ofi --mca btl ofi,self --mca osc rdma \
         -x FI_PROVIDER_PATH -x FI_PROVIDER -x FI_RINGFAB_IFACE -x FI_RINGFAB_HOOKS=stats "$@"
 }
 
 mpich() {
     MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 FI_RINGFAB_HOOKS=stats limited "$CONDA/bin/mpiexec" "$@"
+}
+
+open_mpi_on_hosts() {
+    open_mpi --mca plm_rsh_agent "$enter" --mca plm_rsh_no_tree_spawn 1 --host "$hosts" "$@"
+}
+
+mpich_on_hosts() {
+    mpich -launcher rsh -launcher-exec "$enter" -iface switch -hosts "$hosts" "$@"
 }
 
 # agreed RANKS TRANSPORT...
@@ -157,6 +165,20 @@ agreed() {
     shift
     printed "^$ranks ranks agree"
     for transport; do carried "$transport" "$ranks"; done
+}
+
+# one_sided TITLE PROGRAM RANKS LAUNCHER...: each rank's 5,000 calls reach ringfab as what they are, and not as messages.
+one_sided() {
+    local library=$1 program=$2 ranks=$3 window
+    shift 3
+    for window in fixed dynamic; do
+        run "$library, a $window window, $ranks ranks" "$@" -n "$ranks" "$WORK/$program" $window
+        printed "^$ranks ranks agree"
+        awk -v ranks="$ranks" '/^ringfab/ { posted[$2] += $3 }
+            END { exit !(posted["write"] >= 1000 * ranks && posted["read"] >= 1000 * ranks &&
+                posted["atomic"] >= 3000 * ranks && posted["send"] + posted["inject"] < 200 * ranks) }' "$LOG" ||
+            refuse "the library fell back to messages"
+    done
 }
 
 # paced LAUNCHER PROGRAM PATTERN RANKS
@@ -201,10 +223,11 @@ LD_LIBRARY_PATH=$CONDA/lib under_libfabric 2.6
 for ranks in 2 8; do
     run "Open MPI, $ranks ranks" open_mpi -n $ranks "$WORK/open-mpi-checks"
     agreed $ranks shm
-    run "MPICH, $ranks ranks" mpich -n $ranks "$WORK/mpich-checks" one-sided
+    run "MPICH, $ranks ranks" mpich -n $ranks "$WORK/mpich-checks"
     agreed $ranks shm
-    for operation in write read atomic; do printed "^ringfab.* $operation +[1-9]"; done
 done
+one_sided "Open MPI" open-mpi-windows 2 open_mpi
+one_sided MPICH mpich-windows 2 mpich
 
 at_different_paces
 FI_RINGFAB_TRANSPORTS=tcp at_different_paces
@@ -218,21 +241,19 @@ LOG=$WORK/hpccoutf.txt printed '^Success=1$'
 make_hosts
 hosts=10.0.0.1:2,10.0.0.2:2 enter=$PWD/ofi-plugin/tests/mpi/enter-host
 export FI_RINGFAB_IFACE=10.0.0.0/24
-run "Open MPI, 4 ranks on 2 hosts" \
-    open_mpi --mca plm_rsh_agent "$enter" --mca plm_rsh_no_tree_spawn 1 --host $hosts -n 4 "$WORK/open-mpi-checks"
+run "Open MPI, 4 ranks on 2 hosts" open_mpi_on_hosts -n 4 "$WORK/open-mpi-checks"
 agreed 4 shm tcp
-run "MPICH, 4 ranks on 2 hosts" \
-    mpich -launcher rsh -launcher-exec "$enter" -iface switch -hosts $hosts -n 4 "$WORK/mpich-checks" one-sided
+run "MPICH, 4 ranks on 2 hosts" mpich_on_hosts -n 4 "$WORK/mpich-checks"
 agreed 4 shm tcp
+one_sided "Open MPI on 2 hosts" open-mpi-windows 4 open_mpi_on_hosts
+one_sided "MPICH on 2 hosts" mpich-windows 4 mpich_on_hosts
 
 domains_of_a_host 1.17
 LD_LIBRARY_PATH=$CONDA/lib domains_of_a_host 2.6
 # The other host could not reach a rank that took the container bridge or loopback.
 export FI_RINGFAB_IFACE=
 hosts=10.0.0.1:3,10.0.0.2:3
-run "Open MPI, 6 ranks on 2 hosts with no settings" \
-    open_mpi --mca plm_rsh_agent "$enter" --mca plm_rsh_no_tree_spawn 1 --host $hosts -n 6 "$WORK/open-mpi-checks"
+run "Open MPI, 6 ranks on 2 hosts with no settings" open_mpi_on_hosts -n 6 "$WORK/open-mpi-checks"
 agreed 6 shm tcp
-run "MPICH, 6 ranks on 2 hosts with no settings" \
-    mpich -launcher rsh -launcher-exec "$enter" -iface switch -hosts $hosts -n 6 "$WORK/mpich-checks" one-sided
+run "MPICH, 6 ranks on 2 hosts with no settings" mpich_on_hosts -n 6 "$WORK/mpich-checks"
 agreed 6 shm tcp

@@ -1,4 +1,4 @@
-/* MPI with every result checked. With the argument "one-sided" it also uses windows. */
+/* MPI's messages and collectives, with every result checked. */
 #include "check.h"
 #include <stdlib.h>
 #include <string.h>
@@ -104,56 +104,6 @@ static void collectives(void)
 	MPI_Comm_free(&half);
 }
 
-static void one_sided(void)
-{
-	enum { COUNT = 100000, SUM = COUNT, TICKETS, WORDS };
-	int *memory = calloc(WORDS, sizeof *memory), one = 1, ticket, tickets;
-	MPI_Win window;
-	/* Without these promises MPICH does atomic operations by messages. */
-	MPI_Info promises;
-	MPI_Info_create(&promises);
-	MPI_Info_set(promises, "disable_shm_accumulate", "true");
-	MPI_Info_set(promises, "which_accumulate_ops", "sum");
-	MPI_Info_set(promises, "accumulate_noncontig_dtype", "false");
-	MPI_Info_set(promises, "accumulate_max_bytes", "8");
-	MPI_Win_create(memory, WORDS * sizeof *memory, sizeof *memory, promises, WORLD, &window);
-	MPI_Info_free(&promises);
-	MPI_Win_fence(0, window);
-	MPI_Put(out, COUNT, MPI_INT, right, 0, COUNT, MPI_INT, window);
-	MPI_Accumulate(&rank, 1, MPI_INT, 0, SUM, 1, MPI_INT, MPI_SUM, window);
-	MPI_Win_fence(0, window);
-	check_from(left, memory, COUNT);
-	CHECK(rank || memory[SUM] == ranks * (ranks - 1) / 2);
-	MPI_Get(in, COUNT, MPI_INT, right, 0, COUNT, MPI_INT, window);
-	MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
-	check_from(rank, in, COUNT);
-
-	MPI_Win_lock_all(0, window);
-	MPI_Fetch_and_op(&one, &ticket, MPI_INT, 0, TICKETS, MPI_SUM, window);
-	MPI_Win_unlock_all(window);
-	MPI_Allreduce(&(int){ 1 << ticket }, &tickets, 1, MPI_INT, MPI_SUM, WORLD);
-	CHECK(tickets == (1 << ranks) - 1);
-	MPI_Win_free(&window);
-	free(memory);
-}
-
-static void dynamic_window(void)
-{
-	int cell = -1, none = -1, old;
-	MPI_Aint mine, theirs;
-	MPI_Win window;
-	MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window);
-	MPI_Win_attach(window, &cell, sizeof cell);
-	MPI_Get_address(&cell, &mine);
-	MPI_Sendrecv(&mine, 1, MPI_AINT, left, 40, &theirs, 1, MPI_AINT, right, 40, WORLD, MPI_STATUS_IGNORE);
-	MPI_Win_fence(0, window);
-	MPI_Compare_and_swap(&rank, &none, &old, MPI_INT, right, theirs, window);
-	MPI_Win_fence(0, window);
-	CHECK(cell == left && old == none);
-	MPI_Win_detach(window, &cell);
-	MPI_Win_free(&window);
-}
-
 int main(int argc, char **argv)
 {
 	MPI_Init(&argc, &argv);
@@ -167,10 +117,6 @@ int main(int argc, char **argv)
 	probes();
 	cancelled_receive();
 	collectives();
-	if (argc > 1 && !strcmp(argv[1], "one-sided")) {
-		one_sided();
-		dynamic_window();
-	}
 	MPI_Barrier(WORLD);
 	if (!rank)
 		printf("%d ranks agree\n", ranks);
