@@ -1,4 +1,4 @@
-//! Which address a port takes, and which a connection leaves from.
+//! Which address a port takes.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
@@ -42,16 +42,6 @@ impl NetworkSettings {
         }
         Ok(bound)
     }
-}
-
-/// The address from which a port that is bound to `bound` dials `to`, unless the routes must choose: a wildcard names
-/// none, and a loopback or link-local address, or one of another family, would not reach everything that they do.
-pub(super) fn source_for(mut bound: SocketAddr, to: SocketAddr) -> Option<SocketAddr> {
-    let stays_here = |ip: IpAddr| ip.is_loopback() || ip.is_unspecified();
-    let (own, far) = (bound.ip(), to.ip());
-    let is_alike = own.is_ipv4() == far.is_ipv4() && is_link_local(own) == is_link_local(far);
-    bound.set_port(0);
-    (is_alike && !stays_here(own) && !stays_here(far)).then_some(bound)
 }
 
 /// The address from which the routes would send to `address`. Connecting a UDP socket sends nothing.

@@ -8,6 +8,7 @@ mod port;
 mod ranking;
 mod report;
 mod settings;
+mod source;
 pub mod typed;
 
 pub use interface::Interface;

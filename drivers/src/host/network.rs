@@ -204,8 +204,7 @@ impl Network for HostNetwork {
         let kind = match Self::dial_nearby(from, to, attempt) {
             Ok(Some(kind)) => kind,
             _ if transports.use_tcp() => {
-                let tcp =
-                    TcpLink::dial(address::source_for(from.bound, to), to, self.settings.peer_timeout(), &self.spares)?;
+                let tcp = TcpLink::dial(from.source.towards(to), to, self.settings.peer_timeout(), &self.spares)?;
                 self.over_tcp(tcp, transports)
             }
             Ok(None) if address::is_local(to) => return Err(Fault::Refused),

@@ -3,11 +3,11 @@
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::path::Path;
 
 use ringfab_core::link::{Inbound, Port, Transport};
 use ringfab_core::{Fault, log};
 
+use super::source::Source;
 use super::{NetworkSettings, Transports, address};
 use crate::os::socket::{Listener, local_address};
 use crate::os::{Alarm, SetupError, Watcher};
@@ -34,8 +34,7 @@ pub enum PortKind {
 #[derive(Debug)]
 pub struct HostPort {
     name: SocketAddr,
-    /// What it was asked to bind, which may be a wildcard.
-    pub(super) bound: SocketAddr,
+    pub(super) source: Source,
     pub(super) transports: Transports,
     pub(super) tcp: Option<Listener>,
     pub(super) shm: shm::Place,
@@ -68,14 +67,14 @@ impl HostPort {
             (None, 0) => vec![0; ANY_PORT_TRIES],
             (None, port) => vec![port],
         };
-        let (shm_dir, may_move) = (settings.shm_dir.as_deref(), address.port() == 0);
+        let may_move = address.port() == 0;
         if kind != PortKind::Datagram {
             settings.check_shm_dir(transports)?;
         }
         let mut error = io::Error::from(ErrorKind::AddrInUse);
         for port in ports {
             address.set_port(port);
-            match Self::bind(kind, address, name, transports, shm_dir, may_move) {
+            match Self::bind(kind, address, name, transports, settings, may_move) {
                 Ok(port) => return Ok(port),
                 Err(failure) => error = failure,
             }
@@ -98,15 +97,15 @@ impl HostPort {
         address: SocketAddr,
         name: SocketAddr,
         transports: Transports,
-        shm_dir: Option<&Path>,
+        settings: &NetworkSettings,
         may_move: bool,
     ) -> io::Result<Self> {
         let mut port = Self {
             name,
-            bound: address,
+            source: Source::new(address, settings),
             transports,
             tcp: None,
-            shm: shm::Place::new(shm_dir.map(Into::into)),
+            shm: shm::Place::new(settings.shm_dir.clone()),
             local: None,
             windows: Vec::new(),
             retry: None,

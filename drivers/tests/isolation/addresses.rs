@@ -207,6 +207,20 @@ fn the_routes_choose_where_the_endpoints_address_would_not_reach() {
 }
 
 #[test]
+fn only_the_default_address_gives_way_on_the_subnet_of_another_interface() {
+    isolate();
+    card("eth0", &["10.1.0.1/24"]);
+    card("eth1", &["10.2.0.1/24"]);
+    card("eth2", &["10.4.0.1/24"]);
+    ip("route add default via 10.2.0.254");
+    let listener = other_host("10.1.0.2/24", &["10.4.0.0/24"]);
+    for own in [None, Some(at("10.2.0.1"))] {
+        assert_eq!(source_seen(node(own), &listener), at("10.1.0.1").ip());
+    }
+    assert_eq!(source_seen(node(Some(at("10.4.0.1"))), &listener), at("10.4.0.1").ip());
+}
+
+#[test]
 fn links_to_many_peers_share_their_ports() {
     isolate();
     card("eth0", &["10.1.0.1/24"]);
