@@ -21,6 +21,8 @@ pub struct Description {
     pub rx: fi_rx_attr,
     pub ep: fi_ep_attr,
     pub domain: fi_domain_attr,
+    /// An open fabric that the caller means to share, as `domain` may have an open domain.
+    pub fabric: *mut fid,
     pub fabric_name: Option<String>,
     pub domain_name: Option<String>,
     pub endpoint_key: Vec<u8>,
@@ -58,6 +60,7 @@ impl Info {
                 handle: info.handle,
                 tx: copy(info.tx_attr),
                 rx: copy(info.rx_attr),
+                fabric: copy(info.fabric_attr).fabric,
                 fabric_name: name(copy(info.fabric_attr).name)?,
                 domain_name: name(domain.name)?,
                 endpoint_key: key(ep.auth_key, ep.auth_key_size)?,
@@ -137,6 +140,7 @@ impl InfoList {
                 ..from.domain
             };
             (*info.domain_attr).name = name(&from.domain_name)?.cast();
+            (*info.fabric_attr).fabric = from.fabric;
             (*info.fabric_attr).name = name(&from.fabric_name)?.cast();
             if (libfabric.version)() >= version(2, 5) {
                 info.domain_attr.byte_add(COUNTER_LIMITS_OFFSET).cast::<[u64; 2]>().write([u64::MAX; 2]);

@@ -168,3 +168,14 @@ TEST(hints_may_name_an_interface_or_ringfab_as_the_domain)
 	setenv("FI_RINGFAB_IFACE", "192.0.2.0/24", 1);
 	is_at(for_domain("lo", NULL, "7"), "lo", INADDR_LOOPBACK, 7);
 }
+
+/* Open MPI 5 shares one fabric and one domain between its layers this way. */
+TEST(an_open_fabric_and_domain_in_the_hints_come_back)
+{
+	struct fi_info *hints = hints_for((struct options){ 0 }), *info;
+	open_resources(&a, (struct options){ 0 });
+	hints->fabric_attr->fabric = a.fabric;
+	hints->domain_attr->domain = a.domain;
+	OK(fi_getinfo(API, NULL, NULL, 0, hints, &info));
+	CHECK(info->fabric_attr->fabric == a.fabric && info->domain_attr->domain == a.domain);
+}
