@@ -43,6 +43,7 @@ fn what_is_wrong_is_said_once_with_no_logger() {
         ("FI_RINGFAB_HOOKS", "faults:busy=7", ["busy=7", "from 0 to 1"], false),
         ("FI_RINGFAB_IFACE", "absent0", ["`absent0`", "lo 127.0.0.1/8"], true),
         ("FI_RINGFAB_SHM_DIR", "/no/such/place", ["/no/such/place", "No such file"], true),
+        ("FI_RINGFAB_TRANSPORTS", "udp", ["`udp`", "add tcp or shm"], true),
         ("FI_RINGFAB_TRANSPORT", "tcp", ["is not a setting", "mean FI_RINGFAB_TRANSPORTS?"], true),
         ("FI_RINGFAB_key", "sesame", ["is not a setting", "mean FI_RINGFAB_KEY?"], true),
         ("FI_RINGFAB_ZZZ", "1", ["is not a setting", "ringfab info"], true),

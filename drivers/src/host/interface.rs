@@ -31,8 +31,15 @@ enum Choice {
 impl Interface {
     /// Those of `all` that it picks: in the order of the list, and then in their own.
     pub(super) fn pick(&self, all: &[LocalAddress]) -> Vec<LocalAddress> {
-        let place = |list: &[Choice], address| list.iter().position(|choice| choice.picks(address, all));
-        let mut picked: Vec<_> = all.iter().filter(|address| place(&self.excluded, address).is_none()).collect();
+        let place = |list: &[Choice], address: &LocalAddress| list.iter().position(|choice| choice.picks(address, all));
+        // An address with a label, such as `eth0:1`, goes with its interface.
+        let is_excluded = |address: &&LocalAddress| {
+            let device = address.interface.split(':').next().unwrap_or_default().into();
+            place(&self.excluded, address)
+                .or(place(&self.excluded, &LocalAddress { interface: device, ..(*address).clone() }))
+                .is_some()
+        };
+        let mut picked: Vec<_> = all.iter().filter(|address| !is_excluded(address)).collect();
         picked.retain(|address| self.wanted.is_empty() || place(&self.wanted, address).is_some());
         picked.sort_by_key(|address| place(&self.wanted, address));
         picked.into_iter().cloned().collect()
@@ -168,6 +175,15 @@ mod tests {
         assert_eq!(picked("=ib,eth"), "");
         let only = [LocalAddress { interface: "eth10".into(), ip: [10, 0, 0, 1].into(), prefix: 8, reason: "" }];
         assert_eq!("eth1".parse::<Interface>().unwrap().pick(&only), []);
+    }
+
+    #[test]
+    fn an_exclusion_covers_the_labels_of_its_interface() {
+        let address =
+            |name: &str| LocalAddress { interface: name.into(), ip: [10, 0, 0, 1].into(), prefix: 8, reason: "" };
+        let all = ["eth2", "eth2:1", "eth1"].map(address);
+        assert_eq!("^eth2".parse::<Interface>().unwrap().pick(&all), all[2..]);
+        assert_eq!("^eth2:1".parse::<Interface>().unwrap().pick(&all), ["eth2", "eth1"].map(address));
     }
 
     #[test]

@@ -10,6 +10,9 @@ use crate::os::netlink::{self, Address, Device};
 const ELSEWHERE: [IpAddr; 2] =
     [IpAddr::V4(Ipv4Addr::new(192, 0, 0, 8)), IpAddr::V6(Ipv6Addr::new(0x3fff, 0xfff, 0xffff, 0, 0, 0, 0, 1))];
 
+/// What QEMU and VirtualBox give every guest on their NAT network.
+const BEHIND_NAT: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 2, 15));
+
 /// How the interfaces of container and virtual-machine networks start, where their kind does not give them away.
 const GUEST_NETWORKS: [&str; 9] =
     ["docker", "virbr", "flannel", "cali", "vxlan.calico", "tunl", "cilium_", "vmnet", "vboxnet"];
@@ -37,9 +40,10 @@ enum Standing {
     Gateway(usize),
     Network,
     Passing,
+    BehindNat,
+    LinkLocal,
     HostOnly,
     Guests,
-    LinkLocal,
     Loopback,
 }
 
@@ -51,6 +55,7 @@ impl Standing {
             Self::Gateway(_) => "a route to a gateway uses its interface",
             Self::Network => "it is on a network, with no default route",
             Self::Passing => "it is temporary or deprecated",
+            Self::BehindNat => "it is a virtual machine's way out, by which no peer can come in",
             Self::HostOnly => "its interface does not leave this host",
             Self::Guests => "its network is for containers or virtual machines",
             Self::LinkLocal => "it is link-local",
@@ -75,7 +80,9 @@ pub(super) fn ranked() -> io::Result<Vec<LocalAddress>> {
 
     let standing = |address: &Address, device: &Device| match address.ip {
         ip if ip.is_loopback() => Standing::Loopback,
+        ip if is_link_local(ip) && (address.has_host_scope || device.is_loopback) => Standing::HostOnly,
         ip if is_link_local(ip) => Standing::LinkLocal,
+        ip if ip == BEHIND_NAT && address.prefix == 24 => Standing::BehindNat,
         ip if defaults.iter().any(|default| default.ip == ip) => Standing::DefaultRoute,
         _ if address.has_host_scope || device.is_loopback => Standing::HostOnly,
         _ if address.is_passing => Standing::Passing,

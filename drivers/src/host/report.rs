@@ -39,7 +39,7 @@ impl NetworkSettings {
         .map_err(|error| error.to_string())
     }
 
-    fn probe_verbs(&self) -> Result<(), String> {
+    pub(super) fn probe_verbs(&self) -> Result<(), String> {
         let ip = self.addresses().map_err(|error| error.to_string())?[0].ip;
         Arc::new(verbs::Domain::new(self.verbs().clone())).probe(ip, self.transports().contains(Transport::Tcp))
     }

@@ -277,7 +277,16 @@ impl NetworkSettings {
         if self.interface.is_some() {
             self.addresses()?;
         }
-        self.check_shm_dir(self.transports)
+        self.check_shm_dir(self.transports)?;
+        let given = self.transports;
+        let why = match given.iter().all(|it| [Transport::Udp, Transport::Verbs].contains(&it)) {
+            true if given.contains(Transport::Verbs) => self.probe_verbs().err(),
+            true => Some("it carries only datagrams".into()),
+            false => None,
+        };
+        let useless =
+            |why| SetupError::invalid(format!("`{given}` serves no reliable endpoint: {why}; add tcp or shm"));
+        why.map_or(Ok(()), |why| Err(useless(why).within(TRANSPORTS)))
     }
 
     pub(super) fn check_shm_dir(&self, transports: Transports) -> Result<(), SetupError> {

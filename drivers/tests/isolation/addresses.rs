@@ -57,11 +57,22 @@ fn addresses_that_stay_on_the_host_come_last_with_or_without_a_default_route() {
     bridge("pods", "172.18.0.1/16");
     card("eth0", &["fd00::1/64", "10.1.0.1/24"]);
     card("eth1", &["10.2.0.1/24"]);
-    let last = "lo=10.96.0.10 docker0=172.17.0.1 pods=172.18.0.1 usb0=169.254.3.1 lo=127.0.0.1 lo=::1";
+    let last = "usb0=169.254.3.1 lo=10.96.0.10 docker0=172.17.0.1 pods=172.18.0.1 lo=127.0.0.1 lo=::1";
     assert_eq!(order(&NetworkSettings::default()), format!("eth0=10.1.0.1 eth1=10.2.0.1 eth0=fd00::1 {last}"));
     ip("route add default via 10.1.0.254");
     assert_eq!(order(&NetworkSettings::default()), format!("eth0=10.1.0.1 eth0=fd00::1 eth1=10.2.0.1 {last}"));
     assert_eq!(node(Some(at("0.0.0.0"))).name().ip(), at("10.1.0.1").ip());
+}
+
+#[test]
+fn a_virtual_machines_way_out_gives_way_to_a_network_that_peers_share() {
+    isolate();
+    bridge("docker0", "172.17.0.1/16");
+    card("eth0", &["10.0.2.15/24"]);
+    ip("route add default via 10.0.2.2");
+    assert_eq!(default_address(), "10.0.2.15");
+    card("eth1", &["192.168.56.10/24"]);
+    assert_eq!(default_address(), "192.168.56.10");
 }
 
 #[test]
