@@ -122,3 +122,20 @@ fn an_unlocked_domain_can_be_driven_by_its_event_queue_from_another_thread() {
         });
     });
 }
+
+#[test]
+fn more_requests_may_wait_for_an_answer_than_handshakes_may_be_unfinished() {
+    on_each_transport(|transport| {
+        let events = EventQueue::new(0).unwrap();
+        let listener = Listener::open(&builder(transport).limits(|limits| limits.handshakes = 2), None, 1).unwrap();
+        listener.listen(&events).unwrap();
+        let domain = builder(transport).open_single_owner().unwrap();
+        let _clients = [(); 20].map(|()| {
+            let client = connected(&domain, &events, 2);
+            client.connect(listener.name(), b"").unwrap();
+            let event = events.wait_read(None).unwrap();
+            assert!(matches!(event.kind, EventKind::ConnectionRequest(_)), "{event:?}");
+            client
+        });
+    });
+}

@@ -90,6 +90,12 @@ impl<S: Storage> Calls<S> {
             .map(|(id, _)| id)
     }
 
+    /// How many incoming calls wait for a listener's answer.
+    pub(super) fn requests(&self) -> u32 {
+        let is_request = |call: &Call| call.is_incoming && matches!(call.handshake.step(), Step::Requested { .. });
+        self.calls.iter().filter(|(_, call)| is_request(call)).count() as u32
+    }
+
     /// The callers that wait for the outcome of our own dial.
     pub(super) fn crossed(&self) -> impl Iterator<Item = &Call> {
         self.calls.iter().map(|(_, call)| call).filter(|call| matches!(call.handshake.step(), Step::Crossed(_)))

@@ -118,13 +118,19 @@ impl<P: Platform> Engine<P> {
             let Some(link) = self.network.accept(&mut self.ports[port].0) else { break };
             has_accepted = true;
             let handshake = Handshake::incoming(self.directory.endpoints()[root].job_key);
-            let has_room = self.calls.incoming() < most || self.evict_caller();
+            let has_room = self.calls.incoming() < most || self.has_room_beside_requests(most) || self.evict_caller();
             match if has_room { self.add_call(link, root, None, handshake) } else { Err(Fault::NoResources) } {
                 Ok(call) => _ = self.service(self.calls[call].link),
                 Err(fault) => log::warn!("turned a caller away: {fault}"),
             }
         }
         has_accepted
+    }
+
+    /// Callers that wait for the program's answer have finished their part, so they count as peers.
+    fn has_room_beside_requests(&self, most: u32) -> bool {
+        let incoming = self.calls.incoming();
+        Self::GROWS && incoming < self.limits.peers && incoming - self.calls.requests() < most
     }
 
     /// Drops the oldest incoming handshake that is not finished. An honest caller dials again.
