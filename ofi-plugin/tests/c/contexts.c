@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 enum { KEY = 7, LONG = 64 << 20 };
-static const struct options with = { .caps = FI_MSG | FI_MULTI_RECV | FI_TAGGED | FI_RMA };
+static const struct options with = { .caps = FI_MSG | FI_MULTI_RECV | FI_TAGGED | FI_RMA | FI_ATOMIC };
 static struct fid_ep *sending[2], *receiving;
 
 /* Memory that is protected once it has been given back, so that a later touch is a crash. */
@@ -106,6 +106,35 @@ TEST(a_transmit_context_closes_without_the_answers_of_a_stopped_peer)
 	close_contexts();
 	destroy(peer);
 }
+
+/* The link fills in the middle of one of them, and another context's read must outlast the close. */
+static void close_behind_a_full_link(int kind, size_t len)
+{
+	struct process peer = spawn(serve);
+	char *memory = lend(), read;
+	setenv("FI_RINGFAB_LINGER_MS", "3600000", 1);
+	open_scalable();
+	a.peer = meet(peer);
+	for (int i = 0; i < 20; i++)
+		write_through(sending[0]);
+	stop(peer);
+	POST(fi_read(sending[1], &read, 1, NULL, a.peer, 0, KEY, &read));
+	for (int i = 0; i < 400; i++)
+		POST(kind == 'w'   ? fi_write(sending[0], memory, len, NULL, a.peer, 0, KEY, NULL)
+		     : kind == 's' ? fi_send(sending[0], memory, len, NULL, a.peer, NULL)
+				   : fi_fetch_atomic(sending[0], memory, len, NULL, memory, NULL, a.peer, 0, KEY, FI_UINT8, FI_SUM, NULL));
+	close_and_take_back(&sending[0], memory);
+	OK(kill(peer.pid, SIGCONT));
+	while (success(a.tx).op_context != &read)
+		;
+	write_through(sending[1]);
+	close_contexts();
+	destroy(peer);
+}
+
+TEST(a_transmit_context_closes_behind_a_link_full_of_sends) { close_behind_a_full_link('s', 8); }
+TEST(a_transmit_context_closes_behind_a_link_full_of_writes) { close_behind_a_full_link('w', 100000); }
+TEST(a_transmit_context_closes_behind_a_link_full_of_fetches) { close_behind_a_full_link('f', 8); }
 
 TEST(a_transmit_context_closes_once_a_long_write_has_left)
 {

@@ -3,6 +3,7 @@
 use ringfab_core::Fault;
 
 use super::Engine;
+use crate::engine::budget::Account;
 use crate::engine::op::{Clearance, Message, Mode, OneSided, Op, OpId, Path, Receive, Request, Role, Stage};
 use crate::{EndpointId, Flags, Platform, Receiver};
 
@@ -26,11 +27,11 @@ fn holds_buffer_of(op: &Op, lane: EndpointId, receives: bool) -> bool {
     is_meant && posting.endpoint == Some(lane)
 }
 
-/// Whether a request can end without its buffer: its bytes have left for good, or are to come in frames.
+/// Whether a request can end without its buffer: its bytes have left for good, are in a copy, or are to come in frames.
 fn can_do_without_buffer(request: &Request, stage: Stage) -> bool {
     let is_answered = stage == Stage::Awaiting && request.one_sided().is_some_and(OneSided::returns_data);
     let has_left = stage == Stage::Unacknowledged && request.clearance == Clearance::Final;
-    (is_answered || has_left) && request.body.path == Path::Frames
+    (is_answered || has_left || request.body.copy().is_some()) && request.body.path == Path::Frames
 }
 
 pub(super) fn is_unmatched_send(op: &Op) -> bool {
@@ -82,6 +83,8 @@ impl<P: Platform> Engine<P> {
             let holder = if let Role::Message(message) = &op.role { message.receive } else { Some(id) };
             let is_held = holder.is_some_and(|holder| holds_buffer_of(&self.ops[holder], lane, receives));
             let (Some(peer), true) = (op.peer, is_held && !can_be_canceled(op)) else { continue };
+            self.copy_if_short(id);
+            let op = &self.ops[id];
             match &op.role {
                 Role::Request(request) if can_do_without_buffer(request, op.stage) => {
                     self.ops[id].body().buffer.give_back();
@@ -97,6 +100,20 @@ impl<P: Platform> Engine<P> {
             }
         }
         (!self.cancel_all(lane, receives)).then_some(left)
+    }
+
+    /// Copies the payload of a short send or write that a full link has left half done.
+    fn copy_if_short(&mut self, id: OpId) {
+        let op = &mut self.ops[id];
+        if let Role::Request(request) = &mut op.role
+            && !can_do_without_buffer(request, op.stage)
+            && matches!(request.one_sided(), None | Some(OneSided::Write))
+            && (request.clearance, request.body.path) == (Clearance::Final, Path::Frames)
+            && request.body.len <= self.limits.eager_bytes as u64
+            && let Some(copy) = self.budget.take(Account::Copies, request.body.len.max(1) as usize, false)
+        {
+            request.body.send_from_copy(self.budget.cells_mut(), copy);
+        }
     }
 
     /// Cancels every receive that has no message yet, shared ones too.

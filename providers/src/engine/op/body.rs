@@ -66,6 +66,13 @@ impl Body {
         cells.walk(&mut self.cursor, self.done as usize, |offset, piece| self.buffer.gather(offset, piece));
     }
 
+    /// Moves the buffer's bytes to a copy, from which the rest will be sent.
+    pub(crate) fn send_from_copy(&mut self, cells: &mut Cells<impl Store<Cell>>, copy: Option<CellId>) {
+        (self.copy, self.cursor) = (copy, Cursor::at_start(copy));
+        self.fill_copy(cells, &[self.buffer]);
+        cells.walk(&mut self.cursor, self.done as usize, |_, _| {});
+    }
+
     pub(crate) fn rewind(&mut self) {
         (self.done, self.cursor) = (0, Cursor::at_start(self.copy));
     }
