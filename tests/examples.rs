@@ -17,6 +17,9 @@ fn expected_output(example: &str) -> String {
             write: the target's region does not allow this access\n"
             .into(),
         "poll_set" => "sent 3, received one two three\n".into(),
+        "tensor_server" => ["messages", "reads", "TcpStream"]
+            .map(|way| format!("{way}: 4 clients got 8 tensors intact, beside one stopped and one killed\n"))
+            .concat(),
         "tokio_echo" => "400 of 400 echoes came back intact\n".into(),
         _ => panic!("the example {example} has no expected output"),
     }
@@ -34,8 +37,14 @@ fn run_all(transports: &str) {
     for example in examples.into_iter().filter(|example| example != "offload") {
         let program = built.join(&example);
         assert!(program.exists(), "{example} is not built: run `cargo test`, or `cargo build --examples` first");
-        let output =
-            Command::new("timeout").arg("120").arg(program).env("FI_RINGFAB_TRANSPORTS", transports).output().unwrap();
+        let size = (example == "tensor_server").then_some("8");
+        let output = Command::new("timeout")
+            .arg("120")
+            .arg(program)
+            .args(size)
+            .env("FI_RINGFAB_TRANSPORTS", transports)
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{example}: {output:?}");
 
         let (printed, expected) = (String::from_utf8(output.stdout).unwrap(), expected_output(&example));

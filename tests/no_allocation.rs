@@ -121,6 +121,13 @@ fn check<T: Threading>(near: Domain<T>, far: Domain<T>) {
         set.wait(&mut [0], PATIENCE).unwrap();
         buffer = b.receive_queue().read(PATIENCE).unwrap().into_buffer();
     });
+    let (shared, mut floats) = (bytes::Bytes::from(vec![1; 64]), vec![0f32; 8]);
+    assert_no_allocation("owners", || {
+        b.receive(Buffer::from_owner(take(&mut floats))).try_post(0).unwrap();
+        a.send(*to_b, shared.slice(8..40)).try_post(0).unwrap();
+        drop(pair.next(a));
+        floats = pair.next(b).into_owner().unwrap();
+    });
     assert_no_allocation("sleeping", || {
         buffer = b.receive(take(&mut buffer)).wait(Duration::from_micros(200)).unwrap_err().into_buffer();
         b.receive_queue().read(Duration::from_micros(200)).unwrap_err();

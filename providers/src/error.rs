@@ -27,6 +27,12 @@ pub enum PostError {
     WrongDomain,
     /// The endpoint, queue or counter is closed.
     Closed,
+    /// The operation would write memory that is read-only.
+    #[cfg(not(target_os = "none"))]
+    ReadOnly,
+    /// The operation uses a span of a region that is locked.
+    #[cfg(not(target_os = "none"))]
+    RegionLocked,
 }
 
 impl fmt::Display for PostError {
@@ -42,6 +48,10 @@ impl fmt::Display for PostError {
             Self::NotClaimed => "no message was claimed under this context",
             Self::WrongDomain => "a region or counter belongs to another domain",
             Self::Closed => "the endpoint is closed",
+            #[cfg(not(target_os = "none"))]
+            Self::ReadOnly => "the operation would write memory that is read-only",
+            #[cfg(not(target_os = "none"))]
+            Self::RegionLocked => "the span's region is locked: drop its guard first",
         })
     }
 }

@@ -20,7 +20,7 @@ cargo fmt --all --check
 cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --all-features --no-deps
 
-for features in std std,tokio std,defmt,smoltcp; do
+for features in std std,tokio bytes memmap2 std,defmt,smoltcp; do
     cargo check --locked -p ringfab --no-default-features --features "$features"
 done
 need_bare_metal

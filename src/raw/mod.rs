@@ -103,6 +103,7 @@ pub use listener::Listener;
 pub(crate) use lock::hold;
 pub(crate) use passes::Passes;
 pub use poll_set::PollSet;
+pub(crate) use progress_thread::with_signals_blocked;
 pub use queue::{CompletionQueue, Signaler};
 pub use receiver::Receiver;
 pub use region::Region;

@@ -40,7 +40,7 @@ impl ProgressThread {
 }
 
 /// A thread that `start` makes inherits the mask, so the program's signals go to the program's threads.
-pub(super) fn with_signals_blocked<R>(start: impl FnOnce() -> R) -> R {
+pub(crate) fn with_signals_blocked<R>(start: impl FnOnce() -> R) -> R {
     // SAFETY: all zeros is a signal set.
     let [mut all, mut before]: [libc::sigset_t; 2] = unsafe { std::mem::zeroed() };
     // SAFETY: both sets are valid, and with these arguments neither call can fail.

@@ -70,6 +70,15 @@ impl<T: Threading> Region<T> {
         self.0.key
     }
 
+    /// Has peers' new requests wait until [`let_in`](Self::let_in), and says whether the earlier ones are over.
+    pub(crate) fn hold_off(&self) -> bool {
+        self.0.domain.shared.enter().engine.hold_off(self.0.id)
+    }
+
+    pub(crate) fn let_in(&self) {
+        self.0.domain.shared.enter().engine.let_in(self.0.id);
+    }
+
     /// Has `counter` count the peers' accesses of these kinds. An atomic operation that fetches, and is not a
     /// plain read, is of both kinds; a counter of both counts it once.
     ///

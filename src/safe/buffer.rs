@@ -1,17 +1,23 @@
 //! Owned bytes that move into an operation and come back with its completion.
 
+use std::cell::RefCell;
 use std::fmt;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
-use crate::Element;
+use super::memory::{Memory, SPARE_BOXES};
+use crate::{Element, Failed, Owner, Plain, SetupError};
 
 /// Bytes that move into an operation and come back with its [`Completion`](crate::Completion).
 ///
 /// A send, write or read covers the buffer's length. A receive may fill its whole capacity, and sets
 /// the length to that of the message, so a buffer that came back can be sent on or posted again as
 /// it is. Reusing buffers keeps a program free of allocation.
+///
+/// Its bytes are its own, or those of an [`Owner`] of the program's. No operation writes a read-only owner's: it is refused
+/// with [`PostError::ReadOnly`](crate::PostError::ReadOnly). If the program changes them, or grows any owner's, the buffer
+/// takes a copy and drops the owner. A clone is a copy too; to share bytes, make each buffer from a clone of an `Arc` or of `Bytes`.
 ///
 /// ```
 /// use ringfab::Buffer;
@@ -26,9 +32,15 @@ pub struct Buffer(Option<Box<Segment>>);
 #[derive(Clone, Default)]
 struct Segment {
     /// Its length is the buffer's capacity, so that no byte is ever uninitialised.
-    bytes: Vec<u8>,
+    memory: Memory,
     len: usize,
     next: Buffer,
+}
+
+thread_local! {
+    /// Emptied segments, so that making a buffer of an owner allocates nothing.
+    #[expect(clippy::vec_box, reason = "the boxes are what is kept")]
+    static SEGMENTS: RefCell<Vec<Box<Segment>>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Buffer {
@@ -40,6 +52,68 @@ impl Buffer {
     /// A buffer of `len` zeros.
     pub fn zeroed(len: usize) -> Self {
         vec![0; len].into()
+    }
+
+    /// A buffer of the owner's bytes, with no copy. Once a thread has given up a few buffers, making more allocates nothing.
+    ///
+    /// ```
+    /// use ringfab::Buffer;
+    ///
+    /// let mut buffer = Buffer::from_owner(vec![1.0f32, 2.0]);
+    /// buffer.as_mut_slice_of::<f32>().unwrap()[1] = 5.0;
+    /// assert_eq!(buffer.into_owner::<Vec<f32>>().unwrap(), [1.0, 5.0]);
+    /// ```
+    pub fn from_owner(owner: impl Owner) -> Self {
+        Self::of(Memory::of(owner))
+    }
+
+    pub(super) fn of(memory: Memory) -> Self {
+        let mut segment = SEGMENTS.try_with(|spare| spare.borrow_mut().pop()).ok().flatten().unwrap_or_default();
+        (segment.len, segment.memory) = (memory.len(), memory);
+        Self(Some(segment))
+    }
+
+    /// The whole owner, whatever the buffer's length. Bytes of the buffer's own are a `Vec<u8>`.
+    ///
+    /// # Errors
+    /// The buffer, if its owner is of another type or it is [chained](Self::unchain).
+    pub fn into_owner<O: Owner>(mut self) -> Result<O, Self> {
+        let only = self.0.as_mut().filter(|segment| segment.next.0.is_none());
+        only.and_then(|segment| segment.memory.take_owner()).ok_or(self)
+    }
+
+    /// Cuts it down to a range of its bytes, which is then also its capacity. The owner stays whole.
+    ///
+    /// ```
+    /// use std::sync::Arc;
+    /// use ringfab::Buffer;
+    ///
+    /// let shared: Arc<[u8]> = Arc::from(*b"head and body");
+    /// assert_eq!(&Buffer::from(shared.clone()).slice(9..13)?[..], b"body");
+    /// # Ok::<(), ringfab::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the range does not lie inside its length.
+    pub fn slice(mut self, range: Range<usize>) -> Result<Self, Failed<SetupError>> {
+        if self.get(range.clone()).is_none() {
+            return Err(Failed::new(SetupError::Invalid("the range lies outside the buffer"), self));
+        }
+        if let Some(segment) = &mut self.0 {
+            segment.len = range.len();
+            segment.memory.narrow(range);
+        }
+        Ok(self)
+    }
+
+    /// The bytes in place, as the whole elements that they hold; `None` if they are not aligned for those.
+    pub fn as_slice_of<P: Plain>(&self) -> Option<&[P]> {
+        if self.is_empty() { Some(&[]) } else { <[P]>::ref_from_prefix(self).ok().map(|(elements, _)| elements) }
+    }
+
+    /// Like [`as_slice_of`](Self::as_slice_of), to change them.
+    pub fn as_mut_slice_of<P: Plain>(&mut self) -> Option<&mut [P]> {
+        if self.is_empty() { Some(&mut []) } else { <[P]>::mut_from_prefix(self).ok().map(|(elements, _)| elements) }
     }
 
     /// The operands of an atomic operation.
@@ -59,14 +133,14 @@ impl Buffer {
     /// The most that a receive can store in it.
     #[inline]
     pub fn capacity(&self) -> usize {
-        self.0.as_ref().map_or(0, |segment| segment.bytes.len())
+        self.0.as_ref().map_or(0, |segment| segment.memory.len())
     }
 
     /// Sets the length. Bytes within the capacity keep their values; past it, the buffer grows by zeros.
     #[inline]
     pub fn resize(&mut self, len: usize) {
         if len > self.capacity() {
-            self.0.get_or_insert_default().bytes.resize(len, 0);
+            self.0.get_or_insert_default().memory.grow(len);
         }
         if let Some(segment) = &mut self.0 {
             segment.len = len;
@@ -106,7 +180,7 @@ impl Buffer {
 
     /// The bytes of each segment in turn.
     pub fn segments(&self) -> impl Iterator<Item = &[u8]> {
-        self.walk().map(|segment| &segment.bytes[..segment.len])
+        self.walk().map(|segment| &segment.memory.bytes()[..segment.len])
     }
 
     fn walk(&self) -> impl Iterator<Item = &Segment> {
@@ -118,21 +192,31 @@ impl Buffer {
     }
 
     pub(super) fn total_capacity(&self) -> usize {
-        self.walk().map(|segment| segment.bytes.len()).sum()
+        self.walk().map(|segment| segment.memory.len()).sum()
+    }
+
+    /// Whether dropping it runs the program's code.
+    pub(super) fn has_owner(&self) -> bool {
+        self.walk().any(|segment| segment.memory.has_owner())
+    }
+
+    /// Whether its first `count` segments may be written.
+    pub(super) fn is_writable(&self, count: usize) -> bool {
+        self.walk().take(count).all(|segment| segment.memory.is_writable())
     }
 
     /// The storage and the length, if it has just one segment.
     #[inline(always)]
-    pub(super) fn only_segment(&mut self) -> Option<(&mut Vec<u8>, usize)> {
-        self.0.as_deref_mut().filter(|it| it.next.0.is_none()).map(|it| (&mut it.bytes, it.len))
+    pub(super) fn only_segment(&self) -> Option<(&Memory, usize)> {
+        self.0.as_deref().filter(|it| it.next.0.is_none()).map(|it| (&it.memory, it.len))
     }
 
     /// Visits each segment's storage and length. The storage stays where it is when the buffer moves.
     #[inline]
-    pub(super) fn for_each_segment(&mut self, mut visit: impl FnMut(&mut Vec<u8>, &mut usize)) {
+    pub(super) fn for_each_segment(&mut self, mut visit: impl FnMut(&Memory, &mut usize)) {
         let mut next = self.0.as_deref_mut();
         while let Some(segment) = next {
-            visit(&mut segment.bytes, &mut segment.len);
+            visit(&segment.memory, &mut segment.len);
             next = segment.next.0.as_deref_mut();
         }
     }
@@ -152,14 +236,14 @@ impl Deref for Buffer {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        self.0.as_ref().map_or(&[], |segment| &segment.bytes[..segment.len])
+        self.0.as_ref().map_or(&[], |segment| &segment.memory.bytes()[..segment.len])
     }
 }
 
 impl DerefMut for Buffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        self.0.as_mut().map_or(&mut [], |segment| &mut segment.bytes[..segment.len])
+        self.0.as_mut().map_or(&mut [], |segment| &mut segment.memory.bytes_mut()[..segment.len])
     }
 }
 
@@ -171,7 +255,7 @@ impl AsRef<[u8]> for Buffer {
 
 impl From<Vec<u8>> for Buffer {
     fn from(bytes: Vec<u8>) -> Self {
-        Self(Some(Box::new(Segment { len: bytes.len(), bytes, next: Self::new() })))
+        Self::of(bytes.into())
     }
 }
 
@@ -200,12 +284,31 @@ impl From<&str> for Buffer {
 }
 
 impl From<Buffer> for Vec<u8> {
-    fn from(buffer: Buffer) -> Self {
-        let Some(segment) = buffer.0 else { return Self::new() };
-        let Segment { mut bytes, len, .. } = *segment;
-        bytes.truncate(len);
-        bytes
+    fn from(mut buffer: Buffer) -> Self {
+        let Some(segment) = &mut buffer.0 else { return Self::new() };
+        segment.memory.narrow(0..segment.len);
+        std::mem::take(&mut segment.memory).into_vec()
     }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(segment) = self.0.take() {
+            recycle(segment);
+        }
+    }
+}
+
+#[inline(never)]
+fn recycle(mut segment: Box<Segment>) {
+    *segment = Segment::default();
+    _ = SEGMENTS.try_with(|spare| {
+        let mut spare = spare.borrow_mut();
+        if spare.len() < SPARE_BOXES {
+            spare.push(segment);
+        }
+    });
 }
 
 impl fmt::Debug for Buffer {

@@ -21,7 +21,76 @@
 //! }
 //! ```
 //!
-//! A region hands out no reference to its bytes, and cannot be used once it is closed:
+//! An owner has moved into its buffer, and cannot itself borrow:
+//! ```
+//! fn case(endpoint: &ringfab::Endpoint, floats: Vec<f32>, bytes: &'static [u8]) {
+//!     let _ = floats[0];
+//!     let _ = endpoint.receive(ringfab::Buffer::from_owner(floats)).try_post(0);
+//!     let _ = ringfab::Buffer::from_owner(bytes);
+//! }
+//! ```
+//! ```compile_fail,E0382
+//! fn case(endpoint: &ringfab::Endpoint, floats: Vec<f32>) {
+//!     let _ = endpoint.receive(ringfab::Buffer::from_owner(floats)).try_post(0);
+//!     let _ = floats[0];
+//! }
+//! ```
+//! ```compile_fail,E0521
+//! fn case(bytes: &[u8]) {
+//!     let _ = ringfab::Buffer::from_owner(bytes);
+//! }
+//! ```
+//!
+//! Its elements are plain data, of which any bits that arrive are a value:
+//! ```compile_fail,E0277
+//! fn case(flags: Vec<bool>) {
+//!     let _ = ringfab::Buffer::from_owner(flags);
+//! }
+//! ```
+//!
+//! A locked region's slice ends with the guard, forgotten or not, and nothing else reaches the region meanwhile:
+//! ```
+//! use std::sync::atomic::AtomicU8;
+//! fn case(mut region: ringfab::Region) {
+//!     let _ = &region.atomics::<AtomicU8>().unwrap()[0];
+//!     let guard = region.lock::<u8>(ringfab::Deadline::Never).unwrap();
+//!     let _ = guard[0];
+//!     std::mem::forget(guard);
+//!     region.write(0, b"x").unwrap();
+//!     region.close();
+//! }
+//! ```
+//! ```compile_fail,E0505
+//! fn case(mut region: ringfab::Region) -> u8 {
+//!     let guard = region.lock::<u8>(ringfab::Deadline::Never).unwrap();
+//!     let bytes = &guard[..];
+//!     std::mem::forget(guard);
+//!     bytes[0]
+//! }
+//! ```
+//! ```compile_fail,E0502
+//! fn case(mut region: ringfab::Region) -> u8 {
+//!     let guard = region.lock::<u8>(ringfab::Deadline::Never).unwrap();
+//!     region.write(0, b"x").unwrap();
+//!     guard[0]
+//! }
+//! ```
+//! ```compile_fail,E0502
+//! fn case(mut region: ringfab::Region) {
+//!     let atomics = region.atomics::<std::sync::atomic::AtomicU8>().unwrap();
+//!     let _guard = region.lock::<u8>(ringfab::Deadline::Never);
+//!     let _ = &atomics[0];
+//! }
+//! ```
+//! ```compile_fail,E0505
+//! fn case(region: ringfab::Region) {
+//!     let atomics = region.atomics::<std::sync::atomic::AtomicU8>().unwrap();
+//!     region.close();
+//!     let _ = &atomics[0];
+//! }
+//! ```
+//!
+//! An open region is not a slice, and it cannot be used once it is closed:
 //! ```
 //! fn case(region: ringfab::Region) -> u8 {
 //!     region.close()[0]
@@ -108,6 +177,7 @@
 //!
 //! type Receiving<T> = Operation<'static, Receive, T>;
 //! type Awaited<T> = Pending<'static, Receive, T>;
+//! type Guard<T> = RegionGuard<'static, u8, T>;
 //! macro_rules! check {
 //!     ($($object:ident),*) => {$(
 //!         crosses::<$object<ThreadSafe>>();
@@ -115,7 +185,7 @@
 //!     )*};
 //! }
 //! check!(Domain, Endpoint, EndpointBuilder, CompletionQueue, Counter, EventQueue, Listener, PollSet, WaitSet);
-//! check!(AddressVector, SharedReceiver, Region, RegionBuilder, Receiving, Awaited, Claim, Injection, Probe);
+//! check!(AddressVector, SharedReceiver, Region, RegionBuilder, Receiving, Awaited, Claim, Injection, Probe, Guard);
 //! ```
 //! ```compile_fail,E0277
 //! fn case(endpoint: ringfab::Endpoint<ringfab::SingleOwner>) {

@@ -6,6 +6,7 @@
 mod buffer;
 mod completion;
 mod counter;
+mod disposal;
 mod domain;
 mod driver;
 mod element;
@@ -16,12 +17,15 @@ mod events;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/guide.md")]
 mod guide {}
+mod in_place;
+mod memory;
 #[cfg(doctest)]
 mod misuse;
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 mod readme {}
 pub mod operation;
+mod owner;
 mod payload;
 mod poll_set;
 mod queue;
@@ -42,6 +46,8 @@ pub use endpoint::{Defaults, Endpoint, Level};
 pub use endpoint_builder::EndpointBuilder;
 pub use error::{Error, Failed};
 pub use events::{EventQueue, Listener};
+pub use in_place::{AtomicElement, RegionGuard};
+pub use owner::{Owner, Plain};
 pub use payload::Payload;
 pub use poll_set::PollSet;
 pub use queue::CompletionQueue;

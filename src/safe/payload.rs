@@ -2,9 +2,11 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::Buffer;
+use super::disposal::dispose;
+use super::memory::Memory;
 use super::table::Scope;
 use crate::CompletionFlags;
 use crate::raw::{self, MAX_SEGMENTS, PostError, Segment};
@@ -59,11 +61,20 @@ impl Default for Held {
 }
 
 impl Held {
-    /// What [`list`](Self::list) gives, for the usual case: memory of its own, in one piece.
+    /// What [`list`](Self::list) gives, for the usual case: memory of its own, in one piece, that allows what is asked.
     #[inline(always)]
-    pub(super) fn single(&mut self, to_capacity: bool) -> Option<Segment> {
+    pub(super) fn single(&mut self, to_capacity: bool, is_written: bool) -> Option<Segment> {
         let Self::Buffer(buffer) = self else { return None };
-        buffer.only_segment().map(|(bytes, len)| segment_of(bytes, len, to_capacity))
+        let (memory, len) = buffer.only_segment()?;
+        (!is_written || memory.is_writable()).then(|| segment_of(memory, len, to_capacity))
+    }
+
+    /// Whether its first `count` segments may be written.
+    pub(super) fn is_writable(&self, count: usize) -> bool {
+        match self {
+            Self::Buffer(buffer) => buffer.is_writable(count),
+            Self::Messages(block) | Self::Span(block) => block.buffer.is_writable(count),
+        }
     }
 
     /// Lists the memory, which stays in place for as long as `self` lives and is not used otherwise.
@@ -105,8 +116,8 @@ impl Held {
 }
 
 #[inline(always)]
-fn segment_of(bytes: &mut Vec<u8>, len: usize, to_capacity: bool) -> Segment {
-    Segment { start: bytes.as_mut_ptr(), len: if to_capacity { bytes.len() } else { len } }
+fn segment_of(memory: &Memory, len: usize, to_capacity: bool) -> Segment {
+    Segment { start: memory.start(), len: if to_capacity { memory.len() } else { len } }
 }
 
 /// A buffer that several parties use at once, each through a raw pointer.
@@ -115,6 +126,8 @@ pub(super) struct Block {
     buffer: Buffer,
     start: *mut u8,
     len: usize,
+    /// A region's guard has the bytes. A span is posted under this lock, which is taken before the domain's.
+    pub(super) is_guarded: Mutex<bool>,
 }
 
 // SAFETY: the pointer is into `buffer`, which is `Send`.
@@ -134,8 +147,8 @@ impl Block {
     pub(super) fn new(mut buffer: Buffer, len: usize) -> Arc<Self> {
         buffer.resize(len);
         let mut first = None;
-        buffer.for_each_segment(|bytes, _| _ = first.get_or_insert(bytes.as_mut_ptr()));
-        Arc::new(Self { buffer, start: first.unwrap_or(std::ptr::dangling_mut()), len })
+        buffer.for_each_segment(|bytes, _| _ = first.get_or_insert(bytes.start()));
+        Arc::new(Self { buffer, start: first.unwrap_or(std::ptr::dangling_mut()), len, is_guarded: Mutex::new(false) })
     }
 
     pub(super) fn unwrap(block: Arc<Self>) -> Option<Buffer> {
@@ -144,8 +157,13 @@ impl Block {
 
     /// Out of line, because a drop in line would keep the caller's value in memory.
     #[inline(never)]
-    fn let_go(_block: Arc<Self>) -> Buffer {
+    fn let_go(block: Arc<Self>) -> Buffer {
+        Self::unwrap(block).into_iter().for_each(dispose);
         Buffer::new()
+    }
+
+    pub(super) fn is_writable(&self) -> bool {
+        self.buffer.is_writable(1)
     }
 
     pub(super) fn start(&self) -> *mut u8 {

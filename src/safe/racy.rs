@@ -13,7 +13,7 @@ pub(super) struct Racy<'a>(&'a [AtomicU8], &'a [AtomicUsize], &'a [AtomicU8]);
 
 impl Racy<'_> {
     /// # Safety
-    /// The bytes are initialised and writable, and for the life of the value no other thread touches them.
+    /// The bytes are initialised and writable, and for the life of the value other threads touch them only atomically.
     pub(super) unsafe fn new(start: *mut u8, len: usize) -> Self {
         // SAFETY: the caller's promise. Atomics have the layout of their numbers, for which any bits will do.
         let (head, words, tail) = unsafe { std::slice::from_raw_parts(start.cast::<AtomicU8>(), len).align_to() };

@@ -10,11 +10,12 @@ use super::{Buffer, Counter, Domain, Failed, Payload, Remote};
 use crate::{Access, SetupError, ThreadSafe, Threading, raw};
 
 const OUTSIDE: SetupError = SetupError::Invalid("the range lies outside the region");
+pub(super) const READ_ONLY: SetupError = SetupError::Invalid("the region's memory is read-only");
 
 /// A buffer that the peers of a domain's endpoints may read, write and change with atomics.
 ///
-/// Peers act at any time, so a region hands out no reference to its bytes. Its owner copies in and
-/// out, or lets an operation use a [`span`](Self::span). After it is closed or dropped, no peer reaches it.
+/// Peers act at any time, so its owner reaches its bytes by copying in and out, as [`atomics`](Self::atomics), under a
+/// [`lock`](Self::lock), or by letting an operation use a [`span`](Self::span). After it is closed or dropped, no peer reaches it.
 ///
 /// ```
 /// use std::time::Duration;
@@ -32,9 +33,9 @@ const OUTSIDE: SetupError = SetupError::Invalid("the range lies outside the regi
 #[derive(Debug)]
 pub struct Region<T: Threading = ThreadSafe> {
     /// Declared before `block`, so that the registration ends before the memory does.
-    raw: raw::Region<T>,
-    block: Arc<Block>,
-    domain: Domain<T>,
+    pub(super) raw: raw::Region<T>,
+    pub(super) block: Arc<Block>,
+    pub(super) domain: Domain<T>,
     base: u64,
 }
 
@@ -83,11 +84,15 @@ impl<T: Threading> RegionBuilder<T> {
     /// Opens the region.
     ///
     /// # Errors
-    /// If the key is in use, the counter belongs to another domain, or the buffer is chained.
+    /// If the key is in use, the counter belongs to another domain, the buffer is chained, or peers would get to write
+    /// a read-only [owner](crate::Owner).
     pub fn register(self) -> Result<Region<T>, Failed<SetupError>> {
         let Self { domain, memory, mut config, has_virtual_addresses, counter } = self;
         if memory.is_chained() {
             return Err(Failed::new(SetupError::Invalid("a region is one segment"), memory));
+        }
+        if config.access.contains(Access::WRITE) && !memory.is_writable(1) {
+            return Err(Failed::new(READ_ONLY, memory));
         }
         let len = memory.len();
         let block = Block::new(memory, len);
@@ -130,10 +135,11 @@ impl<T: Threading> Region<T> {
     /// Copies `bytes` in at `offset`.
     ///
     /// # Errors
-    /// If they do not lie inside.
+    /// If they do not lie inside, or the memory is read-only.
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), SetupError> {
+        self.block.is_writable().then_some(()).ok_or(READ_ONLY)?;
         let start = self.block.locate(offset, bytes.len()).ok_or(OUTSIDE)?;
-        // SAFETY: the range lies inside, and this process touches a region only under its domain's lock.
+        // SAFETY: the range lies inside, and this process touches a region only under its domain's lock, or atomically.
         self.domain.raw.locked(|| unsafe { Racy::new(start, bytes.len()) }.store(bytes));
         Ok(())
     }
@@ -165,7 +171,12 @@ impl<T: Threading> Region<T> {
 
 fn copy_out<T: Threading>(domain: &Domain<T>, block: &Block, offset: usize, into: &mut [u8]) -> Result<(), SetupError> {
     let start = block.locate(offset, into.len()).ok_or(OUTSIDE)?;
-    // SAFETY: the range lies inside, and this process touches a region only under its domain's lock.
+    if !block.is_writable() {
+        // SAFETY: nothing writes read-only memory.
+        into.copy_from_slice(unsafe { block.finished_part(start.addr(), into.len()) });
+        return Ok(());
+    }
+    // SAFETY: the range lies inside, and this process touches a region only under its domain's lock, or atomically.
     domain.raw.locked(|| unsafe { Racy::new(start, into.len()) }.load(into));
     Ok(())
 }

@@ -18,6 +18,7 @@ mod datagrams;
 mod executor;
 mod futures;
 mod matching;
+mod memory;
 mod messages;
 mod ordering;
 mod peers;
@@ -60,6 +61,7 @@ fn main() {
         datagrams::CASES,
         futures::CASES,
         matching::CASES,
+        memory::CASES,
         messages::CASES,
         ordering::CASES,
         peers::CASES,

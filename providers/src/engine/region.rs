@@ -17,10 +17,20 @@ struct Region {
     key: u64,
     base: u64,
     access: Access,
+    /// Set while requests are held off. `access` is empty meanwhile, so the fast path need not ask.
+    #[cfg(not(target_os = "none"))]
+    hold: Option<Hold>,
     /// For reads, and for writes.
     counters: [Option<CounterId>; 2],
     /// Ranges of peers' requests that lie in it.
     users: u32,
+}
+
+#[cfg(not(target_os = "none"))]
+struct Hold {
+    /// What the region allows otherwise.
+    access: Access,
+    is_awaited: bool,
 }
 
 /// - No two regions have one key.
@@ -65,6 +75,8 @@ impl<S: Storage> Regions<S> {
             key,
             base: config.base,
             access: config.access,
+            #[cfg(not(target_os = "none"))]
+            hold: None,
             counters: [None; 2],
             users: 0,
         });
@@ -75,6 +87,33 @@ impl<S: Storage> Regions<S> {
     #[cfg(not(target_os = "none"))]
     pub(super) fn widen(&mut self, id: RegionId, memory: AllMemory) {
         self.regions[id].all_memory = Some(memory);
+    }
+
+    /// Has new requests wait, and says whether earlier ones still hold the region.
+    #[cfg(not(target_os = "none"))]
+    pub(super) fn hold_off(&mut self, id: RegionId) -> bool {
+        let Some(region) = self.regions.get_mut(id) else { return false };
+        let access = core::mem::replace(&mut region.access, Access::empty());
+        region.hold.get_or_insert(Hold { access, is_awaited: false });
+        region.users > 0
+    }
+
+    /// Ends [`hold_off`](Self::hold_off), and says whether a request may be waiting for that.
+    #[cfg(not(target_os = "none"))]
+    pub(super) fn let_in(&mut self, id: RegionId) -> bool {
+        let Some(region) = self.regions.get_mut(id) else { return false };
+        region.hold.take().inspect(|hold| region.access = hold.access).is_some_and(|hold| hold.is_awaited)
+    }
+
+    /// Whether a request with this key has to wait.
+    #[cfg(not(target_os = "none"))]
+    pub(super) fn must_wait(&mut self, key: u64) -> bool {
+        self.find(key).and_then(|id| self.regions[id].hold.as_mut()).map(|hold| hold.is_awaited = true).is_some()
+    }
+
+    #[cfg(not(target_os = "none"))]
+    pub(super) fn is_awaited(&self, id: RegionId) -> bool {
+        self.regions.get(id).is_some_and(|region| region.hold.as_ref().is_some_and(|hold| hold.is_awaited))
     }
 
     /// Its counters for reads and for writes, to be bound.

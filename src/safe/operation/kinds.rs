@@ -76,6 +76,12 @@ pub(super) mod sealed {
         /// It may fill its buffer's capacity.
         const RECEIVES: bool = false;
 
+        /// How many of its first segments it may write.
+        #[inline(always)]
+        fn written_segments(&self) -> usize {
+            if Self::RECEIVES { usize::MAX } else { 0 }
+        }
+
         /// # Safety
         /// The segments are lent to the domain.
         unsafe fn start<T: Threading>(&self, call: Call<'_, T>, segments: &[Segment]) -> Result<(), PostError>;
@@ -177,6 +183,11 @@ impl Start for Write<'_> {
 }
 
 impl Start for Read<'_> {
+    #[inline(always)]
+    fn written_segments(&self) -> usize {
+        usize::MAX
+    }
+
     unsafe fn start<T: Threading>(&self, call: Call<'_, T>, segments: &[Segment]) -> Result<(), PostError> {
         // SAFETY: the caller lends the segments.
         unsafe { call.post(Work::Read(segments, &self.0.ranges(total(segments))?)) }
@@ -184,6 +195,11 @@ impl Start for Read<'_> {
 }
 
 impl Start for Atomic<'_> {
+    #[inline(always)]
+    fn written_segments(&self) -> usize {
+        if self.fetches { self.operand_segments.unwrap_or(usize::MAX) } else { 0 }
+    }
+
     unsafe fn start<T: Threading>(&self, call: Call<'_, T>, segments: &[Segment]) -> Result<(), PostError> {
         if self.op.compares() != self.operand_segments.is_some() {
             return Err(PostError::Unsupported);

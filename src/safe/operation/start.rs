@@ -3,12 +3,12 @@
 
 use std::mem::ManuallyDrop;
 
-use super::super::payload::Segments;
+use super::super::payload::{Held, Segments};
 use super::super::queue::fixed;
 use super::super::table::{Entry, Route, Ticket, Turn};
 use super::kinds::sealed::Call;
 use super::{Kind, Operation};
-use crate::raw::{Segment, Trigger, Way};
+use crate::raw::{Segment, Trigger, Way, hold};
 use crate::{Deadline, Domain, Failed, PostError, Threading};
 
 impl<K: Kind, T: Threading> Operation<'_, K, T> {
@@ -103,7 +103,7 @@ impl<K: Kind, T: Threading> Operation<'_, K, T> {
     /// Its memory, if that is one piece and it starts at once. The engine has short paths for such operations.
     #[inline(always)]
     fn plain_segment(&mut self) -> Option<Segment> {
-        self.held.single(K::RECEIVES).filter(|_| self.trigger.is_none())
+        self.held.single(K::RECEIVES, self.kind.written_segments() > 0).filter(|_| self.trigger.is_none())
     }
 
     /// Moves the buffer into a slot and posts it. After an error the buffer is back in `self`.
@@ -119,8 +119,16 @@ impl<K: Kind, T: Threading> Operation<'_, K, T> {
     fn start_in_full(&mut self, context: u64, route: Route) -> Result<u64, PostError> {
         let mut segments = Segments::new();
         self.held.list(K::RECEIVES, &mut segments)?;
+        if !self.held.is_writable(self.kind.written_segments()) {
+            return Err(PostError::ReadOnly);
+        }
         if let Some(part) = &self.part {
             part.narrow(self.outlet.domain().scope, &mut segments)?;
+        }
+        let region = if let Held::Span(block) = &self.held { Some(block.clone()) } else { None };
+        let is_guarded = region.as_ref().map(|block| hold(&block.is_guarded));
+        if is_guarded.as_deref() == Some(&true) {
+            return Err(PostError::RegionLocked);
         }
         self.lend(context, route, &segments, { self.trigger }.as_ref())
     }

@@ -20,7 +20,8 @@ use std::task::{Wake, Waker};
 use ringfab_core::log;
 use ringfab_providers::Receiver;
 
-use super::payload::Held;
+use super::disposal::dispose;
+use super::payload::{Block, Held};
 use super::{Buffer, Completion};
 use crate::{CompletionFlags, Fault, Limits, raw};
 
@@ -250,6 +251,14 @@ impl Table {
         if slot.has_pass { self.passes.is_unused(ticket.id) } else { !slot.has_ended }
     }
 
+    /// Whether an operation on a span of this region has yet to end.
+    pub(super) fn has_pending_span(&mut self, region: &Arc<Block>) -> bool {
+        let is_span = |slot: &Slot| matches!(&slot.entry.held, Held::Span(block) if Arc::ptr_eq(block, region));
+        let spans = self.slots.iter().filter(|(_, slot)| is_span(slot));
+        let tickets = Vec::from_iter(spans.map(|(id, slot)| Ticket { id, scope: slot.entry.scope }));
+        tickets.into_iter().any(|ticket| self.is_pending(ticket))
+    }
+
     /// Takes note of a completion from the engine, and says whether it is for no queue.
     #[inline]
     fn route(&mut self, record: &raw::Completion) -> bool {
@@ -393,10 +402,12 @@ impl Spares {
         let bytes = buffer.total_capacity();
         if (1..=SPARE_BYTES).contains(&bytes) {
             while self.buffers.len() == SPARE_BUFFERS || self.bytes + bytes > SPARE_BYTES {
-                self.take();
+                self.take().into_iter().for_each(dispose);
             }
             self.bytes += bytes;
             self.buffers.push_back(buffer);
+        } else {
+            dispose(buffer);
         }
     }
 

@@ -11,6 +11,8 @@ mod deferred;
 mod departed;
 mod dial;
 mod finish;
+#[cfg(not(target_os = "none"))]
+mod hold;
 mod lend;
 mod objects;
 mod progress;

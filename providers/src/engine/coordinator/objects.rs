@@ -273,7 +273,13 @@ impl<P: Platform> Engine<P> {
                 () => self.regions.sever(op, Fault::BadKey),
             }
         }
+        #[cfg(not(target_os = "none"))]
+        let is_awaited = self.regions.is_awaited(region);
         self.regions.close(region)?.into_iter().for_each(|counter| self.reporter.count_counter_users(counter, -1));
+        #[cfg(not(target_os = "none"))]
+        if is_awaited {
+            self.resume_requests();
+        }
         Ok(())
     }
 

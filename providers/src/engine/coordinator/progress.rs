@@ -229,8 +229,12 @@ impl<P: Platform> Engine<P> {
     fn read_input(&mut self, id: LinkId, peer: PeerId, mut was_declined: bool) -> Result<bool, Fault> {
         let Some(session) = self.directory.peer(peer).session() else { return Ok(false) };
         let (mut steps, mut is_between_frames) = (0, session.reader.is_between_frames());
-        if session.reader.body().is_none() {
-            self.links[id].fetch()?;
+        if session.reader.body().is_none()
+            && let Err(fault) = self.links[id].fetch()
+            // A request that waits for a region came before the failure.
+            && !(Self::GROWS && session.reader.is_waiting())
+        {
+            return Err(fault);
         }
         while steps < STEPS_PER_TURN {
             if is_between_frames {

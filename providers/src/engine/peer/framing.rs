@@ -66,6 +66,22 @@ impl Reader {
         Ok(true)
     }
 
+    /// Keeps a whole head, and reads no further until it is [taken](Self::take_waiting).
+    #[cfg(not(target_os = "none"))]
+    pub(crate) fn wait_with(&mut self, head: &Head) {
+        self.head = *head;
+    }
+
+    #[cold]
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.head_len() == Ok(self.head.len.into())
+    }
+
+    #[cfg(not(target_os = "none"))]
+    pub(crate) fn take_waiting(&mut self) -> Option<Head> {
+        self.is_waiting().then(|| core::mem::replace(&mut self.head, Head::EMPTY))
+    }
+
     pub(crate) fn expect_body(&mut self, op: OpId, len: u64, wants_ack: bool) {
         (self.body, self.wants_ack) = (Some(Carried { op, left: len }), wants_ack);
     }

@@ -58,6 +58,12 @@ impl<P: Platform> Receiver<'_, P> {
         Ok(has_read.then_some(self.peer.session.reader.is_between_frames()))
     }
 
+    /// Offers the request that has waited for a region again.
+    #[cfg(not(target_os = "none"))]
+    pub(super) fn resume(&mut self) -> Result<(), Fault> {
+        self.peer.session.reader.take_waiting().map_or(Ok(()), |head| self.handle_frame(&head))
+    }
+
     /// Whether the next frame starts a message or a request.
     pub(super) fn needs_record(&mut self) -> bool {
         let kind = self.peer.session.reader.next_kind(self.link);
@@ -69,6 +75,13 @@ impl<P: Platform> Receiver<'_, P> {
         let header = head.header();
         match header.kind {
             frame::MESSAGE | frame::RTS => self.handle_message(head),
+            #[cfg(not(target_os = "none"))]
+            frame::WRITE | frame::READ | frame::ATOMIC | frame::BRIEF_WRITE..=frame::BRIEF_ATOMIC
+                if self.must_wait(head) =>
+            {
+                self.peer.session.reader.wait_with(head);
+                Ok(())
+            }
             frame::WRITE | frame::READ if P::RMA => self.handle_request(head),
             frame::ATOMIC if P::ATOMICS => self.handle_request(head),
             frame::CTS => self.handle_clear_to_send(head),
