@@ -81,8 +81,9 @@ impl<T: Threading> Region<T> {
     /// [`PostError::RegionLocked`](crate::PostError::RegionLocked).
     ///
     /// The domain goes on working, and any call may be made. A peer's operation on this region waits, and what that
-    /// peer sends later keeps its place behind it. So hold the guard briefly, as you would a spin lock, and give a deadline to
-    /// any wait for a peer that may be using the region. If the guard is forgotten, peers wait until the next one is dropped or the region is closed.
+    /// peer starts later keeps its place behind it, so a message that follows a write arrives after the guard is dropped. Your
+    /// own operations towards that peer go on, unless more than [`Limits::unexpected_bytes`](crate::Limits) are waiting.
+    /// If the guard is forgotten, peers wait until the next one is dropped or the region is closed.
     ///
     /// ```
     /// use std::time::Duration;

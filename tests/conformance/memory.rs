@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use memmap2::MmapMut;
-use ringfab::{Access, AtomicOp, Buffer, Domain, Error, Fault, Owner, PostError, WaitError};
+use ringfab::{Access, AtomicOp, Buffer, Domain, Error, Fault, Level, Owner, PostError, WaitError};
 
 use crate::rma::open_region;
 use crate::world::{Go, LONG, Side, World, assert_pattern, patience, pattern, scaled};
@@ -16,7 +16,7 @@ crate::cases! {
     EVERY: each_owner_is_used_in_place_and_comes_back;
     LINKED: read_only_memory_is_never_written, one_shared_buffer_is_in_many_sends,
         an_owner_comes_back_from_a_failure_and_from_reclaim, an_owner_is_dropped_outside_the_domain,
-        local_and_remote_atomics_add_up, a_guard_holds_peers_off, a_guard_never_shows_half_a_write,
+        local_and_remote_atomics_add_up, a_guard_holds_peers_off, a_guard_never_shows_half_a_write, the_holder_goes_on_using_a_peer_that_waits, what_waits_for_a_guard_outlasts_its_sender,
         a_guard_and_a_span_exclude_each_other, a_forgotten_guard_ends_with_the_next_or_the_region;
 }
 
@@ -183,6 +183,69 @@ fn a_guard_holds_peers_off(world: &World) {
         assert_eq!(first, [if kind % 3 == 1 { 5 } else { 9 }; 8]);
         assert!(![1, 2, 4].contains(&kind) || ended.bytes() == vec![5; len]);
     }
+}
+
+fn the_holder_goes_on_using_a_peer_that_waits(world: &World) {
+    let (a, b) = world.pair();
+    world.exchange(&a, &b);
+    let (mut region, theirs) = (open_region(&b, Buffer::zeroed(LONG)), open_region(&a, Buffer::zeroed(LONG)));
+    let (at, lens) = (region.remote(), [0, 8, 3000, LONG]);
+    let guard = region.lock::<u8>(patience()).unwrap();
+    a.endpoint.write(a.peer, at.offset(8), pattern(900, 1)).go(0);
+    // A device is handed a long write, which nothing may pass until it is done.
+    let written = if world.link == ringfab::Transport::Verbs { 100 } else { LONG };
+    a.endpoint.write(a.peer, at, pattern(written, 2)).go(1);
+    for (context, len) in (2..).zip(lens) {
+        b.endpoint.receive(Buffer::zeroed(LONG)).go(context);
+        a.endpoint.send(a.peer, pattern(len, context)).level(Level::Delivery).go(context);
+    }
+
+    for len in lens {
+        a.endpoint.receive(Buffer::zeroed(len)).go(9);
+        b.endpoint.send(b.peer, pattern(len, 7)).level(Level::Delivery).go(9);
+        world.success(&b, 9);
+        assert_pattern(world.success(&a, 9).bytes(), len, 7);
+        b.endpoint.write(b.peer, theirs.remote(), pattern(len, 8)).go(9);
+        world.success(&b, 9);
+        b.endpoint.read(b.peer, theirs.remote(), Buffer::zeroed(len)).go(9);
+        assert_pattern(world.success(&b, 9).bytes(), len, 8);
+    }
+    assert!(guard.iter().all(|byte| *byte == 0));
+
+    // The guard goes in the middle of a reply.
+    b.endpoint.read(b.peer, theirs.remote(), Buffer::zeroed(LONG)).go(8);
+    (0..3).for_each(|_| world.progress());
+    drop(guard);
+    for (completion, (seed, len)) in world.successes(&b, 5).iter().zip((2..).zip(lens).chain([(8, LONG)])) {
+        assert_pattern(completion.bytes(), len, seed);
+    }
+    world.successes(&a, 6);
+    assert_pattern(&region.close()[..written], written, 2);
+}
+
+/// Only some of it fits in the owner's budget, and the rest stays in the link.
+fn what_waits_for_a_guard_outlasts_its_sender(world: &World) {
+    let tight = world.domain_builder().limits(|limits| limits.unexpected_bytes = 64 << 10);
+    let (a, b) = world.join(world.parts(), world.parts_of(tight, 64));
+    world.exchange(&a, &b);
+    let mut region = open_region(&b, Buffer::zeroed(LONG));
+    let at = region.remote();
+    let guard = region.lock::<u8>(patience()).unwrap();
+    a.endpoint.write(a.peer, at, pattern(LONG, 1)).go(1);
+    world.assert_quiet(&a);
+    drop(guard);
+    world.success(&a, 1);
+
+    let guard = region.lock::<u8>(patience()).unwrap();
+    assert_pattern(&guard, LONG, 1);
+    b.endpoint.receive(Buffer::zeroed(8)).go(2);
+    a.endpoint.inject_write(a.peer, at, b"last").post(patience()).unwrap();
+    a.endpoint.inject(a.peer, b"words").post(patience()).unwrap();
+    world.assert_quiet(&b);
+    drop(a);
+    world.assert_quiet(&b);
+    drop(guard);
+    assert_eq!((world.success(&b, 2).bytes(), &region.close()[..4]), (&b"words"[..], &b"last"[..]));
 }
 
 fn a_guard_never_shows_half_a_write(world: &World) {

@@ -8,6 +8,8 @@ mod op;
 
 // Memory.
 mod budget;
+#[cfg(not(target_os = "none"))]
+mod spool;
 
 // The owners of state.
 mod matching;

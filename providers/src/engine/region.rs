@@ -39,11 +39,19 @@ struct Hold {
 pub(super) struct Regions<S: Storage> {
     regions: ObjectSlab<S, RegionId, Region>,
     by_key: Index<PerObject<S, Node<RegionId>>>,
+    /// What waits for those that are held.
+    #[cfg(not(target_os = "none"))]
+    pub(super) spool: super::spool::Spool<S>,
 }
 
 impl<S: Storage> Regions<S> {
     pub(super) const fn new() -> Self {
-        Self { regions: Slab::new(), by_key: Index::new() }
+        Self {
+            regions: Slab::new(),
+            by_key: Index::new(),
+            #[cfg(not(target_os = "none"))]
+            spool: super::spool::Spool::new(),
+        }
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]

@@ -1,4 +1,4 @@
-//! Holding peers off a region. A request for it stays in its link's reader, so all behind it keeps its order.
+//! Holding peers off a region. A request for it waits in the spool, with all that its peer starts after it.
 
 use super::Engine;
 use crate::{Platform, RegionId};
@@ -19,11 +19,16 @@ impl<P: Platform> Engine<P> {
 
     pub(super) fn resume_requests(&mut self) {
         for peer in self.directory.peer_ids() {
-            let session = self.directory.peer(peer).session().filter(|session| session.reader.is_waiting());
+            let session = self.directory.peer(peer).session().filter(|session| session.reader.is_diverted());
             let Some(link) = session.map(|session| session.link) else { continue };
-            match self.reader_and_reporter(link, peer).map_or(Ok(()), |(mut reader, _)| reader.resume()) {
-                Ok(()) => {
-                    self.settle();
+            let mut outcome = Ok(true);
+            while outcome == Ok(true) {
+                outcome =
+                    self.reader_and_reporter(link, peer).map_or(Ok(false), |(mut reader, _)| reader.replay_frame());
+                self.settle();
+            }
+            match outcome {
+                Ok(_) => {
                     self.schedule.touch(link);
                     self.service(link);
                 }

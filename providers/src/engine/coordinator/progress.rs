@@ -232,7 +232,7 @@ impl<P: Platform> Engine<P> {
         if session.reader.body().is_none()
             && let Err(fault) = self.links[id].fetch()
             // A request that waits for a region came before the failure.
-            && !(Self::GROWS && session.reader.is_waiting())
+            && !session.reader.is_diverted()
         {
             return Err(fault);
         }

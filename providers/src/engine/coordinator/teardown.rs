@@ -196,6 +196,8 @@ impl<P: Platform> Engine<P> {
         while let Some(op) = self.directory.peer(id).next_under_way() {
             self.cut_off(id, op, fault);
         }
+        #[cfg(not(target_os = "none"))]
+        self.regions.spool.clear(id);
         self.budget.change_promise(self.directory.peer_mut(id).close(fault), Credit::NONE);
         let (endpoint, address) = (self.directory.endpoint_of(id), self.directory.identity(id).address);
         let is_news = was_open || endpoint.kind == EndpointKind::Connected;

@@ -22,11 +22,53 @@ pub(crate) struct Reader {
     /// The looks in a row that found no new byte of a body, and the stalls so far.
     quiet_looks: u8,
     stalls: u8,
+    #[cfg(not(target_os = "none"))]
+    is_diverted: bool,
     head: Head,
 }
 
+#[cfg(not(target_os = "none"))]
 impl Reader {
-    pub(super) const IDLE: Self = Self { body: None, wants_ack: false, quiet_looks: 0, stalls: 0, head: Head::EMPTY };
+    /// Stands for the length of no head while it is diverted. It is then never between frames, so the fast paths decline.
+    const DIVERTED: u8 = u8::MAX;
+
+    pub(crate) fn divert(&mut self) {
+        self.is_diverted = true;
+        if self.head.len == 0 {
+            self.head.len = Self::DIVERTED;
+        }
+    }
+
+    pub(crate) fn undivert(&mut self) {
+        self.is_diverted = false;
+        if self.head.len == Self::DIVERTED {
+            self.head.len = 0;
+        }
+    }
+
+    /// Makes way for the body of a frame that was set aside.
+    pub(crate) fn suspend_body(&mut self) -> (Option<Carried>, bool) {
+        (self.body.take(), self.wants_ack)
+    }
+
+    pub(crate) fn resume_body(&mut self, suspended: (Option<Carried>, bool)) {
+        (self.body, self.wants_ack) = suspended;
+    }
+}
+
+#[cfg(not(target_os = "none"))]
+const _: () = assert!(crate::wire::frame::MAX_HEAD < Reader::DIVERTED as usize);
+
+impl Reader {
+    pub(super) const IDLE: Self = Self {
+        body: None,
+        wants_ack: false,
+        quiet_looks: 0,
+        stalls: 0,
+        #[cfg(not(target_os = "none"))]
+        is_diverted: false,
+        head: Head::EMPTY,
+    };
 
     #[inline]
     pub(crate) fn is_between_frames(&self) -> bool {
@@ -66,20 +108,13 @@ impl Reader {
         Ok(true)
     }
 
-    /// Keeps a whole head, and reads no further until it is [taken](Self::take_waiting).
-    #[cfg(not(target_os = "none"))]
-    pub(crate) fn wait_with(&mut self, head: &Head) {
-        self.head = *head;
-    }
-
-    #[cold]
-    pub(crate) fn is_waiting(&self) -> bool {
-        self.head_len() == Ok(self.head.len.into())
-    }
-
-    #[cfg(not(target_os = "none"))]
-    pub(crate) fn take_waiting(&mut self) -> Option<Head> {
-        self.is_waiting().then(|| core::mem::replace(&mut self.head, Head::EMPTY))
+    /// Whether its peer's frames are being set aside.
+    #[inline(always)]
+    pub(crate) fn is_diverted(&self) -> bool {
+        core::cfg_select! {
+            target_os = "none" => { false }
+            _ => { self.is_diverted }
+        }
     }
 
     pub(crate) fn expect_body(&mut self, op: OpId, len: u64, wants_ack: bool) {

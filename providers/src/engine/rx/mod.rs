@@ -1,5 +1,7 @@
 //! The way in: the [`Receiver`] reads a link's bytes as frames, and hands each to what it concerns.
 
+#[cfg(not(target_os = "none"))]
+mod aside;
 mod brief;
 mod inbox;
 mod reply;
@@ -46,6 +48,10 @@ impl<P: Platform> Receiver<'_, P> {
     /// Reads some of one frame, and says whether that ends it; `None` if there was nothing.
     #[inline]
     pub(super) fn read_frame(&mut self) -> Result<Option<bool>, Fault> {
+        #[cfg(not(target_os = "none"))]
+        if self.peer.session.reader.is_diverted() {
+            return Ok(self.read_aside()?.then_some(false));
+        }
         let mut whole = None;
         let mut has_read =
             self.peer.session.reader.body().is_none() && self.peer.session.reader.read_head(self.link, &mut whole)?;
@@ -56,12 +62,6 @@ impl<P: Platform> Receiver<'_, P> {
             has_read |= self.read_body(carried)?;
         }
         Ok(has_read.then_some(self.peer.session.reader.is_between_frames()))
-    }
-
-    /// Offers the request that has waited for a region again.
-    #[cfg(not(target_os = "none"))]
-    pub(super) fn resume(&mut self) -> Result<(), Fault> {
-        self.peer.session.reader.take_waiting().map_or(Ok(()), |head| self.handle_frame(&head))
     }
 
     /// Whether the next frame starts a message or a request.
@@ -79,8 +79,7 @@ impl<P: Platform> Receiver<'_, P> {
             frame::WRITE | frame::READ | frame::ATOMIC | frame::BRIEF_WRITE..=frame::BRIEF_ATOMIC
                 if self.must_wait(head) =>
             {
-                self.peer.session.reader.wait_with(head);
-                Ok(())
+                self.set_aside(head)
             }
             frame::WRITE | frame::READ if P::RMA => self.handle_request(head),
             frame::ATOMIC if P::ATOMICS => self.handle_request(head),
@@ -189,8 +188,11 @@ impl<P: Platform> Receiver<'_, P> {
         // The one peer of a connection can keep a receive from nobody.
         let has_rivals = Self::GROWS && (endpoint.kind != EndpointKind::Connected || endpoint.shares_queue);
         message.is_retractable = has_rivals && (remote_id.is_none() || header.has(frame::PROVISIONAL));
-        let is_short =
-            Self::GROWS && remote_id.is_none() && len <= SHORT as u64 && self.link.input().len() >= len as usize;
+        let is_short = Self::GROWS
+            && remote_id.is_none()
+            && len <= SHORT as u64
+            && !self.peer.session.reader.is_diverted()
+            && self.link.input().len() >= len as usize;
         if is_short {
             let payload = self.link.input().copy_to(&mut message.short.insert([0; SHORT])[..len as usize]);
             message.arrival = Arrival::Whole;

@@ -59,17 +59,6 @@ pub(super) fn check_atomic(
 }
 
 impl<P: Platform> Receiver<'_, P> {
-    /// Whether a request names a region that holds peers off.
-    #[cfg(not(target_os = "none"))]
-    pub(super) fn must_wait(&mut self, head: &Head) -> bool {
-        let header = head.header();
-        if header.kind >= frame::BRIEF_WRITE {
-            return self.regions.must_wait(head.word(1));
-        }
-        let first_key = usize::from(header.kind == frame::ATOMIC) + 2;
-        (0..usize::from(header.count)).any(|at| self.regions.must_wait(head.word(first_key + 3 * at)))
-    }
-
     /// A request that is refused still has its body read, so the link stays usable.
     pub(super) fn handle_request(&mut self, head: &Head) -> Result<(), Fault> {
         let header = head.header();
