@@ -14,7 +14,7 @@ pub enum Fault {
     Canceled,
     /// A peek found no matching message.
     NoMessage,
-    /// The send was not matched before its time-out.
+    /// The operation's deadline passed, or the send was not matched before its time-out.
     TimedOut,
     /// The message was delivered, but its sender is not in the address vector.
     UnknownSender,
@@ -56,7 +56,7 @@ impl fmt::Display for Fault {
             Self::Truncated => "the message was longer than the buffer",
             Self::Canceled => "the operation was cancelled",
             Self::NoMessage => "no message matches",
-            Self::TimedOut => "the send was not matched in time",
+            Self::TimedOut => "the operation timed out",
             Self::UnknownSender => "the sender is not in the address vector",
             Self::Refused => "nothing listens at the peer's address",
             Self::Unreachable => "the peer is unreachable or silent",

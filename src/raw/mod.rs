@@ -63,6 +63,7 @@ mod endpoint;
 mod error;
 mod event;
 mod event_queue;
+mod expiry;
 mod future;
 mod hooked;
 mod listener;

@@ -14,6 +14,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
+use std::time::Instant;
 
 use ringfab_drivers::HostNetwork;
 use ringfab_providers::hooks::{Activity, Object, ObjectKind};
@@ -24,6 +25,7 @@ use ringfab_std::{FdSignal, WeakSignal};
 use super::Error;
 use super::backlog::Backlog;
 use super::courier::Account;
+use super::expiry::Expiry;
 use super::hooked::{Hooks, new_object};
 use super::lock::{BiasedLock, Guard};
 use super::platform::Host;
@@ -47,7 +49,8 @@ pub(crate) struct State {
     sleepers: Vec<WeakSignal>,
     rota: Rota,
     pub(super) room: RoomWatch,
-    /// There may be sleepers, or a watch for room: one test on every way out.
+    expiry: Expiry,
+    /// There may be sleepers, deadlines, or a watch for room: one test on every way out.
     is_watched: bool,
     idle_polls: u32,
     pub(super) backlog: Backlog,
@@ -99,6 +102,7 @@ impl Shared {
                 sleepers: Vec::new(),
                 rota: Rota::default(),
                 room: RoomWatch::default(),
+                expiry: Expiry::default(),
                 is_watched: false,
                 idle_polls: 0,
                 backlog: Backlog::default(),
@@ -279,6 +283,23 @@ impl State {
         _ = self.engine.cancel(receiver, context) || self.engine.discard_abandoned(receiver, context);
     }
 
+    /// Ends an operation now, unless it has ended. Either way its memory is free on return.
+    pub(crate) fn expire(&mut self, receiver: ringfab_providers::Receiver, context: u64) {
+        self.expiry.expire(&mut self.engine, receiver, context);
+        self.is_watched = true;
+    }
+
+    /// Has an operation [expire](Self::expire) at `deadline`. No other may ever have its context.
+    pub(crate) fn expire_at(&mut self, deadline: Instant, receiver: ringfab_providers::Receiver, context: u64) {
+        self.expiry.set(&mut self.engine, deadline, receiver, context);
+        self.is_watched = true;
+    }
+
+    /// Has those who [await room](Self::await_room) woken at `time` at the latest.
+    pub(crate) fn wake_by(&mut self, time: Instant) {
+        self.engine.wake_within(time.saturating_duration_since(Instant::now()));
+    }
+
     /// Has the next call that may have made room for a post wake `waker`.
     pub(crate) fn await_room(&mut self, waker: Waker) {
         self.room.set(&self.engine, waker);
@@ -305,6 +326,9 @@ impl State {
 
     #[cold]
     fn tell_others(&mut self) {
+        if self.expiry.is_set() {
+            self.expiry.check(&mut self.engine);
+        }
         if self.engine.has_news_of_debts() {
             self.report_debts();
         }
@@ -313,7 +337,8 @@ impl State {
             self.rota.disarm();
         }
         self.room.check(&mut self.engine);
-        self.is_watched = !self.sleepers.is_empty() || self.rota.is_relied_on() || self.room.is_set();
+        self.is_watched =
+            !self.sleepers.is_empty() || self.rota.is_relied_on() || self.room.is_set() || self.expiry.is_set();
     }
 }
 

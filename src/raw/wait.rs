@@ -31,7 +31,7 @@ pub enum Deadline {
 }
 
 impl Deadline {
-    fn instant(self, now: Instant) -> Option<Instant> {
+    pub(crate) fn instant(self, now: Instant) -> Option<Instant> {
         match self {
             Self::Never => None,
             Self::After(span) => now.checked_add(span),

@@ -14,6 +14,7 @@ mod addresses;
 mod atomics;
 mod connections;
 mod datagrams;
+mod deadlines;
 #[path = "../common/executor.rs"]
 mod executor;
 mod futures;
@@ -59,6 +60,7 @@ fn main() {
         atomics::CASES,
         connections::CASES,
         datagrams::CASES,
+        deadlines::CASES,
         futures::CASES,
         matching::CASES,
         memory::CASES,

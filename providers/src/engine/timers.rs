@@ -53,6 +53,10 @@ impl<S: Storage> Timers<S> {
         self.has_times = true;
     }
 
+    pub(super) fn redials_by(&self, time: u64) -> bool {
+        self.next_redial.is_some_and(|next| next <= time)
+    }
+
     /// Whether a pause has ended. The caller then names the end of every other again.
     pub(super) fn take_redial(&mut self, now: u64) -> bool {
         let is_due = self.next_redial.take_if(|next| *next <= now).is_some();

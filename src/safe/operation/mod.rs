@@ -54,6 +54,7 @@ pub struct Operation<'a, K, T: Threading = ThreadSafe> {
     part: Option<Part>,
     is_quiet: bool,
     trigger: Option<raw::Trigger<'a, T>>,
+    deadline: Option<std::time::Instant>,
     kind: K,
 }
 
@@ -61,7 +62,7 @@ impl<'a, K, T: Threading> Operation<'a, K, T> {
     #[inline]
     fn new(outlet: &'a Outlet<T>, Payload(held, part): Payload, kind: K) -> Self {
         let request = raw::Operation::new(raw::Addr::ANY, 0);
-        Self { outlet, endpoint: None, request, held, part, is_quiet: false, trigger: None, kind }
+        Self { outlet, endpoint: None, request, held, part, is_quiet: false, trigger: None, deadline: None, kind }
     }
 
     /// An operation towards `peer`, with the endpoint's defaults.

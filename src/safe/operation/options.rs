@@ -1,10 +1,10 @@
 //! The options of an operation. Each is offered on the kinds that have a use for it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Matching, Operation, Outgoing, Send, Single, Write};
 use crate::raw::{Flags, Trigger};
-use crate::{Addr, Counter, Level, Threading};
+use crate::{Addr, Counter, Deadline, Level, Threading};
 
 impl<K, T: Threading> Operation<'_, K, T> {
     #[inline]
@@ -38,6 +38,19 @@ impl<'a, K: Single, T: Threading> Operation<'a, K, T> {
     #[inline]
     pub fn reported(self) -> Self {
         Self { is_quiet: false, ..self }
+    }
+
+    /// Unless it has ended by `deadline`, it ends then with [`Fault::TimedOut`](crate::Fault::TimedOut) and gives its
+    /// buffer back, whatever the peer is doing. A duration counts from this call. The [level](Self::level) stays.
+    ///
+    /// - A receive loses no message: one that it had begun to take goes to a later receive.
+    /// - A send arrives whole or not at all. It is withdrawn, unless its last bytes had begun to leave.
+    /// - A write or an atomic operation that had begun to leave still takes effect.
+    ///
+    /// What cannot be stopped goes on in a copy, of which a domain keeps at most 1 GiB. Past that, or if an RDMA device
+    /// is moving the bytes, the link is dropped, and all else that uses it fails.
+    pub fn deadline(self, deadline: impl Into<Deadline>) -> Self {
+        Self { deadline: deadline.into().instant(Instant::now()), ..self }
     }
 
     /// It starts once `trigger` reaches `threshold`. Operations start in the order of their

@@ -3,6 +3,7 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Instant;
 
 use super::super::payload::Segments;
 use super::super::queue::fixed;
@@ -17,8 +18,12 @@ impl<K: Single, T: Threading> Operation<'_, K, T> {
     ///
     /// # Errors
     /// If it is refused or fails, or at the deadline. It is then cancelled if it still can be, and
-    /// else treated as a [dropped future](Pending#dropping).
+    /// else treated as a [dropped future](Pending#dropping). One that has a [`deadline`](Self::deadline) of its own ends
+    /// by those rules at the earlier of the two, and so always gives its buffer back.
     pub fn wait(self, deadline: impl Into<Deadline>) -> Result<Completion, Failed> {
+        if self.deadline.is_some() {
+            return self.wait_to_end(deadline.into());
+        }
         let (deadline, outlet, way) = (fixed(deadline.into()), self.outlet, self.way());
         let mut pending = self.into_future();
         let id =
@@ -33,6 +38,39 @@ impl<K: Single, T: Threading> Operation<'_, K, T> {
             Poll::Ready(completion) => Err(gave_up(error, completion.into_buffer())),
             Poll::Pending => Err(gave_up(error, Buffer::new())),
         }
+    }
+}
+
+impl<K: Single, T: Threading> Operation<'_, K, T> {
+    /// As [`wait`](Self::wait), but however it returns, or unwinds, nothing can touch the operation's memory any more.
+    #[inline(never)]
+    pub(crate) fn wait_to_end(mut self, deadline: Deadline) -> Result<Completion, Failed> {
+        let (deadline, domain, way) = (self.bound(deadline), self.outlet.domain(), self.way());
+        self.deadline = None;
+        let Ending(pending) = &mut Ending(self.into_future());
+        let id = match while_busy(domain, way, deadline, || pending.start()) {
+            Err(PostError::Busy) => return Err(pending.refused(Fault::TimedOut)),
+            started => started.map_err(|error| pending.refused(error))?,
+        };
+        domain.raw.block_in_turn(deadline, |waker| pending.collect(id, waker)).map_or_else(
+            |error| {
+                pending.end_now();
+                let Poll::Ready(completion) = pending.collect(id, None) else {
+                    return Err(gave_up(error, Buffer::new()));
+                };
+                judge(completion)
+            },
+            judge,
+        )
+    }
+}
+
+/// Ends its operation when it is dropped.
+struct Ending<'a, K: Single, T: Threading>(Pending<'a, K, T>);
+
+impl<K: Single, T: Threading> Drop for Ending<'_, K, T> {
+    fn drop(&mut self) {
+        self.0.end_now();
     }
 }
 
@@ -92,15 +130,30 @@ impl<K: Single, T: Threading> Pending<'_, K, T> {
         self.operation.start(0, Route::Caller).inspect(|&id| self.state = State::Posted(id))
     }
 
+    /// Ends the operation as if its deadline had passed. Its memory is free on return.
+    pub(crate) fn end_now(&mut self) {
+        if let State::Posted(id) = self.state {
+            self.operation.outlet.domain().lock().raw().expire(self.operation.outlet.raw.target(), id);
+        }
+    }
+
+    /// [`PostError::Busy`] means that the deadline has passed.
     #[cold]
     fn start_in_turn(&mut self, waker: &Waker) -> Poll<Result<u64, PostError>> {
+        let (domain, deadline) = (self.operation.outlet.domain(), self.operation.deadline);
         let mut turn = std::mem::take(&mut self.turn);
-        let started = turn.poll(self.operation.outlet.domain(), self.operation.way(), waker, || self.start());
+        // The clock does not wake those who wait for a way.
+        let started = turn.poll(domain, self.operation.way().filter(|_| deadline.is_none()), waker, || self.start());
+        match deadline.filter(|_| started.is_pending()) {
+            Some(deadline) if deadline <= Instant::now() => return Poll::Ready(Err(PostError::Busy)),
+            Some(deadline) => domain.lock().raw().wake_by(deadline),
+            None => {}
+        }
         self.turn = turn;
         started
     }
 
-    fn refused(&mut self, error: PostError) -> Failed {
+    fn refused(&mut self, error: impl Into<Error>) -> Failed {
         self.state = State::Ended;
         Failed::new(error.into(), std::mem::take(&mut self.operation.held).into_buffer())
     }
@@ -133,6 +186,7 @@ impl<K: Single, T: Threading> Future for Pending<'_, K, T> {
         }
         let outcome = match started {
             Ok(id) => this.collect(id, (!needs_polls).then(|| task.waker())).map(judge),
+            Err(PostError::Busy) => Poll::Ready(Err(this.refused(Fault::TimedOut))),
             Err(error) => Poll::Ready(Err(this.refused(error))),
         };
         if needs_polls && outcome.is_pending() {

@@ -73,8 +73,16 @@ impl<K: Kind, T: Threading> Operation<'_, K, T> {
     #[cold]
     fn post_again(mut self, context: u64, deadline: Deadline) -> Result<Ticket, Failed<PostError>> {
         let route = self.queue_route();
-        let started = retry(self.outlet.domain(), self.way(), fixed(deadline), &mut || self.start(context, route));
+        let started = retry(self.outlet.domain(), self.way(), self.bound(deadline), &mut || self.start(context, route));
         self.into_ticket(started)
+    }
+
+    /// The earlier of `deadline` and its own.
+    pub(super) fn bound(&self, deadline: Deadline) -> Deadline {
+        match (fixed(deadline), self.deadline) {
+            (Deadline::At(given), Some(own)) => Deadline::At(given.min(own)),
+            (given, own) => own.map_or(given, Deadline::At),
+        }
     }
 
     #[inline]
@@ -103,7 +111,8 @@ impl<K: Kind, T: Threading> Operation<'_, K, T> {
     /// Its memory, if that is one piece and it starts at once. The engine has short paths for such operations.
     #[inline(always)]
     fn plain_segment(&mut self) -> Option<Segment> {
-        self.held.single(K::RECEIVES, self.kind.written_segments() > 0).filter(|_| self.trigger.is_none())
+        let is_plain = self.trigger.is_none() && self.deadline.is_none();
+        self.held.single(K::RECEIVES, self.kind.written_segments() > 0).filter(|_| is_plain)
     }
 
     /// Moves the buffer into a slot and posts it. After an error the buffer is back in `self`.
@@ -130,7 +139,11 @@ impl<K: Kind, T: Threading> Operation<'_, K, T> {
         if is_guarded.as_deref() == Some(&true) {
             return Err(PostError::RegionLocked);
         }
-        self.lend(context, route, &segments, { self.trigger }.as_ref())
+        let id = self.lend(context, route, &segments, { self.trigger }.as_ref())?;
+        if let Some(deadline) = self.deadline {
+            self.outlet.domain().lock().raw().expire_at(deadline, self.outlet.raw.target(), id);
+        }
+        Ok(id)
     }
 
     /// The segments lie in what the operation holds.

@@ -10,6 +10,8 @@ mod datagram;
 mod deferred;
 mod departed;
 mod dial;
+#[cfg(not(target_os = "none"))]
+mod expire;
 mod finish;
 #[cfg(not(target_os = "none"))]
 mod hold;

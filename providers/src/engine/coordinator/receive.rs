@@ -194,7 +194,7 @@ impl<P: Platform> Engine<P> {
     }
 
     /// Takes a record off the caller's account: it must never keep the caller from receiving its message.
-    fn charge_to_budget(&mut self, id: OpId, peer: Option<PeerId>) {
+    pub(super) fn charge_to_budget(&mut self, id: OpId, peer: Option<PeerId>) {
         self.ops.charge_to(id, peer.map_or(Payer::Budget, Payer::Peer));
         self.budget.hold(Credit::RECORD);
         peer.into_iter().for_each(|peer| self.directory.peer_mut(peer).held_mut().records += 1);

@@ -34,6 +34,17 @@ impl<P: Platform> Engine<P> {
         self.timers.set_alarm(&self.ops, |time| self.network.wake_at(time));
     }
 
+    /// As [`move_room_mark_after`](Self::move_room_mark_after), at little cost if that is seen to. An earlier time
+    /// takes the place of this one, so ask again whenever the mark has moved.
+    pub fn wake_within(&mut self, pause: Duration) {
+        /// The asker's clock and ours are not read at the same moment.
+        const GRAIN: u64 = 50_000;
+        let pause = pause.min(Duration::from_secs(u32::MAX.into()));
+        if !self.timers.redials_by(self.network.now().saturating_add(pause.as_nanos() as u64 + GRAIN)) {
+            self.move_room_mark_after(pause);
+        }
+    }
+
     /// Requests have left a backlog, operations have ended, or a port has been reported.
     #[inline(always)]
     pub(super) fn note_room(&mut self) {

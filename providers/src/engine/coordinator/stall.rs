@@ -65,7 +65,7 @@ impl<P: Platform> Engine<P> {
     }
 
     /// An eager payload goes on into cells. The sender of a rendezvous is told to start again.
-    fn retract(&mut self, peer: PeerId, id: OpId) -> bool {
+    pub(super) fn retract(&mut self, peer: PeerId, id: OpId) -> bool {
         let Some(open) = self.directory.peer_mut(peer).open_mut() else { return false };
         let message = self.ops[id].message_mut();
         let body = &mut message.body;

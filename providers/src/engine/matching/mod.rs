@@ -509,6 +509,12 @@ impl<S: Storage> Matcher<S> {
         }
     }
 
+    /// [`take_back`](Self::take_back), with the message's arrival for its rank.
+    #[cfg(not(target_os = "none"))]
+    pub(super) fn take_back_in_turn(&mut self, ops: &mut Pool<S>, receive: OpId, id: OpId) {
+        self.take_back(ops, receive, id, ops[id].order & !ARRIVED);
+    }
+
     /// A peer's messages are about to lose it.
     pub(super) fn disown(&mut self, ops: &mut [Op], peer: PeerId) {
         while let Some(id) = self.by_peer.get_mut(peer.index()).and_then(|sender| sender.messages.pop_front(ops)) {

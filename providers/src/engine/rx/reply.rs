@@ -178,6 +178,11 @@ impl<P: Platform> Receiver<'_, P> {
         };
         if let Some(id) = self.inbox.matcher.find_announced(self.inbox.ops, self.id, wire_id, is_waiting) {
             self.let_go(id);
+            if Self::GROWS {
+                // The next message may be shorter, and its reader must not find this one's bytes behind it.
+                let body = self.inbox.ops[id].body();
+                body.buffer.zero(body.done() as usize);
+            }
             self.inbox.matcher.withdraw(self.inbox.ops, id);
         }
     }

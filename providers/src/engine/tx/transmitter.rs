@@ -265,6 +265,12 @@ impl<P: Platform> Transmitter<'_, P> {
             Role::Message(it) if Self::GROWS && it.arrival == Arrival::Retracted => {
                 return self.start_again(id, Header::new(frame::RETRACT, it.body.remote_id, 0));
             }
+            // It has run out of time, and has no bytes to start again with.
+            Role::Request(it)
+                if Self::GROWS && it.posting.endpoint.is_none() && it.clearance == Clearance::Retracted =>
+            {
+                Header::new(frame::WITHDRAW, own_id, 0)
+            }
             Role::Request(it) if Self::GROWS && it.clearance == Clearance::Retracted => {
                 let request = self.ops[id].request_mut();
                 request.clearance = Clearance::Final;
