@@ -136,3 +136,43 @@ fn tokio_progress_needs_a_runtime_and_a_thread_safe_domain() {
     assert!(builder().open().unwrap_err().to_string().contains("inside a tokio runtime"));
     assert!(builder().open_single_owner().unwrap_err().to_string().contains("thread-safe"));
 }
+
+/// The peer's task shares the only thread, so a drop that waited for its receives would never see them.
+#[tokio::test]
+async fn a_drop_frees_the_port_at_once_and_delivers_later() {
+    for transport in TRANSPORTS {
+        let (a, b, to_b) = pair(transport);
+        let name = a.name();
+        // Until the link is open these wait here, though they count as sent.
+        for number in 0..100 {
+            a.inject(to_b, &message(4096, number)).await.unwrap();
+        }
+        a.send(to_b, message(100, 100)).try_post(0).unwrap();
+        drop(a);
+        let _heir = domain(transport).endpoint().bind(name).open().unwrap();
+        for number in 0..=100 {
+            let received = b.receive_up_to(4096).deadline(PATIENCE).await.unwrap();
+            assert!(is_intact(received.bytes(), number));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_drop_does_not_wait_for_a_stopped_peer() {
+    let stopped = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let builder = Domain::builder().transports(Transport::Tcp).progress(Progress::Tokio);
+    let domain = builder.linger(Duration::from_secs(3600)).open().unwrap();
+    let endpoint = domain.endpoint().bind(([127, 0, 0, 1], 0)).open().unwrap();
+    let peer = endpoint.insert(stopped.local_addr().unwrap()).unwrap();
+    endpoint.inject(peer, b"owed").await.unwrap();
+    endpoint.receive(Buffer::zeroed(77)).try_post(0).unwrap();
+    drop(endpoint);
+    assert_eq!(domain.usage().links, 1, "the drop has given up, or has waited until the link failed");
+    drop(stopped);
+    let reclaimed = async {
+        while domain.reclaim().is_none_or(|buffer| buffer.capacity() != 77) {
+            sleep(Duration::from_millis(1)).await;
+        }
+    };
+    timeout(PATIENCE, reclaimed).await.unwrap();
+}

@@ -64,6 +64,18 @@ impl Buffer {
         (self.first, self.rest) = (Segment::EMPTY, [MaybeUninit::new(Segment::EMPTY); _]);
     }
 
+    /// Gets the memory for a message of `len` bytes. Only for a receive that was posted as
+    /// [`SizeOnArrival`](crate::SizeOnArrival) says.
+    #[cold]
+    pub(crate) fn size_for(&mut self, len: u64) {
+        // SAFETY: whoever posted the receive promised that second segment, and lends what its function returns.
+        self.first = unsafe {
+            let sizer = self.rest[0].assume_init().start;
+            sizer.cast::<crate::SizeOnArrival>().read()(sizer, len)
+        };
+        self.len = self.first.len;
+    }
+
     /// The memory, if it is all in the first segment.
     #[inline]
     pub(crate) fn contiguous(&self) -> Option<Segment> {

@@ -30,5 +30,5 @@ pub use error::{PostError, SetupError};
 pub use event::{Event, EventKind};
 pub use limits::{CELL, Limits, MAX_ATOMIC_BYTES, MAX_CONNECTION_DATA, MAX_DATAGRAM, MAX_SEGMENTS};
 pub use platform::{CompletionSink, CounterSink, EventSink, Fixed, Platform, Storage, Store};
-pub use request::{Atomic, CounterUpdate, Flags, Operation, Peek, RemoteRange, Segment, Trigger, Work};
+pub use request::{Atomic, CounterUpdate, Flags, Operation, Peek, RemoteRange, Segment, SizeOnArrival, Trigger, Work};
 pub use wire::PROTOCOL_VERSION;

@@ -10,6 +10,9 @@ bitflags::bitflags! {
     pub struct Flags: u32 {
         /// A success makes no entry, whatever the binding. Counters still count it.
         const SILENT = 1 << 0;
+        /// The memory of a receive is chosen when it is matched; see [`SizeOnArrival`]. Only a host has this.
+        #[doc(hidden)]
+        const SIZED_ON_ARRIVAL = 1 << 1;
         /// The message or receive is tagged.
         const TAGGED = 1 << 3;
         /// Nothing is done, and the operation ends with `Fault::Injected`: for the `faults` hook.
@@ -183,3 +186,10 @@ pub enum CounterUpdate {
     /// Replaces its value.
     Set(u64),
 }
+
+/// Gives a receive with [`Flags::SIZED_ON_ARRIVAL`] its memory, in place of any that it had, for a message of this length.
+///
+/// Such a receive takes one message, and is posted with two empty segments. The second starts at a value of this type,
+/// which is called with its own address.
+#[doc(hidden)]
+pub type SizeOnArrival = unsafe fn(*mut u8, u64) -> Segment;

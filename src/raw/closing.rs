@@ -9,7 +9,7 @@ use ringfab_providers::{EndpointId, Engine, Outstanding, Promised};
 
 use super::platform::Host;
 use super::shared::{Shared, State};
-use super::{Error, courier};
+use super::{Addr, Error, courier};
 
 /// The stall after which a close leaves behind requests that were never reported as over, and injects that a
 /// closing peer has no room for...
@@ -24,21 +24,28 @@ const EXIT_STALL: Duration = Duration::from_millis(250);
 const CANCEL_TIME: Duration = Duration::from_secs(2);
 
 /// Measures the time since the peers last made headway.
-struct Stall {
+pub(super) struct Stall {
     left: Outstanding,
     since: Instant,
+    is_helping: bool,
 }
 
 impl Stall {
-    fn new(left: Outstanding) -> Self {
-        Self { left, since: Instant::now() }
+    pub(super) fn new(left: Outstanding) -> Self {
+        Self { left, since: Instant::now(), is_helping: false }
     }
 
-    fn update(&mut self, left: Outstanding) -> Duration {
+    pub(super) fn update(&mut self, left: Outstanding) -> Duration {
         if left != self.left {
-            *self = Self::new(left);
+            (self.left, self.since) = (left, Instant::now());
         }
         self.since.elapsed()
+    }
+
+    pub(super) fn pace(&mut self, moved: bool, may_help: bool) -> Pace {
+        let stalled = self.since.elapsed();
+        self.is_helping |= may_help && stalled >= HELPING_STALL;
+        Pace { stalled, moved, is_helping: self.is_helping }
     }
 
     /// Fails, and logs, if giving up now loses anything.
@@ -51,7 +58,7 @@ impl Stall {
         let cause = match self.left.promised {
             Promised::NONE => "a peer failed or closed",
             Promised { bytes: 0, injects, .. } if injects == self.left.injects_to_closing => "a peer is closing too",
-            _ => "a peer took nothing for FI_RINGFAB_LINGER_MS",
+            _ => "a peer took nothing for FI_RINGFAB_LINGER_MS, or until the deadline",
         };
         log::warn!("{what}: {error}, because {cause}");
         Err(error)
@@ -59,39 +66,80 @@ impl Stall {
 }
 
 /// Acknowledgements raise no event, so a wait looks ever less often.
+fn nap_after(stall: Duration) -> Duration {
+    (stall / 4).clamp(Duration::from_micros(20), Duration::from_millis(10))
+}
+
 fn nap(stall: Duration) {
-    thread::sleep((stall / 4).clamp(Duration::from_micros(20), Duration::from_millis(10)));
+    thread::sleep(nap_after(stall));
+}
+
+/// How a step of a wait has gone.
+pub(super) struct Pace {
+    stalled: Duration,
+    moved: bool,
+    is_helping: bool,
+}
+
+impl Pace {
+    /// The time until the next step. It may drive other domains, so it is called outside its own.
+    pub(super) fn pause(self, domain: &Shared) -> Duration {
+        if (self.is_helping && domain.drive_others()) || self.moved { Duration::ZERO } else { nap_after(self.stalled) }
+    }
+}
+
+/// The goodbye of an endpoint, to all its peers or to one.
+pub(super) struct Drain {
+    endpoint: EndpointId,
+    peer: Option<Addr>,
+    stall: Stall,
+    /// The endpoint's losses at the last step.
+    losses: [u64; 2],
+}
+
+impl Drain {
+    pub(super) fn new(endpoint: EndpointId, peer: Option<Addr>) -> Self {
+        Self { endpoint, peer, stall: Stall::new(Outstanding::default()), losses: [0; 2] }
+    }
+
+    /// `None` once it is over, or the peers have made no headway for `linger`.
+    pub(super) fn step(&mut self, state: &mut State, linger: Duration) -> Option<Pace> {
+        let (engine, endpoint) = (&mut state.engine, self.endpoint);
+        let (is_drained, left) = match self.peer {
+            None => (engine.drain(endpoint), engine.outstanding(Some(endpoint))),
+            Some(peer) => {
+                let (is_drained, mut left) = (engine.drain_peer(endpoint, peer), engine.outstanding_to(endpoint, peer));
+                // What went while its link did, and while the endpoint lost something, is taken for lost.
+                let has_lost = std::mem::replace(&mut self.losses, engine.losses(endpoint)) != self.losses;
+                let is_ours = has_lost && engine.peer_transport(endpoint, peer).is_none();
+                left.lost = self.stall.left.lost.plus(if is_ours { self.stall.left.promised } else { Promised::NONE });
+                (is_drained, left)
+            }
+        };
+        let patience = match left.promised {
+            Promised::NONE if is_drained => Duration::ZERO,
+            Promised::NONE if left.unwritten == 0 => GOODBYE_STALL,
+            Promised::NONE => UNREPORTED_STALL,
+            Promised { bytes: 0, injects, .. } if injects == left.injects_to_closing => UNREPORTED_STALL,
+            _ => Duration::MAX,
+        };
+        (self.stall.update(left) < patience.min(linger))
+            .then(|| self.stall.pace(state.drive(), patience > GOODBYE_STALL))
+    }
+
+    /// Fails, and logs, if ending now loses anything.
+    pub(super) fn verdict(&self) -> Result<(), Error> {
+        self.stall.verdict(if self.peer.is_some() { "disconnecting a peer" } else { "closing an endpoint" })
+    }
 }
 
 impl Shared {
     /// Has an endpoint send what it has accepted, and waits while the peers make headway with that.
     pub(super) fn drain(&self, endpoint: EndpointId) -> Result<(), Error> {
-        let (mut stall, mut is_helping) = (Stall::new(self.enter().engine.outstanding(Some(endpoint))), false);
+        let mut drain = Drain::new(endpoint, None);
         loop {
-            let mut inside = self.enter();
-            let is_drained = inside.engine.drain(endpoint);
-            let left = inside.engine.outstanding(Some(endpoint));
-            let patience = match left.promised {
-                Promised::NONE if is_drained => Duration::ZERO,
-                Promised::NONE if left.unwritten == 0 => GOODBYE_STALL,
-                Promised::NONE => UNREPORTED_STALL,
-                Promised { bytes: 0, injects, .. } if injects == left.injects_to_closing => UNREPORTED_STALL,
-                _ => Duration::MAX,
-            };
-            let stalled = stall.update(left);
-            if stalled >= patience.min(self.settings.linger) {
-                drop(inside);
-                return stall.verdict("closing an endpoint");
-            }
-            let mut moved = inside.drive();
-            drop(inside);
-            is_helping |= stalled >= HELPING_STALL && patience > GOODBYE_STALL;
-            if is_helping {
-                moved |= self.drive_others();
-            }
-            if !moved {
-                nap(stalled);
-            }
+            let Some(pace) = drain.step(&mut self.enter(), self.settings.linger) else { return drain.verdict() };
+            thread::sleep(pace.pause(self));
         }
     }
 

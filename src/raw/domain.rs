@@ -146,6 +146,16 @@ impl<T: Threading> Domain<T> {
         self.shared.is_driven()
     }
 
+    /// One of its futures is being polled.
+    #[inline]
+    pub(crate) fn note_async_use(&self) {
+        self.shared.note_async_use();
+    }
+
+    pub(crate) fn has_async_use(&self) -> bool {
+        self.shared.has_async_use.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
     #[cfg(feature = "tokio")]
     pub(crate) fn set_driven(&self, is_driven: bool) {
         self.shared.set_driven(is_driven);

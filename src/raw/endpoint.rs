@@ -11,6 +11,8 @@ use ringfab_providers::hooks::ObjectKind;
 use ringfab_providers::{self as engine, EndpointId};
 
 use super::bindings::Bound;
+use super::closing::Drain;
+use super::courier;
 use super::hooked::new_object;
 use super::lock::hold;
 use super::receiver::Owner;
@@ -124,6 +126,8 @@ pub(super) struct Open<T: Threading> {
     _shared_receiver: Option<Receiver<T>>,
     /// A drain has ended, so another would only wait again. Relaxed: it publishes nothing.
     is_drained: AtomicBool,
+    /// The engine's count of losses, when a flush last told of them.
+    reported_losses: Mutex<[u64; 2]>,
 }
 
 #[derive(Debug)]
@@ -207,6 +211,7 @@ impl<T: Threading> Domain<T> {
             vector: config.vector,
             _shared_receiver: config.shared_receiver,
             is_drained: AtomicBool::new(false),
+            reported_losses: Mutex::default(),
         };
         Endpoint::on_lane(&Arc::new(open), 0).ok_or(Error::WrongState)
     }
@@ -373,6 +378,52 @@ impl<T: Threading> Endpoint<T> {
     /// waits for its peer's answer goes on without its buffer, and is not reported.
     pub fn release_transmits(&self) {
         self.domain().shared.release(self.id, false);
+    }
+
+    /// Frees its port, and leaves its drain to the courier, which then drops `handles`: all that are left of it. They are
+    /// dropped here if there is nothing to wait for, or no thread to be had.
+    pub(crate) fn close_later(self, handles: Box<dyn Send>) {
+        if self.open.is_drained.load(Relaxed) {
+            return drop(self);
+        }
+        let (shared, id, open) = (self.domain().shared.clone(), self.id, self.open.clone());
+        drop(self);
+        let mut drain = Drain::new(id, None);
+        let is_over = drain.step(&mut shared.enter(), shared.settings.linger).is_none();
+        if is_over || !courier::is_at_hand() {
+            open.is_drained.store(is_over, Relaxed);
+            // A loss is logged.
+            _ = is_over.then(|| drain.verdict());
+            return drop(open);
+        }
+        open.is_drained.store(true, Relaxed);
+        drop(open);
+        shared.enter().engine.port_mut(id).into_iter().for_each(HostPort::stop_listening);
+        shared.start_locking();
+        courier::close(shared, drain, handles);
+    }
+
+    pub(super) fn note_drained(&self) {
+        self.open.is_drained.store(true, Relaxed);
+    }
+
+    pub(super) fn reported_losses(&self) -> &Mutex<[u64; 2]> {
+        &self.open.reported_losses
+    }
+
+    /// Has it dial these addresses in turn for the peer whose name is the first.
+    pub(crate) fn dial_in_turn(&self, addresses: &[SocketAddr]) {
+        self.domain()
+            .enter()
+            .engine
+            .port_mut(self.open.lanes[0].id)
+            .into_iter()
+            .for_each(|port| port.dial_in_turn(addresses));
+    }
+
+    /// The `errno` with which a recent link to the peer of this name ended in `fault`.
+    pub(crate) fn os_error(&self, name: SocketAddr, fault: super::Fault) -> Option<i32> {
+        self.domain().enter().engine.port_mut(self.open.lanes[0].id)?.os_error(name, fault)
     }
 
     #[inline]

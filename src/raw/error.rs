@@ -29,7 +29,7 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
-    /// An endpoint was closed, and some of what it had reported as sent may not have reached its peers.
+    /// A flush, close or disconnect has found that some of what was sent may not have reached its peers.
     #[non_exhaustive]
     Undelivered {
         /// Accepted injects that never left.
@@ -63,7 +63,54 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl Error {
+    /// Fails if these injects and bytes are any.
+    pub(super) fn unless_none(lost: [u64; 2]) -> Result<(), Self> {
+        let [injects, bytes] = lost.map(|count| usize::try_from(count).unwrap_or(usize::MAX));
+        if lost == [0; 2] { Ok(()) } else { Err(Self::Undelivered { injects, bytes }) }
+    }
+
+    /// The nearest kind of [`io::Error`].
+    pub fn kind(&self) -> io::ErrorKind {
+        match self {
+            Self::NoResources => io::ErrorKind::OutOfMemory,
+            Self::InUse => io::ErrorKind::ResourceBusy,
+            Self::NotFound => io::ErrorKind::NotFound,
+            Self::KeyInUse => io::ErrorKind::AlreadyExists,
+            Self::WrongState | Self::WrongDomain | Self::Invalid(_) | Self::Setting { .. } => {
+                io::ErrorKind::InvalidInput
+            }
+            Self::Undelivered { .. } => io::ErrorKind::BrokenPipe,
+            Self::Network(error) => error.kind(),
+            Self::Io(error) => error.kind(),
+        }
+    }
+
+    /// The `errno`, if the operating system gave one.
+    pub fn raw_os_error(&self) -> Option<i32> {
+        match self {
+            Self::Network(error) => error.raw_os_error(),
+            Self::Io(error) => error.raw_os_error(),
+            _ => None,
+        }
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Network(error) => Some(error),
+            Self::Io(error) => Some(error),
+            _ => None,
+        }
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        if let Error::Io(error) = error { error } else { Self::new(error.kind(), error) }
+    }
+}
 
 impl From<SetupError> for Error {
     fn from(error: SetupError) -> Self {
@@ -115,3 +162,20 @@ impl fmt::Display for WaitError {
 }
 
 impl std::error::Error for WaitError {}
+
+impl WaitError {
+    pub(crate) fn kind(self) -> io::ErrorKind {
+        match self {
+            Self::TimedOut => io::ErrorKind::TimedOut,
+            Self::NoResources => io::ErrorKind::OutOfMemory,
+            // Not `Interrupted`, which callers retry.
+            Self::Signaled | Self::CounterFailed => io::ErrorKind::Other,
+        }
+    }
+}
+
+impl From<WaitError> for io::Error {
+    fn from(error: WaitError) -> Self {
+        Self::new(error.kind(), error)
+    }
+}

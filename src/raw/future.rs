@@ -12,6 +12,7 @@ pub(super) async fn until<R>(on: &impl Waitable, threshold: u64, look: impl FnMu
     let mut found = pin!(watched.watchers().until(threshold, look));
     poll_fn(|task| {
         let sources = on.sources();
+        sources.iter().for_each(|source| source.note_async_use());
         let needs_polls = !sources.iter().all(|source| source.is_driven());
         if needs_polls {
             sources.progress();

@@ -64,6 +64,8 @@ pub(super) struct Shared {
     has_endpoints: AtomicBool,
     /// A thread or a task drives it. Relaxed: it is set before any other handle exists.
     is_driven: AtomicBool,
+    /// One of its futures has been polled. Relaxed: it publishes nothing.
+    pub(super) has_async_use: AtomicBool,
     pub(super) hooks: Option<Arc<Hooks>>,
     pub(super) settings: Resolved,
     pub(super) signals: SignalCache,
@@ -111,6 +113,7 @@ impl Shared {
             }),
             has_endpoints: AtomicBool::new(false),
             is_driven: AtomicBool::new(false),
+            has_async_use: AtomicBool::new(false),
             hooks: hooks.map(Arc::new),
             settings,
             signals: SignalCache::default(),
@@ -145,6 +148,13 @@ impl Shared {
 
     pub(super) fn set_driven(&self, is_driven: bool) {
         self.is_driven.store(is_driven, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn note_async_use(&self) {
+        if !self.has_async_use.load(Relaxed) {
+            self.has_async_use.store(true, Relaxed);
+        }
     }
 
     #[inline]

@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use zerocopy::IntoBytes;
 
-use super::operation::{Atomic, Injection, Operation, Probe, QUIET, Read, Receive, ReceiveMany, Send, Write};
-use super::receiver::{Outlet, SharedReceiver, Sweeper};
+use super::operation::{
+    Atomic, Injection, Operation, Probe, QUIET, Read, Receive, ReceiveMany, ReceiveUpTo, Send, Write,
+};
+use super::parting::Closer;
+use super::receiver::Outlet;
 use super::{Buffer, CompletionQueue, Domain, Element, Payload, Target, Ticket};
 use crate::raw::{self, Flags, MAX_ATOMIC_BYTES};
 use crate::{Addr, AddressVector, AtomicOp, SetupError, ThreadSafe, Threading, Transport};
@@ -18,6 +21,9 @@ use crate::{Addr, AddressVector, AtomicOp, SetupError, ThreadSafe, Threading, Tr
 ///
 /// It is a handle that is cheap to clone. Dropping the last one waits for what it has sent to reach the peers,
 /// and logs any loss. Its pending operations then end with no entry, and their buffers go to [`Domain::reclaim`].
+///
+/// Inside a tokio runtime, or once a future of its domain has been polled, the drop only frees the port. The courier
+/// thread does the rest, and the process's exit waits for that. [`close`](Self::close) tells how it went.
 #[derive(Clone, Debug)]
 pub struct Endpoint<T: Threading = ThreadSafe>(pub(super) Arc<Lane<T>>);
 
@@ -27,9 +33,8 @@ pub(super) struct Lane<T: Threading> {
     pub(super) transmit: Outlet<T>,
     pub(super) receive: Outlet<T>,
     pub(super) addresses: AddressVector<T>,
-    /// These two come after the raw handles, because they free what those have borrowed.
-    pub(super) _shared_receiver: Option<SharedReceiver<T>>,
-    pub(super) _sweeper: Arc<Sweeper<T>>,
+    /// It comes after the raw handles, so that it has the last.
+    pub(super) _closer: Arc<Closer<T>>,
 }
 
 /// How far an operation must get before it completes. A read or a fetch always has its result.
@@ -101,6 +106,16 @@ impl<T: Threading> Endpoint<T> {
     pub fn receive(&self, buffer: impl Into<Payload>) -> Operation<'_, Receive, T> {
         let is_quiet = self.0.raw.receive_flags().contains(QUIET);
         Operation::receive(&self.0.receive, buffer.into(), is_quiet).through(&self.0.raw)
+    }
+
+    /// Receives one message of unknown length, into a buffer that is allocated for it when it is matched. In all else it
+    /// is a [`receive`](Self::receive), and takes its turn among the others.
+    ///
+    /// A message of more than `cap` bytes, or one for which there is no memory, is dropped whole. The receive then fails
+    /// with [`Fault::Truncated`](crate::Fault::Truncated), and its [`overflow`](crate::Completion::overflow) is the length.
+    pub fn receive_up_to(&self, cap: usize) -> Operation<'_, ReceiveUpTo, T> {
+        let is_quiet = self.0.raw.receive_flags().contains(QUIET);
+        Operation::receive_up_to(&self.0.receive, Some(&self.0.raw), cap, is_quiet)
     }
 
     /// Receives messages into one buffer, each with a completion of its own, until less than `min_free`

@@ -1,9 +1,11 @@
 //! How an endpoint is set up.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 
 use super::endpoint::Lane;
+use super::hosts::Addresses;
+use super::parting::Closer;
 use super::receiver::{Outlet, Sweeper};
 use super::table::Scope;
 use super::{CompletionQueue, Counter, Domain, Endpoint, EventQueue, SharedReceiver};
@@ -37,13 +39,23 @@ pub struct EndpointBuilder<T: Threading = ThreadSafe> {
     receive: Option<CompletionQueue<T>>,
     shared_receiver: Option<SharedReceiver<T>>,
     windows: Vec<WindowSettings>,
+    /// It stands in for the address in `config`.
+    host: Option<Result<Addresses, SetupError>>,
 }
 
 impl<T: Threading> Domain<T> {
     /// Starts to set up an endpoint.
     pub fn endpoint(&self) -> EndpointBuilder<T> {
         let (domain, config) = (self.clone(), raw::EndpointConfig::new(EndpointKind::Reliable));
-        EndpointBuilder { domain, config, transmit: None, receive: None, shared_receiver: None, windows: Vec::new() }
+        EndpointBuilder {
+            domain,
+            config,
+            transmit: None,
+            receive: None,
+            shared_receiver: None,
+            windows: Vec::new(),
+            host: None,
+        }
     }
 
     /// Opens an empty address vector, for endpoints to [share](EndpointBuilder::addresses).
@@ -67,8 +79,14 @@ impl<T: Threading> Domain<T> {
 impl<T: Threading> EndpointBuilder<T> {
     /// Where it listens, in place of the domain's interface and ports. Port 0 takes any free one.
     pub fn bind(mut self, address: impl Into<SocketAddr>) -> Self {
-        self.config.address = Some(address.into());
+        (self.config.address, self.host) = (Some(address.into()), None);
         self
+    }
+
+    /// [`bind`](Self::bind) to the first of a name's addresses that is this host's. The name is resolved now, which can
+    /// block. If that fails, so does the call that opens the endpoint.
+    pub fn bind_host(self, host: impl ToSocketAddrs) -> Self {
+        Self { host: Some(Addresses::of(host)), ..self }
     }
 
     /// The transports that it may use, in place of the domain's.
@@ -173,6 +191,16 @@ impl<T: Threading> EndpointBuilder<T> {
         endpoint.0.raw.connect(name, data).map(|()| endpoint)
     }
 
+    /// [`connect`](Self::connect) for a host name, which is resolved now. Its addresses are tried in turn, as by
+    /// [`Endpoint::insert_host`], and there is one event for them all.
+    ///
+    /// # Errors
+    /// If the name cannot be resolved, and as for `connect`.
+    pub fn connect_host(self, host: impl ToSocketAddrs, data: &[u8]) -> Result<Endpoint<T>, SetupError> {
+        let (addresses, endpoint) = (Addresses::of(host)?, self.open_connected(data)?);
+        endpoint.0.raw.connect(addresses.teach(&endpoint), data).map(|()| endpoint)
+    }
+
     /// Opens a connected endpoint for a caller. Both sides get an event, and the caller's has `data`.
     ///
     /// # Errors
@@ -222,13 +250,18 @@ impl<T: Threading> EndpointBuilder<T> {
         config.bindings = queues.first().map(bindings).unwrap_or_default();
         config.vector = (kind != EndpointKind::Connected).then(|| addresses.clone());
         config.shared_receiver = self.shared_receiver.as_ref().map(|receiver| receiver.0.outlet.raw.clone());
-        let mut port = self.domain.raw.port(kind, config.address, config.transports)?;
+        let open_port = |address| self.domain.raw.port(kind, address, config.transports);
+        let mut port = match self.host.take().transpose()? {
+            Some(host) => host.first_to(|address| open_port(Some(address))),
+            None => open_port(config.address),
+        }?;
         std::mem::take(&mut self.windows).into_iter().try_for_each(|window| port.attach_window(window))?;
         config.port = Some(port);
         let first = self.domain.raw.endpoint(config)?;
 
         let scopes = Scope::reserve(count);
-        let sweeper = Arc::new(Sweeper { domain: self.domain.clone(), scopes: scopes.clone() });
+        let sweeper = Sweeper { domain: self.domain.clone(), scopes: scopes.clone() };
+        let closer = Arc::new(Closer::new(first.clone(), self.shared_receiver.clone(), sweeper));
         let lane = |(number, queues): (u8, [CompletionQueue<T>; 2])| {
             let raw = first.lane(number).ok_or(SetupError::WrongState)?;
             if number > 0 {
@@ -239,9 +272,8 @@ impl<T: Threading> EndpointBuilder<T> {
             if let Some(shared) = &self.shared_receiver {
                 receive.scope = shared.0.outlet.scope;
             }
-            let (_shared_receiver, _sweeper) = (self.shared_receiver.clone(), sweeper.clone());
-            let addresses = addresses.clone();
-            Ok(Endpoint(Arc::new(Lane { raw, transmit, receive, addresses, _shared_receiver, _sweeper })))
+            let (addresses, _closer) = (addresses.clone(), closer.clone());
+            Ok(Endpoint(Arc::new(Lane { raw, transmit, receive, addresses, _closer })))
         };
         (0..=u8::MAX).zip(queues).map(lane).collect()
     }

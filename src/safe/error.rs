@@ -1,10 +1,11 @@
 //! The error that covers all others, and the error that hands a buffer back.
 
-use std::fmt;
 use std::mem::ManuallyDrop;
+use std::net::SocketAddr;
+use std::{fmt, io};
 
 use super::{Buffer, Completion};
-use crate::{Fault, PostError, SetupError, WaitError};
+use crate::{Addr, CompletionFlags, Fault, PostError, SetupError, WaitError};
 
 /// Any of the errors, for functions that make several kinds of call.
 #[derive(Debug)]
@@ -21,6 +22,29 @@ pub enum Error {
 }
 
 impl Error {
+    /// The nearest kind of [`io::Error`], which is the one that it converts to.
+    pub fn kind(&self) -> io::ErrorKind {
+        use io::ErrorKind as Kind;
+        match self {
+            Self::Setup(error) => error.kind(),
+            Self::Wait(error) => error.kind(),
+            Self::Post(PostError::Busy) => Kind::WouldBlock,
+            Self::Post(PostError::NotConnected | PostError::Closed) => Kind::NotConnected,
+            Self::Post(PostError::Unsupported) | Self::Fault(Fault::Unsupported) => Kind::Unsupported,
+            Self::Post(_) | Self::Fault(Fault::BadRange) => Kind::InvalidInput,
+            Self::Fault(Fault::Truncated | Fault::Protocol | Fault::Version) => Kind::InvalidData,
+            Self::Fault(Fault::TimedOut) => Kind::TimedOut,
+            Self::Fault(Fault::Refused | Fault::Rejected) => Kind::ConnectionRefused,
+            Self::Fault(Fault::Unreachable) => Kind::HostUnreachable,
+            Self::Fault(Fault::Closed) => Kind::ConnectionAborted,
+            Self::Fault(Fault::Reset) => Kind::ConnectionReset,
+            Self::Fault(Fault::WrongJobKey | Fault::AccessDenied) => Kind::PermissionDenied,
+            Self::Fault(Fault::NoMessage | Fault::BadKey) => Kind::NotFound,
+            Self::Fault(Fault::NoResources) => Kind::OutOfMemory,
+            Self::Fault(_) => Kind::Other,
+        }
+    }
+
     fn cause(&self) -> &(dyn std::error::Error + 'static) {
         match self {
             Self::Setup(error) => error,
@@ -37,7 +61,27 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.cause())
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        if let Error::Setup(error) = error { error.into() } else { Self::new(error.kind(), error) }
+    }
+}
+
+/// It keeps the message and the source, and lets go of the buffer.
+impl<E: Into<Error>> From<Failed<E>> for io::Error {
+    fn from(failed: Failed<E>) -> Self {
+        let circumstances = Circumstances { operation: failed.operation(), ..Circumstances::NONE };
+        let circumstances = if let Remains::Explained(it) = failed.remains { it.1 } else { circumstances };
+        let error: Error = failed.error.into();
+        Self::new(error.kind(), Failed::new(error, Buffer::new()).explained(circumstances))
+    }
+}
 
 macro_rules! convert {
     ($($variant:ident($type:ty)),*) => {$(
@@ -59,6 +103,9 @@ impl<E: Into<Error>> From<Failed<E>> for Error {
 
 /// An error, with the buffer that was given to the call.
 ///
+/// That of an operation which was waited for or awaited also says which it was, with whom, and what the operating system
+/// reported. Converting it to an [`io::Error`] keeps those; an [`Error`] keeps only the [`error`](Self::error).
+///
 /// ```
 /// use ringfab::{Addr, Domain, PostError};
 ///
@@ -79,6 +126,38 @@ enum Remains {
     Buffer(Buffer),
     /// Boxed to keep results small. Back-pressure, the one error of a busy loop, does not come here.
     Completion(Box<Completion>),
+    Explained(Box<(Remains, Circumstances)>),
+}
+
+#[derive(Debug)]
+pub(super) struct Circumstances {
+    pub(super) operation: Option<&'static str>,
+    pub(super) peer: Option<Addr>,
+    pub(super) peer_name: Option<SocketAddr>,
+    pub(super) os_error: Option<io::Error>,
+}
+
+impl Circumstances {
+    const NONE: Self = Self { operation: None, peer: None, peer_name: None, os_error: None };
+}
+
+impl Remains {
+    fn completion(&self) -> Option<&Completion> {
+        match self {
+            Self::Buffer(_) => None,
+            Self::Completion(completion) => Some(completion),
+            Self::Explained(explained) => explained.0.completion(),
+        }
+    }
+
+    #[cold]
+    fn into_buffer(self) -> Buffer {
+        match self {
+            Self::Buffer(buffer) => buffer,
+            Self::Completion(completion) => completion.into_buffer(),
+            Self::Explained(explained) => explained.0.into_buffer(),
+        }
+    }
 }
 
 impl<E> Failed<E> {
@@ -94,6 +173,42 @@ impl<E> Failed<E> {
         Self { error, remains: Remains::Completion(boxed) }
     }
 
+    pub(super) fn explained(self, circumstances: Circumstances) -> Self {
+        Self { error: self.error, remains: Remains::Explained(Box::new((self.remains, circumstances))) }
+    }
+
+    fn circumstances(&self) -> Option<&Circumstances> {
+        if let Remains::Explained(explained) = &self.remains { Some(&explained.1) } else { None }
+    }
+
+    /// Which operation failed: `send`, `receive`, `write`, `read` or `atomic`. A refused post does not say.
+    pub fn operation(&self) -> Option<&'static str> {
+        const NAMES: [(CompletionFlags, &str); 5] = [
+            (CompletionFlags::SEND, "send"),
+            (CompletionFlags::RECEIVE, "receive"),
+            (CompletionFlags::ATOMIC, "atomic"),
+            (CompletionFlags::WRITE, "write"),
+            (CompletionFlags::READ, "read"),
+        ];
+        let by_flags = |flags: CompletionFlags| NAMES.iter().find(|(flag, _)| flags.contains(*flag)).map(|it| it.1);
+        self.circumstances().and_then(|it| it.operation).or_else(|| by_flags(self.completion()?.flags()))
+    }
+
+    /// The peer that the operation named, or whose message it took.
+    pub fn peer(&self) -> Option<Addr> {
+        self.circumstances()?.peer
+    }
+
+    /// The name of that peer, unless it was a stranger and has gone.
+    pub fn peer_name(&self) -> Option<SocketAddr> {
+        self.circumstances()?.peer_name
+    }
+
+    /// The error of the operating system that ended the link, if one did.
+    pub fn os_error(&self) -> Option<&io::Error> {
+        self.circumstances()?.os_error.as_ref()
+    }
+
     /// What went wrong.
     pub fn error(&self) -> &E {
         &self.error
@@ -101,10 +216,7 @@ impl<E> Failed<E> {
 
     /// The completion of an operation that was accepted and then failed, such as a truncated receive.
     pub fn completion(&self) -> Option<&Completion> {
-        match &self.remains {
-            Remains::Buffer(_) => None,
-            Remains::Completion(completion) => Some(completion),
-        }
+        self.remains.completion()
     }
 
     /// The buffer. It is empty if a wait gave up on an operation that is still under way; that one's
@@ -112,15 +224,29 @@ impl<E> Failed<E> {
     pub fn into_buffer(self) -> Buffer {
         match self.remains {
             Remains::Buffer(buffer) => buffer,
-            Remains::Completion(completion) => completion.into_buffer(),
+            other => other.into_buffer(),
         }
     }
 }
 
 impl<E: fmt::Display> fmt::Display for Failed<E> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.error.fmt(out)
+        if let Some(operation) = self.operation() {
+            let towards = if matches!(operation, "receive" | "read") { "from" } else { "to" };
+            match (self.peer_name(), self.peer()) {
+                (Some(name), _) => write!(out, "{operation} {towards} {name}: "),
+                (None, Some(peer)) => write!(out, "{operation} {towards} {peer:?}: "),
+                (None, None) => write!(out, "{operation}: "),
+            }?;
+        }
+        self.error.fmt(out)?;
+        self.os_error().and_then(io::Error::raw_os_error).map_or(Ok(()), |code| write!(out, " (os error {code})"))
     }
 }
 
-impl<E: std::error::Error> std::error::Error for Failed<E> {}
+/// Its source is the [`os_error`](Failed::os_error), or else the [`error`](Failed::error).
+impl<E: std::error::Error + 'static> std::error::Error for Failed<E> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.os_error().map_or(&self.error, |error| error))
+    }
+}

@@ -14,6 +14,7 @@ mod endpoint;
 mod endpoint_builder;
 mod error;
 mod events;
+mod hosts;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/guide.md")]
 mod guide {}
@@ -26,6 +27,7 @@ mod misuse;
 mod readme {}
 pub mod operation;
 mod owner;
+mod parting;
 mod payload;
 mod poll_set;
 mod queue;

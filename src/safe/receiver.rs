@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::operation::{Operation, Probe, Receive, ReceiveMany};
+use super::operation::{Operation, Probe, Receive, ReceiveMany, ReceiveUpTo};
 use super::table::{Scope, Ticket};
 use super::{Buffer, CompletionQueue, Domain, Payload};
 use crate::{SetupError, ThreadSafe, Threading, raw};
@@ -77,6 +77,11 @@ impl<T: Threading> SharedReceiver<T> {
     /// Receives one message; see [`Endpoint::receive`](crate::Endpoint::receive).
     pub fn receive(&self, buffer: impl Into<Payload>) -> Operation<'_, Receive, T> {
         Operation::receive(&self.0.outlet, buffer.into(), false)
+    }
+
+    /// Receives one message of unknown length; see [`Endpoint::receive_up_to`](crate::Endpoint::receive_up_to).
+    pub fn receive_up_to(&self, cap: usize) -> Operation<'_, ReceiveUpTo, T> {
+        Operation::receive_up_to(&self.0.outlet, None, cap, false)
     }
 
     /// Receives messages into one buffer; see [`Endpoint::receive_many`](crate::Endpoint::receive_many).

@@ -24,6 +24,7 @@ mod messages;
 mod ordering;
 mod peers;
 mod rma;
+mod serving;
 mod shared;
 mod tagged;
 mod triggers;
@@ -68,6 +69,7 @@ fn main() {
         ordering::CASES,
         peers::CASES,
         rma::CASES,
+        serving::CASES,
         shared::CASES,
         tagged::CASES,
         triggers::CASES,

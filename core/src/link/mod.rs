@@ -151,6 +151,11 @@ pub trait Link {
         self.is_drained().then_some(0)
     }
 
+    /// The `errno` behind its failure, if there is one.
+    fn os_error(&self) -> Option<i32> {
+        None
+    }
+
     /// The address that the link comes from, for a peer that does not know its own.
     fn remote_ip(&self) -> Option<core::net::IpAddr> {
         None

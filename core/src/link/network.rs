@@ -19,6 +19,30 @@ pub trait Port {
     /// The address at which peers reach it.
     fn name(&self) -> SocketAddr;
 
+    /// The address at which to dial the peer with this name, which may have several.
+    fn address_of(&self, name: SocketAddr) -> SocketAddr {
+        name
+    }
+
+    /// The name of the peer that has this address.
+    fn name_of(&self, address: SocketAddr) -> SocketAddr {
+        address
+    }
+
+    /// A dial has failed, so [`address_of`](Port::address_of) moves on.
+    ///
+    /// # Errors
+    /// The fault to report, once every address has had its turn.
+    fn try_next_address(&mut self, _name: SocketAddr, fault: Fault) -> Result<(), Fault> {
+        Err(fault)
+    }
+
+    /// A link to this peer has opened.
+    fn note_reached(&mut self, _name: SocketAddr) {}
+
+    /// A link to this peer has ended, with this [`Link::os_error`].
+    fn note_os_error(&mut self, _name: SocketAddr, _fault: Fault, _code: i32) {}
+
     /// Sends the parts as one datagram. `Ok(false)` means that there is no room now.
     ///
     /// # Errors

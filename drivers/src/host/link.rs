@@ -99,6 +99,10 @@ impl Link for HostLink {
         }
     }
 
+    fn os_error(&self) -> Option<i32> {
+        each!(&self.0, link => link.os_error())
+    }
+
     #[inline]
     fn transport(&self) -> Transport {
         each!(&self.0, link => link.transport())

@@ -4,6 +4,7 @@ mod address;
 mod interface;
 mod link;
 mod network;
+mod peers;
 mod port;
 mod ranking;
 mod report;

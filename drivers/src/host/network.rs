@@ -204,7 +204,12 @@ impl Network for HostNetwork {
         let kind = match Self::dial_nearby(from, to, attempt) {
             Ok(Some(kind)) => kind,
             _ if transports.use_tcp() => {
-                let tcp = TcpLink::dial(from.source.towards(to), to, self.settings.peer_timeout(), &self.spares)?;
+                crate::os::take_last_code();
+                let tcp = TcpLink::dial(from.source.towards(to), to, self.settings.peer_timeout(), &self.spares);
+                if let (Err(fault), Some(code)) = (&tcp, crate::os::take_last_code()) {
+                    from.peers.note_failure(from.peers.name_of(to), *fault, code);
+                }
+                let tcp = tcp?;
                 self.over_tcp(tcp, transports)
             }
             Ok(None) if address::is_local(to) => return Err(Fault::Refused),

@@ -7,6 +7,7 @@ use std::os::fd::OwnedFd;
 use ringfab_core::link::{Inbound, Port, Transport};
 use ringfab_core::{Fault, log};
 
+use super::peers::Peers;
 use super::source::Source;
 use super::{NetworkSettings, Transports, address};
 use crate::os::socket::{Listener, local_address};
@@ -41,6 +42,7 @@ pub struct HostPort {
     pub(super) local: Option<local::Listener>,
     pub(super) windows: Vec<WindowFile>,
     pub(super) retry: Option<Alarm>,
+    pub(super) peers: Peers,
     udp: Option<UdpPort>,
     /// Holds the TCP port, and so the name, if nothing listens on it.
     _claim: Option<OwnedFd>,
@@ -109,6 +111,7 @@ impl HostPort {
             local: None,
             windows: Vec::new(),
             retry: None,
+            peers: Peers::default(),
             udp: None,
             _claim: None,
         };
@@ -144,6 +147,22 @@ impl HostPort {
         Ok(port)
     }
 
+    /// Has it dial these addresses in turn for the peer whose name is the first.
+    pub fn dial_in_turn(&mut self, addresses: &[SocketAddr]) {
+        self.peers.add_host(&addresses.iter().copied().map(address::canonical).collect::<Vec<_>>());
+    }
+
+    /// The `errno` with which a recent link to this peer ended in `fault`.
+    pub fn os_error(&self, name: SocketAddr, fault: Fault) -> Option<i32> {
+        self.peers.os_error(name, fault)
+    }
+
+    /// Takes no more callers, and frees its name for another port. It can still dial.
+    pub fn stop_listening(&mut self) {
+        self.shm.stop_listening();
+        (self.local, self.tcp, self._claim) = (None, None, None);
+    }
+
     pub(super) fn watch(&mut self, watcher: &Watcher) -> io::Result<()> {
         self.retry = Some(watcher.alarm());
         self.local.iter().for_each(|listener| listener.watch(watcher));
@@ -155,6 +174,26 @@ impl HostPort {
 impl Port for HostPort {
     fn name(&self) -> SocketAddr {
         self.name
+    }
+
+    fn address_of(&self, name: SocketAddr) -> SocketAddr {
+        self.peers.address_of(name)
+    }
+
+    fn name_of(&self, address: SocketAddr) -> SocketAddr {
+        self.peers.name_of(address)
+    }
+
+    fn try_next_address(&mut self, name: SocketAddr, fault: Fault) -> Result<(), Fault> {
+        self.peers.try_next(name, fault)
+    }
+
+    fn note_reached(&mut self, name: SocketAddr) {
+        self.peers.note_reached(name);
+    }
+
+    fn note_os_error(&mut self, name: SocketAddr, fault: Fault, code: i32) {
+        self.peers.note_failure(name, fault, code);
     }
 
     fn send_datagram(&mut self, to: SocketAddr, parts: &[&[u8]]) -> Result<bool, Fault> {

@@ -58,6 +58,15 @@ impl From<SetupError> for io::Error {
     }
 }
 
+thread_local! {
+    static LAST_CODE: std::cell::Cell<Option<i32>> = const { std::cell::Cell::new(None) };
+}
+
+/// The `errno` behind this thread's last [`fault`], once.
+pub(crate) fn take_last_code() -> Option<i32> {
+    LAST_CODE.take()
+}
+
 /// The fault for `error`, which was met while trying to do `what`. The cause goes to the log.
 #[cold]
 pub(crate) fn fault(what: impl fmt::Display, error: impl Into<io::Error>) -> Fault {
@@ -73,6 +82,7 @@ pub(crate) fn fault(what: impl fmt::Display, error: impl Into<io::Error>) -> Fau
         Errno::ADDRNOTAVAIL | Errno::AGAIN | Errno::TOOMANYREFS => Fault::NoResources,
         _ => Fault::Io,
     };
+    LAST_CODE.set(error.raw_os_error());
     let level = if matches!(fault, Fault::NoResources | Fault::Io) { log::Level::Warn } else { log::Level::Debug };
     log::log!(level, "{}", SetupError::system(what, error));
     fault

@@ -13,7 +13,7 @@ pub(crate) mod sys;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use error::SetupError;
-pub(crate) use error::fault;
+pub(crate) use error::{fault, take_last_code};
 pub(crate) use lookout::Lookout;
 pub(crate) use mapping::Mapping;
 pub(crate) use poller::{Alarm, Poller, Watch, Watcher};

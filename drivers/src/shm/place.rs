@@ -74,6 +74,11 @@ impl Place {
         Ok(())
     }
 
+    pub(crate) fn stop_listening(&mut self) {
+        self.entry = None;
+        self.listeners.clear();
+    }
+
     /// If another container has the name, that is an error only for a port that `may_move` to another.
     pub(crate) fn listen_in_directory(&mut self, name: SocketAddr, may_move: bool) -> io::Result<()> {
         let Some(directory) = &self.directory else { return Ok(()) };

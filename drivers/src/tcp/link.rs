@@ -46,6 +46,7 @@ pub(crate) struct TcpLink {
     burst: Burst,
     /// The output that was still held when the link failed.
     discarded: usize,
+    os_error: Option<i32>,
     peer: SocketAddr,
     timeout: Duration,
     /// When to look at the peer's silence next. There is no such time while everything sent is acknowledged.
@@ -91,6 +92,7 @@ impl TcpLink {
             output,
             burst: Burst::default(),
             discarded: 0,
+            os_error: None,
             peer,
             timeout,
             next_check: None,
@@ -131,6 +133,7 @@ impl TcpLink {
     fn fail(&mut self, what: &str, error: impl Into<io::Error>) {
         if !matches!(self.state, State::Failed(_)) {
             self.state = State::Failed(fault(format_args!("{what} {}", self.peer), error));
+            self.os_error = crate::os::take_last_code();
             self.discarded = self.output.bytes().len();
             self.output.consume(usize::MAX);
             self.set_next_check(None);
@@ -354,6 +357,10 @@ impl Link for TcpLink {
 
     fn undelivered(&mut self) -> Option<usize> {
         Some(self.output.bytes().len() + self.discarded + sys::unacknowledged(&self.socket).unwrap_or(0))
+    }
+
+    fn os_error(&self) -> Option<i32> {
+        self.os_error
     }
 
     fn remote_ip(&self) -> Option<IpAddr> {

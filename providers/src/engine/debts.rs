@@ -17,6 +17,11 @@ impl Promised {
     /// Nothing.
     pub const NONE: Self = Self { injects: 0, bytes: 0 };
 
+    /// An operation of no bytes counts as one.
+    pub(super) fn of_bytes(len: u64) -> Self {
+        Self { injects: 0, bytes: u32::try_from(len.max(1)).unwrap_or(u32::MAX) }
+    }
+
     /// Both together.
     #[must_use]
     pub fn plus(self, other: Self) -> Self {

@@ -1,9 +1,11 @@
-//! The one thread of a process that sends what its domains owe: gathered bursts, and injects that had to wait.
+//! The one thread of a process that sends what its domains owe: gathered bursts, injects that had to wait, and
+//! what endpoints have left that were dropped on an executor.
 //!
 //! A domain notes in its [`Account`] since when it has owed something. The thread ticks while any does, and for a
 //! little longer, and enters only a domain whose debt is overdue. Locks are taken in the order [`ROUND`], a
 //! domain's, [`REGISTRY`].
 
+mod closes;
 mod process;
 
 use std::mem::take;
@@ -17,6 +19,8 @@ use ringfab_core::{Signal, log};
 use ringfab_std::FdSignal;
 use ringfab_std::sys::{Interest, PollFd, monotonic, poll};
 
+use self::closes::Close;
+pub(super) use self::closes::{close, is_at_hand};
 use super::lock::hold;
 use super::progress_thread::with_signals_blocked;
 use super::shared::{Shared, State};
@@ -35,6 +39,11 @@ static ROUND: Mutex<()> = Mutex::new(());
 /// The domains that have endpoints, and the state of the thread.
 struct Registry {
     accounts: Vec<Arc<Account>>,
+    /// The closes that the thread has yet to take over, and the number that have not ended.
+    closes: Vec<Close>,
+    unclosed: usize,
+    /// Moves whenever a close makes a step.
+    steps: u64,
     /// Wakes the thread, once there is one.
     signal: Option<FdSignal>,
     was_called: bool,
@@ -55,8 +64,17 @@ pub(super) struct Account {
 }
 
 impl Registry {
-    const EMPTY: Self =
-        Self { accounts: Vec::new(), signal: None, was_called: false, is_asleep: false, has_warned: false, forks: 0 };
+    const EMPTY: Self = Self {
+        accounts: Vec::new(),
+        closes: Vec::new(),
+        unclosed: 0,
+        steps: 0,
+        signal: None,
+        was_called: false,
+        is_asleep: false,
+        has_warned: false,
+        forks: 0,
+    };
 
     fn list(&mut self, account: &Arc<Account>) {
         if account.listed_in.load(Relaxed) != self.forks + 1 {
@@ -73,7 +91,8 @@ impl Registry {
             Some(_) => {}
             None => {
                 let signal = FdSignal::new()?;
-                let courier = Courier { signal: signal.clone(), accounts: Vec::new(), stalled: Vec::new() };
+                let courier =
+                    Courier { signal: signal.clone(), accounts: Vec::new(), stalled: Vec::new(), closes: Vec::new() };
                 with_signals_blocked(|| thread::Builder::new().name("ringfab-courier".into()).spawn(|| courier.run()))?;
                 self.signal = Some(signal);
             }
@@ -141,6 +160,7 @@ struct Courier {
     accounts: Vec<Arc<Account>>,
     /// The domains that wait for a peer. They are armed, and raise `signal` when they no longer are.
     stalled: Vec<Arc<Shared>>,
+    closes: Vec<Close>,
 }
 
 /// What is left after a visit.
@@ -165,8 +185,10 @@ impl Courier {
             quiet_ticks = if was_called { 0 } else { QUIET_TICKS.min(quiet_ticks + 1) };
             registry.is_asleep = may_sleep;
             self.accounts.clone_from(&registry.accounts);
+            self.closes.append(&mut registry.closes);
             drop(registry);
-            if self.make_round() && may_sleep {
+            closes::step_all(&mut self.closes);
+            if self.make_round() && may_sleep && self.closes.is_empty() {
                 self.sleep();
             }
             self.stalled.clear();

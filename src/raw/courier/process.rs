@@ -65,6 +65,7 @@ extern "C" fn at_exit() {
                 None
             })
         };
+        super::closes::before_exit();
         closing::before_exit(&(0..EXIT_TRIES).find_map(try_to_list).unwrap_or_default());
     });
 }

@@ -113,6 +113,7 @@ impl<T: Threading> Future for Injection<'_, T> {
 
     fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
+        this.domain.raw.note_async_use();
         if !this.turn.is_waiting()
             && let outcome = this.start()
             && outcome != Err(PostError::Busy)

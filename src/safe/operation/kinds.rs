@@ -25,6 +25,12 @@ pub struct Send(pub(in super::super) ());
 #[derive(Debug)]
 pub struct Receive(pub(super) ());
 
+/// Receives a message into a buffer that is allocated for it.
+#[derive(Debug)]
+pub struct ReceiveUpTo {
+    pub(super) cap: usize,
+}
+
 /// Receives messages into one buffer until it is nearly full.
 #[derive(Debug)]
 pub struct ReceiveMany {
@@ -73,6 +79,9 @@ pub(super) mod sealed {
     }
 
     pub trait Start {
+        /// What an error calls it.
+        const NAME: &'static str = "receive";
+
         /// It may fill its buffer's capacity.
         const RECEIVES: bool = false;
 
@@ -85,6 +94,12 @@ pub(super) mod sealed {
         /// # Safety
         /// The segments are lent to the domain.
         unsafe fn start<T: Threading>(&self, call: Call<'_, T>, segments: &[Segment]) -> Result<(), PostError>;
+
+        /// The most that it may allocate, if it brings no buffer.
+        #[inline(always)]
+        fn cap(&self) -> Option<usize> {
+            None
+        }
 
         /// The slot that a probe has set aside for it.
         fn reserved(&self) -> Option<u64> {
@@ -120,6 +135,8 @@ fn total(segments: &[Segment]) -> usize {
 }
 
 impl Start for Send {
+    const NAME: &'static str = "send";
+
     #[inline(always)]
     unsafe fn start<T: Threading>(&self, call: Call<'_, T>, segments: &[Segment]) -> Result<(), PostError> {
         match (call.endpoint, call.trigger) {
@@ -142,6 +159,19 @@ impl Start for Receive {
             // SAFETY: as above.
             Some(_) => unsafe { call.post(Work::Receive(segments)) },
         }
+    }
+}
+
+impl Start for ReceiveUpTo {
+    const RECEIVES: bool = true;
+
+    unsafe fn start<T: Threading>(&self, call: Call<'_, T>, segments: &[Segment]) -> Result<(), PostError> {
+        // SAFETY: the caller lends the segments.
+        unsafe { Receive(()).start(call, segments) }
+    }
+
+    fn cap(&self) -> Option<usize> {
+        Some(self.cap)
     }
 }
 
@@ -176,6 +206,8 @@ impl<U: Threading> Start for Claimed<'_, U> {
 }
 
 impl Start for Write<'_> {
+    const NAME: &'static str = "write";
+
     unsafe fn start<T: Threading>(&self, call: Call<'_, T>, segments: &[Segment]) -> Result<(), PostError> {
         // SAFETY: the caller lends the segments.
         unsafe { call.post(Work::Write(segments, &self.0.ranges(total(segments))?)) }
@@ -183,6 +215,8 @@ impl Start for Write<'_> {
 }
 
 impl Start for Read<'_> {
+    const NAME: &'static str = "read";
+
     #[inline(always)]
     fn written_segments(&self) -> usize {
         usize::MAX
@@ -195,6 +229,8 @@ impl Start for Read<'_> {
 }
 
 impl Start for Atomic<'_> {
+    const NAME: &'static str = "atomic";
+
     #[inline(always)]
     fn written_segments(&self) -> usize {
         if self.fetches { self.operand_segments.unwrap_or(usize::MAX) } else { 0 }
@@ -224,6 +260,7 @@ classify! {
     Read<'_>: Kind, Single, Outgoing;
     Atomic<'_>: Kind, Single, Outgoing;
     Receive: Kind, Single, Matching;
+    ReceiveUpTo: Kind, Single, Matching;
     ReceiveMany: Kind, Matching;
 }
 

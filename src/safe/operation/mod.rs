@@ -26,7 +26,9 @@ use super::receiver::Outlet;
 use crate::{Buffer, ThreadSafe, Threading, raw};
 
 pub use inject::Injection;
-pub use kinds::{Atomic, Claimed, Kind, Matching, Outgoing, Read, Receive, ReceiveMany, Send, Single, Write};
+pub use kinds::{
+    Atomic, Claimed, Kind, Matching, Outgoing, Read, Receive, ReceiveMany, ReceiveUpTo, Send, Single, Write,
+};
 pub use pending::Pending;
 pub use probe::{Claim, Envelope, Probe};
 
@@ -96,6 +98,19 @@ impl<'a, T: Threading> Operation<'a, Receive, T> {
     #[inline]
     pub(super) fn through(self, endpoint: &'a raw::Endpoint<T>) -> Self {
         Self { endpoint: Some(endpoint), ..self }
+    }
+}
+
+impl<'a, T: Threading> Operation<'a, ReceiveUpTo, T> {
+    pub(super) fn receive_up_to(
+        outlet: &'a Outlet<T>,
+        endpoint: Option<&'a raw::Endpoint<T>>,
+        cap: usize,
+        is_quiet: bool,
+    ) -> Self {
+        let mut operation = Self { endpoint, is_quiet, ..Self::new(outlet, Buffer::new().into(), ReceiveUpTo { cap }) };
+        operation.request.flags = raw::Flags::SIZED_ON_ARRIVAL;
+        operation
     }
 }
 

@@ -138,7 +138,7 @@ macro_rules! matching_options {
     )*};
 }
 
-matching_options!(super::Receive, super::ReceiveMany);
+matching_options!(super::Receive, super::ReceiveUpTo, super::ReceiveMany);
 
 impl<K: Matching, T: Threading> Operation<'_, K, T> {
     /// Takes only tagged messages, and does not compare these bits of their tags. `!0` takes any tag.

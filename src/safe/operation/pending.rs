@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Instant;
 
+use super::super::error::Circumstances;
 use super::super::payload::Segments;
 use super::super::queue::fixed;
 use super::super::receiver::Outlet;
@@ -29,14 +30,14 @@ impl<K: Single, T: Threading> Operation<'_, K, T> {
         let id =
             while_busy(outlet.domain(), way, deadline, || pending.start()).map_err(|error| pending.refused(error))?;
         let error = match outlet.domain().raw.block_in_turn(deadline, |waker| pending.collect(id, waker)) {
-            Ok(completion) => return judge(completion),
+            Ok(completion) => return pending.judge(completion),
             Err(error) => error,
         };
         outlet.raw.cancel(id);
         match pending.collect(id, None) {
-            Poll::Ready(completion) if completion.fault() != Some(Fault::Canceled) => judge(completion),
-            Poll::Ready(completion) => Err(gave_up(error, completion.into_buffer())),
-            Poll::Pending => Err(gave_up(error, Buffer::new())),
+            Poll::Ready(completion) if completion.fault() != Some(Fault::Canceled) => pending.judge(completion),
+            Poll::Ready(completion) => Err(pending.gave_up(error, completion.into_buffer())),
+            Poll::Pending => Err(pending.gave_up(error, Buffer::new())),
         }
     }
 }
@@ -52,16 +53,15 @@ impl<K: Single, T: Threading> Operation<'_, K, T> {
             Err(PostError::Busy) => return Err(pending.refused(Fault::TimedOut)),
             started => started.map_err(|error| pending.refused(error))?,
         };
-        domain.raw.block_in_turn(deadline, |waker| pending.collect(id, waker)).map_or_else(
-            |error| {
-                pending.end_now();
-                let Poll::Ready(completion) = pending.collect(id, None) else {
-                    return Err(gave_up(error, Buffer::new()));
-                };
-                judge(completion)
-            },
-            judge,
-        )
+        let error = match domain.raw.block_in_turn(deadline, |waker| pending.collect(id, waker)) {
+            Ok(completion) => return pending.judge(completion),
+            Err(error) => error,
+        };
+        pending.end_now();
+        match pending.collect(id, None) {
+            Poll::Ready(completion) => pending.judge(completion),
+            Poll::Pending => Err(pending.gave_up(error, Buffer::new())),
+        }
     }
 }
 
@@ -71,17 +71,6 @@ struct Ending<'a, K: Single, T: Threading>(Pending<'a, K, T>);
 impl<K: Single, T: Threading> Drop for Ending<'_, K, T> {
     fn drop(&mut self) {
         self.0.end_now();
-    }
-}
-
-fn gave_up(error: WaitError, buffer: Buffer) -> Failed {
-    Failed::new(error.into(), buffer)
-}
-
-fn judge(completion: Completion) -> Result<Completion, Failed> {
-    match completion.fault() {
-        None => Ok(completion),
-        Some(fault) => Err(Failed::ended(Error::Fault(fault), completion)),
     }
 }
 
@@ -155,7 +144,34 @@ impl<K: Single, T: Threading> Pending<'_, K, T> {
 
     fn refused(&mut self, error: impl Into<Error>) -> Failed {
         self.state = State::Ended;
-        Failed::new(error.into(), std::mem::take(&mut self.operation.held).into_buffer())
+        let buffer = std::mem::take(&mut self.operation.held).into_buffer();
+        self.explain(Failed::new(error.into(), buffer))
+    }
+
+    fn gave_up(&self, error: WaitError, buffer: Buffer) -> Failed {
+        self.explain(Failed::new(error.into(), buffer))
+    }
+
+    #[inline]
+    fn judge(&self, completion: Completion) -> Result<Completion, Failed> {
+        match completion.fault() {
+            None => Ok(completion),
+            Some(fault) => Err(self.explain(Failed::ended(Error::Fault(fault), completion))),
+        }
+    }
+
+    #[cold]
+    fn explain(&self, failed: Failed) -> Failed {
+        let (endpoint, named) = (self.operation.endpoint, self.operation.request.peer);
+        let sender = failed.completion().filter(|_| K::RECEIVES).map(Completion::source);
+        let peer = [Some(named), sender].into_iter().flatten().find(|peer| *peer != Addr::ANY);
+        let peer_name = endpoint.and_then(|endpoint| endpoint.peer_name(peer.unwrap_or(Addr::ANY)));
+        let code = match (failed.error(), endpoint, peer_name) {
+            (Error::Fault(fault), Some(endpoint), Some(name)) => endpoint.os_error(name, *fault),
+            _ => None,
+        };
+        let os_error = code.map(std::io::Error::from_raw_os_error);
+        failed.explained(Circumstances { operation: Some(K::NAME), peer, peer_name, os_error })
     }
 
     fn collect(&mut self, id: u64, waker: Option<&Waker>) -> Poll<Completion> {
@@ -173,6 +189,7 @@ impl<K: Single, T: Threading> Future for Pending<'_, K, T> {
     fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
         let domain = this.operation.outlet.domain();
+        domain.raw.note_async_use();
         let started = match this.state {
             State::Unposted if this.turn.is_waiting() => Err(PostError::Busy),
             State::Unposted => this.start(),
@@ -185,7 +202,7 @@ impl<K: Single, T: Threading> Future for Pending<'_, K, T> {
             domain.progress();
         }
         let outcome = match started {
-            Ok(id) => this.collect(id, (!needs_polls).then(|| task.waker())).map(judge),
+            Ok(id) => this.collect(id, (!needs_polls).then(|| task.waker())).map(|completion| this.judge(completion)),
             Err(PostError::Busy) => Poll::Ready(Err(this.refused(Fault::TimedOut))),
             Err(error) => Poll::Ready(Err(this.refused(error))),
         };

@@ -166,6 +166,8 @@ impl<K: Kind, T: Threading> Operation<'_, K, T> {
             Some(id) => table.reuse(id, entry),
             None => table.insert(entry),
         };
+        let sizer = self.kind.cap().map(|cap| table.size_on_arrival(id, cap));
+        let segments = sizer.as_ref().map_or(segments, |sizer| sizer);
         self.request.context = id;
         let (endpoint, request) = (self.endpoint, &self.request);
         // SAFETY: the slot owns the memory, and gives it up only once the engine has.

@@ -8,6 +8,7 @@
 mod locked;
 mod orphans;
 mod room;
+mod sized;
 mod slots;
 
 use std::collections::VecDeque;
@@ -30,6 +31,7 @@ pub(super) use orphans::{Group, Kind};
 use orphans::{Orphan, Orphans};
 pub(super) use room::Turn;
 use room::{Jams, Sleepers};
+use sized::Sizer;
 use slots::Slots;
 
 /// The most buffers, and the most bytes, that wait to be reclaimed. The oldest are freed first.
@@ -114,6 +116,8 @@ struct Slot {
     /// How it ended, if that went to no queue.
     outcome: Option<raw::Completion>,
     waker: Option<Waker>,
+    /// Stands in for the buffer of a receive of unknown length, until that ends.
+    sizer: Option<Sizer>,
     /// Where it counts among the [`Orphans`].
     group: Option<Group>,
     /// Its buffer is the table's own, and is not to be reclaimed.
@@ -149,6 +153,15 @@ impl Table {
         std::mem::forget(std::mem::replace(&mut slot.entry, ManuallyDrop::into_inner(entry)));
         self.passes.set(id, has_pass);
         id
+    }
+
+    /// Makes a new slot that of a receive of up to `cap` bytes, and returns what that is posted with.
+    pub(super) fn size_on_arrival(&mut self, id: u64, cap: usize) -> [raw::Segment; 2] {
+        let slot = self.slots.get(id).expect("the slot has just been made");
+        // The table must see its end, to give it its buffer.
+        slot.has_pass = false;
+        self.passes.set(id, false);
+        slot.sizer.insert(Sizer::new(cap)).segments()
     }
 
     pub(super) fn unused_id(&mut self) -> u64 {
@@ -194,7 +207,7 @@ impl Table {
     #[inline]
     pub(super) fn take_back(&mut self, id: u64) -> Held {
         let Some(slot) = self.slots.remove(id) else { return Held::default() };
-        slot.outcome = None;
+        (slot.outcome, slot.sizer) = (None, None);
         std::mem::take(&mut slot.entry.held)
     }
 
@@ -381,9 +394,17 @@ impl Table {
 }
 
 impl Slot {
+    #[cold]
+    fn take_sized(&mut self) {
+        self.entry.held = Held::Buffer(self.sizer.take().map(Sizer::into_buffer).unwrap_or_default());
+    }
+
     /// Notes what the engine reports. A multi-receive buffer goes on until it is released.
     #[inline]
     fn note(&mut self, record: &raw::Completion) {
+        if self.sizer.is_some() {
+            self.take_sized();
+        }
         self.entry.held.note(record);
         self.has_ended =
             !matches!(self.entry.held, Held::Messages(_)) || record.flags.contains(CompletionFlags::RELEASED);

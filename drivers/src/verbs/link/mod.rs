@@ -205,6 +205,10 @@ impl Link for VerbsLink {
         self.ask_socket();
     }
 
+    fn os_error(&self) -> Option<i32> {
+        self.tcp.os_error()
+    }
+
     fn remote_ip(&self) -> Option<IpAddr> {
         self.tcp.remote_ip()
     }

@@ -2,10 +2,10 @@
 
 use core::net::{Ipv4Addr, SocketAddr};
 
-use ringfab_core::link::{Link, MAX_UPGRADE, Network, Transport};
+use ringfab_core::link::{Link, MAX_UPGRADE, Network, Port, Transport};
 use ringfab_core::{Addr, Fault, log};
 
-use super::Engine;
+use super::{Engine, PortOf};
 use crate::config::HandshakeId;
 use crate::engine::LinkOf;
 use crate::engine::connect::policy::{self, Verdict};
@@ -34,15 +34,32 @@ pub(super) fn caller_name(handshake: &Handshake, link: &impl Link) -> Result<Soc
 impl<P: Platform> Engine<P> {
     /// Starts a link to a peer that has none. If that fails, so do the peer's operations.
     pub(super) fn dial(&mut self, id: PeerId) {
-        if let Err(fault) = self.try_dial(id) {
-            self.lose_peer(id, fault);
+        while let Err(fault) = self.try_dial(id) {
+            if let Err(fault) = if Self::GROWS { self.try_next_address(id, fault) } else { Err(fault) } {
+                return self.lose_peer(id, fault);
+            }
         }
+    }
+
+    /// Asks the port of a peer's endpoint about that peer's name.
+    pub(super) fn ask_port<R>(&mut self, id: PeerId, ask: impl FnOnce(&mut PortOf<P>, SocketAddr) -> R) -> Option<R> {
+        let port = self.directory.endpoint_of(id).port.filter(|_| Self::GROWS)?;
+        Some(ask(&mut self.ports[port].0, self.directory.identity(id).name))
+    }
+
+    /// After a dial that nobody answered: `Ok` if the peer has another address to try, and else why it cannot be reached.
+    pub(super) fn try_next_address(&mut self, id: PeerId, fault: Fault) -> Result<(), Fault> {
+        use Fault::{Io, NoResources, Refused, Reset, Unreachable};
+        if !matches!(fault, Refused | Unreachable | Reset | NoResources | Io) {
+            return Err(fault);
+        }
+        self.ask_port(id, |port, name| port.try_next_address(name, fault)).unwrap_or(Err(fault))
     }
 
     fn try_dial(&mut self, id: PeerId) -> Result<(), Fault> {
         self.calls.count_dial();
-        let (peer, name, endpoint) =
-            (self.directory.peer(id), self.directory.identity(id).name, self.directory.endpoint_of(id));
+        let name = self.ask_port(id, |port, name| port.address_of(name)).unwrap_or(self.directory.identity(id).name);
+        let (peer, endpoint) = (self.directory.peer(id), self.directory.endpoint_of(id));
         let mut hello = policy::introduce::<P>(endpoint, name, self.calls.dials(), &self.limits);
         if endpoint.kind == EndpointKind::Reliable && canonical(name) == canonical(endpoint.name) {
             let link = self.network.loopback()?;
@@ -175,6 +192,9 @@ impl<P: Platform> Engine<P> {
         let outcome = match (endpoint.kind, hello.mode) {
             _ if endpoint.life != Life::Open => Err(Fault::Closed),
             (EndpointKind::Reliable, greeting::MODE_RELIABLE) => {
+                let is_unlisted = || endpoint.vector.is_some_and(|it| self.directory.find_address(it, name).is_none());
+                let port = endpoint.port.filter(|_| Self::GROWS && is_unlisted());
+                let name = port.map_or(name, |port| self.ports[port].0.name_of(name));
                 match self.find_place(root, name, &self.terms_of_caller(id)?, hello.called.parse()?) {
                     Ok((_, Verdict::Stale)) => return Err(Fault::Closed),
                     Ok((_, Verdict::Crossed)) if self.is_one_crossing_too_many(id) => return Err(Fault::Closed),
@@ -301,6 +321,7 @@ impl<P: Platform> Engine<P> {
         // What an earlier link has left is not this one's to pay for.
         self.disown(id);
         self.directory.note_open(id);
+        self.ask_port(id, |port, name| port.note_reached(name));
         let (life, peer, carrier) =
             (self.directory.endpoint_of(id).life, self.directory.peer_mut(id), &self.links[link]);
         peer.open(link, carrier.transport(), terms);

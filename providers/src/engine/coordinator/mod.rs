@@ -17,6 +17,8 @@ mod finish;
 mod hold;
 mod lend;
 mod objects;
+#[cfg(not(target_os = "none"))]
+mod parting;
 mod progress;
 mod promises;
 mod receive;

@@ -5,7 +5,6 @@ use ringfab_core::link::Link;
 
 use super::Engine;
 use crate::engine::debts::{KEEPS_DEBTS, Outstanding, Promised};
-use crate::engine::directory::Life;
 use crate::engine::op::{OneSided, OpId, PeerId, Role, Stage};
 use crate::{EndpointId, Flags, Platform};
 
@@ -24,11 +23,17 @@ impl<P: Platform> Engine<P> {
 
     /// What one endpoint, or all, have yet to get to their peers. The cost follows the size of the tables.
     pub fn outstanding(&mut self, endpoint: Option<EndpointId>) -> Outstanding {
-        let mut sum = Outstanding::default();
         let root = endpoint.and_then(|id| self.directory.endpoints().get(id)).map(|lane| lane.root);
         let is_meant = |other| endpoint.is_none() || root == Some(other);
+        let sum = self.outstanding_where(|engine, id| is_meant(engine.directory.identity(id).endpoint));
+        let roots = self.directory.endpoints().iter().filter(|(id, lane)| lane.root == *id && is_meant(*id));
+        Outstanding { lost: roots.fold(Promised::NONE, |lost, (_, root)| lost.plus(root.lost)), ..sum }
+    }
+
+    pub(super) fn outstanding_where(&mut self, is_meant: impl Fn(&Self, PeerId) -> bool) -> Outstanding {
+        let mut sum = Outstanding::default();
         for id in self.directory.peer_ids() {
-            if is_meant(self.directory.identity(id).endpoint) {
+            if is_meant(self, id) {
                 sum.promised = sum.promised.plus(self.promised_on_link(id));
                 let credit = self.directory.peer(id).session().map(|session| session.flow.ours());
                 sum.credit += credit.map_or(0, |credit| u64::from(credit.records) + u64::from(credit.cells));
@@ -38,7 +43,7 @@ impl<P: Platform> Engine<P> {
             let op = &self.ops[id];
             if let (Role::Request(request), Some(peer)) = (&op.role, op.peer)
                 && op.stage != Stage::Unacknowledged
-                && is_meant(self.directory.identity(peer).endpoint)
+                && is_meant(self, peer)
             {
                 sum.promised.injects += u32::from(request.is_owed);
                 let is_closing = self.directory.peer(peer).session().is_some_and(|session| session.is_closing);
@@ -46,8 +51,7 @@ impl<P: Platform> Engine<P> {
                 sum.unwritten += 1 + request.body.len.saturating_sub(request.body.done());
             }
         }
-        let roots = self.directory.endpoints().iter().filter(|(id, lane)| lane.root == *id && is_meant(*id));
-        Outstanding { lost: roots.fold(Promised::NONE, |lost, (_, root)| lost.plus(root.lost)), ..sum }
+        sum
     }
 
     fn promised_on_link(&mut self, id: PeerId) -> Promised {
@@ -90,15 +94,26 @@ impl<P: Platform> Engine<P> {
             if let (Some(_), Some(lane)) = (op.fault, request.posting.endpoint) {
                 self.directory.count_loss(lane, Promised { injects: 1, bytes: 0 });
             }
+        } else if KEEPS_DEBTS && op.fault.is_some() {
+            self.count_failure(id);
+        }
+    }
+
+    /// A flush answers for a request that has failed too, unless its caller took it back.
+    #[cold]
+    fn count_failure(&mut self, id: OpId) {
+        let (fault, request) = (self.ops[id].fault, self.ops[id].request());
+        if let Some(lane) = request.posting.endpoint
+            && !matches!(fault, Some(Fault::Canceled | Fault::TimedOut))
+            && !request.one_sided().is_some_and(OneSided::returns_data)
+        {
+            self.directory.count_failure(lane, Promised::of_bytes(request.body.len));
         }
     }
 
     /// A peer's link is about to go. One that said goodbye wants nothing more.
     pub(super) fn count_loss_of_link(&mut self, id: PeerId, fault: Fault) {
-        if KEEPS_DEBTS
-            && !matches!(fault, Fault::Closed | Fault::Canceled)
-            && self.directory.endpoint_of(id).life == Life::Draining
-        {
+        if KEEPS_DEBTS && !matches!(fault, Fault::Closed | Fault::Canceled) {
             let lost = self.promised_on_link(id);
             self.directory.count_loss(self.directory.identity(id).endpoint, lost);
         }

@@ -1,6 +1,6 @@
 //! The end of links, peers and endpoints, and of the operations that were using them.
 
-use ringfab_core::link::Link;
+use ringfab_core::link::{Link, Port};
 use ringfab_core::{Fault, log};
 
 use super::Engine;
@@ -20,9 +20,14 @@ impl<P: Platform> Engine<P> {
     /// then make progress and ask again, for as long as that is worth it.
     pub fn drain(&mut self, endpoint: EndpointId) -> bool {
         let Ok(root) = self.directory.set_life(endpoint, Life::Draining) else { return true };
+        self.drain_where(|engine, id| engine.directory.identity(id).endpoint == root)
+    }
+
+    #[inline]
+    pub(super) fn drain_where(&mut self, is_meant: impl Fn(&Self, PeerId) -> bool) -> bool {
         let mut is_drained = true;
         for id in self.directory.peer_ids() {
-            if self.directory.identity(id).endpoint != root {
+            if !is_meant(self, id) {
                 continue;
             }
             self.directory.peer_mut(id).open_mut().into_iter().for_each(|open| open.session.writer.begin_shutdown());
@@ -154,6 +159,11 @@ impl<P: Platform> Engine<P> {
             Owner::Nobody => None,
         };
         peer.into_iter().for_each(|id| self.count_loss_of_link(id, fault));
+        if Self::GROWS
+            && let (Some(id), Some(code)) = (peer, self.links.get_mut(link).and_then(|link| link.os_error()))
+        {
+            self.ask_port(id, |port, name| port.note_os_error(name, fault, code));
+        }
         // The link goes first, so that its device has let go of every buffer.
         drop(self.take_link(link));
         let Some(id) = peer else {
@@ -169,7 +179,10 @@ impl<P: Platform> Engine<P> {
         if policy::should_redial(peer, self.directory.endpoint_of(id).kind, fault) {
             return self.redial(id);
         }
-        if matches!(peer.state(), State::Dialling(_))
+        let is_dialling = matches!(peer.state(), State::Dialling(_));
+        let next = if Self::GROWS && is_dialling { self.try_next_address(id, fault) } else { Err(fault) };
+        let Err(fault) = next else { return self.dial(id) };
+        if is_dialling
             && fault != Fault::Canceled
             && let Some(caller) = self.release_crossed(id)
         {

@@ -43,6 +43,9 @@ pub(crate) struct Endpoint {
     pub(super) senders: (u32, u32),
     /// What was reported as over, and has been lost since the endpoint began to drain.
     pub(crate) lost: Promised,
+    /// The injects, and the bytes, that it has lost since it was opened.
+    #[cfg(not(target_os = "none"))]
+    pub(crate) lost_ever: [u64; 2],
     pub(crate) context: u64,
     pub(crate) incarnation: u64,
     pub(crate) name: SocketAddr,
@@ -102,6 +105,8 @@ impl<S: Storage> Endpoints<S> {
             refuses_waiting_injects: config.refuse_waiting_injects,
             senders: (0, 0),
             lost: Promised::NONE,
+            #[cfg(not(target_os = "none"))]
+            lost_ever: [0; 2],
             context: config.context,
             incarnation,
             name,

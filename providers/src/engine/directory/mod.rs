@@ -76,8 +76,19 @@ impl<S: Storage> Directory<S> {
         Ok(root)
     }
 
-    /// Adds to the losses of a lane's endpoint, if that is draining.
+    /// Adds to all that a lane's endpoint has ever lost.
+    #[cfg_attr(target_os = "none", expect(unused_variables))]
+    pub(super) fn count_failure(&mut self, lane: EndpointId, lost: Promised) {
+        #[cfg(not(target_os = "none"))]
+        self.endpoints.change_lanes(self.endpoints[lane].root, |lane| {
+            lane.lost_ever[0] += u64::from(lost.injects);
+            lane.lost_ever[1] += u64::from(lost.bytes);
+        });
+    }
+
+    /// The same, and to the losses of its drain if it is in one.
     pub(super) fn count_loss(&mut self, lane: EndpointId, lost: Promised) {
+        self.count_failure(lane, lost);
         if self.endpoints[lane].life == Life::Draining {
             self.endpoints.change_lanes(self.endpoints[lane].root, |lane| lane.lost = lane.lost.plus(lost));
         }

@@ -21,7 +21,7 @@ use super::op::{
 };
 use crate::config::MatchQueueId;
 use crate::table::{EndpointSlab, Id, PerPeer, Slab, grow_to, index_of, mix};
-use crate::{QueueId, SetupError, Storage, Store};
+use crate::{Flags, QueueId, SetupError, Storage, Store};
 
 /// The tagged or the untagged half of a queue.
 #[derive(Clone, Copy)]
@@ -373,6 +373,13 @@ impl<S: Storage> Matcher<S> {
             is_spent = left < self.queues[taker.filter.wanted.queue].min_multi_receive.max(1);
         } else {
             taker.message = Some(id);
+            // A peek or a claim may carry any flags.
+            if S::GROWS
+                && taker.posting.flags.contains(Flags::SIZED_ON_ARRIVAL)
+                && matches!(taker.mode, Mode::Plain | Mode::Triggered)
+            {
+                taker.buffer.size_for(len);
+            }
         }
         if is_spent && ops[receive].stage == Stage::Posted {
             self.unpost(ops, receive);
