@@ -128,6 +128,11 @@ fn check<T: Threading>(near: Domain<T>, far: Domain<T>) {
         drop(pair.next(a));
         floats = pair.next(b).into_owner().unwrap();
     });
+    assert_no_allocation("slices", || {
+        a.send_slice(*to_b, &floats).wait(PATIENCE).unwrap();
+        near.progress();
+        b.receive_slice(&mut floats).wait(PATIENCE).unwrap();
+    });
     assert_no_allocation("sleeping", || {
         buffer = b.receive(take(&mut buffer)).wait(Duration::from_micros(200)).unwrap_err().into_buffer();
         b.receive_queue().read(Duration::from_micros(200)).unwrap_err();

@@ -200,6 +200,12 @@ impl Buffer {
         self.walk().any(|segment| segment.memory.has_owner())
     }
 
+    /// Whether it must not outlast the call that it was made for.
+    #[inline]
+    pub(super) fn is_borrowed(&self) -> bool {
+        self.0.as_ref().is_some_and(|segment| segment.memory.is_borrowed())
+    }
+
     /// Whether its first `count` segments may be written.
     pub(super) fn is_writable(&self, count: usize) -> bool {
         self.walk().take(count).all(|segment| segment.memory.is_writable())

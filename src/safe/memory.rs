@@ -28,6 +28,8 @@ pub(super) struct Memory {
 enum Source {
     Own(Vec<u8>),
     Owner(Pinned),
+    /// The caller of a blocking call.
+    Borrowed,
 }
 
 // SAFETY: every source is `Send`, and bytes are.
@@ -51,6 +53,17 @@ impl Memory {
             }
         };
         Self { start, len, is_writable, source: Source::Owner(pinned) }
+    }
+
+    /// # Safety
+    /// For as long as the value is used, it must stand for a borrow of the bytes: an exclusive one if `is_writable`.
+    pub(super) unsafe fn borrowed(start: *mut u8, len: usize, is_writable: bool) -> Self {
+        Self { start, len, is_writable, source: Source::Borrowed }
+    }
+
+    #[inline]
+    pub(super) fn is_borrowed(&self) -> bool {
+        matches!(self.source, Source::Borrowed)
     }
 
     #[inline(always)]

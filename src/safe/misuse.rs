@@ -14,7 +14,46 @@
 //! }
 //! ```
 //!
-//! No operation can borrow the memory that it writes:
+//! A slice is borrowed until the wait is over, and its operation can only be waited for:
+//! ```
+//! fn case(endpoint: &ringfab::Endpoint, mut words: Vec<u32>) -> ringfab::Completion {
+//!     let operation = endpoint.receive_slice(&mut words);
+//!     let completion = operation.wait(ringfab::Deadline::Never).unwrap();
+//!     drop(words);
+//!     completion
+//! }
+//! ```
+//! ```compile_fail,E0505
+//! fn case(endpoint: &ringfab::Endpoint, mut words: Vec<u32>) {
+//!     let operation = endpoint.receive_slice(&mut words);
+//!     drop(words);
+//!     let _ = operation.wait(ringfab::Deadline::Never);
+//! }
+//! ```
+//! ```compile_fail,E0502
+//! fn case(endpoint: &ringfab::Endpoint, mut words: Vec<u32>) {
+//!     let operation = endpoint.send_slice(ringfab::Addr::ANY, &words);
+//!     words.clear();
+//!     let _ = operation.wait(ringfab::Deadline::Never);
+//! }
+//! ```
+//! ```compile_fail,E0277
+//! async fn case(endpoint: &ringfab::Endpoint, words: &mut [u32]) {
+//!     let _ = endpoint.receive_slice(words).await;
+//! }
+//! ```
+//! ```compile_fail,E0599
+//! fn case(endpoint: &ringfab::Endpoint, words: &[u32]) {
+//!     let _ = endpoint.send_slice(ringfab::Addr::ANY, words).try_post(0);
+//! }
+//! ```
+//! ```compile_fail,E0308
+//! fn case(endpoint: &ringfab::Endpoint, words: &[u32]) {
+//!     let _ = endpoint.receive_slice(words).wait(ringfab::Deadline::Never);
+//! }
+//! ```
+//!
+//! No other operation can borrow the memory that it writes:
 //! ```compile_fail,E0277
 //! fn case(endpoint: &ringfab::Endpoint, bytes: &mut [u8]) {
 //!     let _ = endpoint.receive(bytes).try_post(0);
@@ -177,6 +216,7 @@
 //!
 //! type Receiving<T> = Operation<'static, Receive, T>;
 //! type Awaited<T> = Pending<'static, Receive, T>;
+//! type Lent<T> = ringfab::operation::Borrowing<'static, Receive, T>;
 //! type Guard<T> = RegionGuard<'static, u8, T>;
 //! macro_rules! check {
 //!     ($($object:ident),*) => {$(
@@ -185,7 +225,8 @@
 //!     )*};
 //! }
 //! check!(Domain, Endpoint, EndpointBuilder, CompletionQueue, Counter, EventQueue, Listener, PollSet, WaitSet);
-//! check!(AddressVector, SharedReceiver, Region, RegionBuilder, Receiving, Awaited, Claim, Injection, Probe, Guard);
+//! check!(AddressVector, SharedReceiver, Region, RegionBuilder, Receiving, Awaited, Claim, Injection, Probe);
+//! check!(Guard, Lent);
 //! ```
 //! ```compile_fail,E0277
 //! fn case(endpoint: ringfab::Endpoint<ringfab::SingleOwner>) {

@@ -99,6 +99,12 @@ impl Held {
         }
     }
 
+    /// For what goes back to a caller: a buffer that stands for a borrowed slice must not outlast the call.
+    #[inline]
+    pub(super) fn unless_borrowed(self) -> Self {
+        if matches!(&self, Self::Buffer(buffer) if buffer.is_borrowed()) { Self::default() } else { self }
+    }
+
     /// The bytes that it keeps allocated. A span's belong to its region.
     pub(super) fn weight(&self) -> usize {
         if let Self::Buffer(buffer) = self { buffer.total_capacity() } else { 0 }

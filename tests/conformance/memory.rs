@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use memmap2::MmapMut;
-use ringfab::{Access, AtomicOp, Buffer, Domain, Error, Fault, Level, Owner, PostError, WaitError};
+use ringfab::{Access, AtomicOp, Buffer, Domain, Error, Fault, Level, Owner, PostError, Remote, Transport, WaitError};
 
 use crate::rma::open_region;
 use crate::world::{Go, LONG, Side, World, assert_pattern, patience, pattern, scaled};
@@ -17,7 +17,8 @@ crate::cases! {
     LINKED: read_only_memory_is_never_written, one_shared_buffer_is_in_many_sends,
         an_owner_comes_back_from_a_failure_and_from_reclaim, an_owner_is_dropped_outside_the_domain,
         local_and_remote_atomics_add_up, a_guard_holds_peers_off, a_guard_never_shows_half_a_write, the_holder_goes_on_using_a_peer_that_waits, what_waits_for_a_guard_outlasts_its_sender,
-        a_guard_and_a_span_exclude_each_other, a_forgotten_guard_ends_with_the_next_or_the_region;
+        a_guard_and_a_span_exclude_each_other, a_forgotten_guard_ends_with_the_next_or_the_region,
+        blocking_calls_borrow_slices, a_slice_is_free_after_a_time_out_in_mid_transfer;
 }
 
 const LEN: usize = 96;
@@ -293,4 +294,66 @@ fn a_forgotten_guard_ends_with_the_next_or_the_region(world: &World) {
     assert_eq!(&region.close()[..], b"four");
     world.failure(&a, 2, Fault::BadKey);
     world.exchange(&a, &b);
+}
+
+fn blocking_calls_borrow_slices(world: &World) {
+    let (a, b) = world.automatic_pair();
+    for len in [0, 3, LONG / 4] {
+        let (words, mut got) = (Vec::from_iter(0..len as u32), vec![0u32; len + 1]);
+        let message = std::thread::scope(|scope| {
+            scope.spawn(|| a.endpoint.send_slice(a.peer, &words).tag(3).data(4).wait(patience()).unwrap());
+            b.endpoint.receive_slice(&mut got).tag(3).wait(patience()).unwrap()
+        });
+        assert_eq!((message.len(), message.data(), message.bytes()), (len * 4, Some(4), &[][..]));
+        assert!(got[..len] == words);
+
+        let region = open_region(&b, Buffer::zeroed(len * 4));
+        got.fill(0);
+        a.endpoint.write_slice(a.peer, region.remote(), &words).wait(patience()).unwrap();
+        a.endpoint.read_slice(a.peer, region.remote(), &mut got[..len]).wait(patience()).unwrap();
+        assert!(got[..len] == words);
+    }
+
+    // No way out hands over a buffer that points at the slice.
+    let mut short = [0u8; 2];
+    a.endpoint.send_slice(a.peer, b"four").wait(patience()).unwrap();
+    let cut = b.endpoint.receive_slice(&mut short).wait(patience()).unwrap_err();
+    assert_eq!((cut.completion().unwrap().overflow(), &short), (2, b"fo"));
+    let late = b.endpoint.receive_slice(&mut short).wait(Duration::ZERO).unwrap_err();
+    let refused = a.endpoint.write_slice(a.peer, &[(Remote::new(0, 0), 1)], &short).wait(patience()).unwrap_err();
+    assert_eq!([cut, late, refused].map(|failed| failed.into_buffer().capacity()), [0; 3]);
+    assert!(a.domain.reclaim().is_none() && b.domain.reclaim().is_none());
+}
+
+/// The peer moves only as far as the case lets it, and is as good as stopped during each wait.
+fn a_slice_is_free_after_a_time_out_in_mid_transfer(world: &World) {
+    let (len, brief) = (scaled(16 << 20), Duration::from_millis(20));
+    let (a, b) = world.pair();
+    world.exchange(&a, &b);
+    let (region, mut slice) = (open_region(&b, Buffer::zeroed(len)), vec![1u8; len]);
+    let is_all = |bytes: &[u8], value| bytes == vec![value; len];
+
+    // The faults hook may push back until the time is up.
+    while a.endpoint.write_slice(a.peer, region.remote(), &slice).wait(brief).unwrap_err().completion().is_none() {}
+    slice.fill(2);
+    a.endpoint.read_slice(a.peer, region.remote(), &mut slice).wait(brief).unwrap_err();
+    a.endpoint.send_slice(a.peer, &slice).tag(1).wait(brief).unwrap_err();
+    slice.fill(3);
+    // A device that is moving bytes can be stopped only with its link.
+    if world.link == Transport::Verbs {
+        world.settle();
+        return assert!(is_all(&slice, 3));
+    }
+    a.endpoint.read(a.peer, region.remote(), Buffer::zeroed(len)).go(1);
+    assert!(is_all(world.success(&a, 1).bytes(), 1) && is_all(&slice, 3));
+
+    a.endpoint.read_slice(a.peer, region.remote(), &mut slice).wait(brief).unwrap_err();
+    b.endpoint.send(b.peer, vec![4; len]).tag(2).go(2);
+    b.domain.progress();
+    a.endpoint.receive_slice(&mut slice).tag(2).wait(brief).unwrap_err();
+    slice.fill(5);
+    a.endpoint.receive(Buffer::zeroed(len)).tag(2).go(3);
+    assert!(is_all(world.success(&a, 3).bytes(), 4) && is_all(&slice, 5));
+    world.success(&b, 2);
+    assert!(a.domain.reclaim().is_none());
 }

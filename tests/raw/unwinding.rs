@@ -54,6 +54,11 @@ fn a_hook_that_panics_disturbs_no_operation() {
         let domain = builder().hook(Faulty(0.into())).open().unwrap();
         let endpoint = domain.endpoint().open().unwrap();
         exchange(&endpoint, endpoint.insert(endpoint.name()).unwrap());
+        let mut slice = [0u8; 3];
+        endpoint.receive_slice(&mut slice).wait(std::time::Duration::ZERO).unwrap_err();
+        endpoint.send_slice(endpoint.insert(endpoint.name()).unwrap(), b"ten").wait(PATIENCE).unwrap();
+        endpoint.receive_slice(&mut slice).wait(PATIENCE).unwrap();
+        assert_eq!(&slice, b"ten");
         assert_eq!(domain.usage().operations, 0);
     });
 }

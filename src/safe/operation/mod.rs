@@ -12,6 +12,7 @@
 //!
 //! Counters count it in every case.
 
+mod borrowing;
 mod inject;
 mod kinds;
 mod options;
@@ -25,6 +26,7 @@ use super::payload::{Held, Part, Payload};
 use super::receiver::Outlet;
 use crate::{Buffer, ThreadSafe, Threading, raw};
 
+pub use borrowing::Borrowing;
 pub use inject::Injection;
 pub use kinds::{
     Atomic, Claimed, Kind, Matching, Outgoing, Read, Receive, ReceiveMany, ReceiveUpTo, Send, Single, Write,

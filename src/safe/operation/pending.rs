@@ -144,7 +144,7 @@ impl<K: Single, T: Threading> Pending<'_, K, T> {
 
     fn refused(&mut self, error: impl Into<Error>) -> Failed {
         self.state = State::Ended;
-        let buffer = std::mem::take(&mut self.operation.held).into_buffer();
+        let buffer = std::mem::take(&mut self.operation.held).unless_borrowed().into_buffer();
         self.explain(Failed::new(error.into(), buffer))
     }
 

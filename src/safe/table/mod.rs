@@ -313,11 +313,16 @@ impl Table {
             record.flags.contains(CompletionFlags::RECEIVE) && matches!(record.fault, None | Some(Fault::Truncated))
         };
         let (rank, held) = (slot.serial, &mut slot.entry.held);
+        if !slot.has_ended && matches!(held, Held::Buffer(buffer) if buffer.is_borrowed()) {
+            // A blocking call ends its operation first. Even a panic would free memory that the engine still has.
+            log::warn!("an operation has outlasted the slice that it borrowed");
+            std::process::abort();
+        }
         let state = match slot.outcome.take() {
             _ if !slot.has_ended => Abandoned::Pending { rank, owns_buffer: matches!(held, Held::Buffer(_)) },
             Some(record) if has_message(&record) && matches!(held, Held::Buffer(_)) => {
                 if let Held::Buffer(buffer) = held
-                    && buffer.total_capacity() - record.len > MOST_SLACK
+                    && (buffer.is_borrowed() || buffer.total_capacity() - record.len > MOST_SLACK)
                 {
                     let copy = Vec::from_iter(buffer.segments()).concat().into();
                     self.spares.keep(std::mem::replace(buffer, copy));
@@ -374,7 +379,7 @@ impl Table {
         };
         record.context = 0;
         let old_waker = slot.waker.take();
-        (Some(Completion::new(record, self.remove(id))), old_waker)
+        (Some(Completion::new(record, self.remove(id).unless_borrowed())), old_waker)
     }
 
     /// Frees the slots of what the engine has closed, but for those whose entries wait in a queue.
@@ -421,7 +426,7 @@ struct Spares {
 impl Spares {
     fn keep(&mut self, buffer: Buffer) {
         let bytes = buffer.total_capacity();
-        if (1..=SPARE_BYTES).contains(&bytes) {
+        if (1..=SPARE_BYTES).contains(&bytes) && !buffer.is_borrowed() {
             while self.buffers.len() == SPARE_BUFFERS || self.bytes + bytes > SPARE_BYTES {
                 self.take().into_iter().for_each(dispose);
             }
