@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use ringfab::pingpong::{fill, is_intact};
@@ -165,8 +166,12 @@ async fn a_drop_does_not_wait_for_a_stopped_peer() {
     let endpoint = domain.endpoint().bind(([127, 0, 0, 1], 0)).open().unwrap();
     let peer = endpoint.insert(stopped.local_addr().unwrap()).unwrap();
     endpoint.inject(peer, b"owed").await.unwrap();
-    endpoint.receive(Buffer::zeroed(77)).try_post(0).unwrap();
+    endpoint.receive(Buffer::zeroed(66)).try_post(0).unwrap();
+    let mut send = Box::pin(endpoint.send(peer, Buffer::zeroed(77)).into_future());
+    assert!(poll_fn(|task| Poll::Ready(send.as_mut().poll(task))).await.is_pending());
+    drop(send);
     drop(endpoint);
+    assert_eq!(domain.reclaim().unwrap().capacity(), 66);
     assert_eq!(domain.usage().links, 1, "the drop has given up, or has waited until the link failed");
     drop(stopped);
     let reclaimed = async {
@@ -175,4 +180,26 @@ async fn a_drop_does_not_wait_for_a_stopped_peer() {
         }
     };
     timeout(PATIENCE, reclaimed).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_exit_waits_for_what_a_dropped_endpoint_has_left() {
+    const PARENT: &str = "RINGFAB_TEST_PARENT";
+    let endpoint = domain(Transport::Tcp).endpoint().bind_host("127.0.0.1:0").open().unwrap();
+    if let Ok(name) = std::env::var(PARENT) {
+        let parent = endpoint.insert_host(name).unwrap();
+        for number in 0..100 {
+            endpoint.inject(parent, &message(4096, number)).await.unwrap();
+        }
+        drop(endpoint);
+        std::process::exit(0);
+    }
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", "an_exit_waits_for_what_a_dropped_endpoint_has_left"]);
+    let mut child =
+        command.env(PARENT, endpoint.name().to_string()).stdout(std::process::Stdio::null()).spawn().unwrap();
+    for number in 0..100 {
+        assert!(is_intact(endpoint.receive_up_to(4096).deadline(PATIENCE).await.unwrap().bytes(), number));
+    }
+    assert!(tokio::task::spawn_blocking(move || child.wait()).await.unwrap().unwrap().success());
 }

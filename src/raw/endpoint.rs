@@ -157,6 +157,7 @@ impl<T: Threading> Domain<T> {
             EndpointKind::Datagram => PortKind::Datagram,
             _ => return Err(Error::Invalid("a listener belongs to no domain: open it with `Listener::open`")),
         };
+        address.iter().for_each(|address| courier::let_close(address.port()));
         let port = self.shared.enter().engine.network_mut().open_port(port_kind, address, transports)?;
         Ok(Port { port, kind, domain: self.clone() })
     }
@@ -387,6 +388,7 @@ impl<T: Threading> Endpoint<T> {
             return drop(self);
         }
         let (shared, id, open) = (self.domain().shared.clone(), self.id, self.open.clone());
+        let port = self.open.name.port();
         drop(self);
         let mut drain = Drain::new(id, None);
         let is_over = drain.step(&mut shared.enter(), shared.settings.linger).is_none();
@@ -400,7 +402,14 @@ impl<T: Threading> Endpoint<T> {
         drop(open);
         shared.enter().engine.port_mut(id).into_iter().for_each(HostPort::stop_listening);
         shared.start_locking();
-        courier::close(shared, drain, handles);
+        courier::close(shared, port, drain, handles);
+    }
+
+    /// Drops the receives that no message is arriving in, with no entries, and returns their contexts.
+    pub(crate) fn drop_idle_receives_in(&self, inside: &mut super::State) -> Vec<u64> {
+        let mut contexts = Vec::new();
+        inside.engine.drop_idle_receives(self.id, |context| contexts.push(context));
+        contexts
     }
 
     pub(super) fn note_drained(&self) {

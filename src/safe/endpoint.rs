@@ -22,8 +22,9 @@ use crate::{Addr, AddressVector, AtomicOp, SetupError, ThreadSafe, Threading, Tr
 /// It is a handle that is cheap to clone. Dropping the last one waits for what it has sent to reach the peers,
 /// and logs any loss. Its pending operations then end with no entry, and their buffers go to [`Domain::reclaim`].
 ///
-/// Inside a tokio runtime, or once a future of its domain has been polled, the drop only frees the port. The courier
-/// thread does the rest, and the process's exit waits for that. [`close`](Self::close) tells how it went.
+/// Inside a tokio runtime, or once a future of its domain has been polled, the drop does not wait: it frees the port and
+/// the idle receives, and the courier thread does the rest, which the process's exit waits for. What was under way may
+/// still make entries meanwhile. [`close`](Self::close) tells whether all was delivered.
 #[derive(Clone, Debug)]
 pub struct Endpoint<T: Threading = ThreadSafe>(pub(super) Arc<Lane<T>>);
 

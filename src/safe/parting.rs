@@ -125,7 +125,7 @@ pub(super) struct Closer<T: Threading>(Option<Remains<T>>);
 struct Remains<T: Threading> {
     raw: raw::Endpoint<T>,
     _shared_receiver: Option<SharedReceiver<T>>,
-    _sweeper: Sweeper<T>,
+    sweeper: Sweeper<T>,
 }
 
 // SAFETY: `T` only marks whether the domain takes its lock, and `close_later` has it do so before these change threads.
@@ -135,18 +135,19 @@ struct Handover<T: Threading> {
 }
 
 impl<T: Threading> Closer<T> {
-    pub(super) fn new(
-        raw: raw::Endpoint<T>,
-        _shared_receiver: Option<SharedReceiver<T>>,
-        _sweeper: Sweeper<T>,
-    ) -> Self {
-        Self(Some(Remains { raw, _shared_receiver, _sweeper }))
+    pub(super) fn new(raw: raw::Endpoint<T>, _shared_receiver: Option<SharedReceiver<T>>, sweeper: Sweeper<T>) -> Self {
+        Self(Some(Remains { raw, _shared_receiver, sweeper }))
     }
 }
 
 impl<T: Threading> Drop for Closer<T> {
     fn drop(&mut self) {
         if let Some(remains) = self.0.take().filter(|remains| may_be_on_executor(remains.raw.domain())) {
+            let mut locked = remains.sweeper.domain.lock();
+            let dropped = remains.raw.drop_idle_receives_in(locked.raw());
+            let wakers = locked.table().sweep_early(&remains.sweeper.scopes, dropped);
+            drop(locked);
+            drop(wakers);
             remains.raw.clone().close_later(Box::new(Handover { _remains: remains }));
         }
     }

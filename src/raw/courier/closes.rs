@@ -13,9 +13,12 @@ use crate::raw::shared::Shared;
 
 /// An exit stops waiting once no close has made a step for this long: the thread that exits may be inside their domain.
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+/// Longer than a kernel delays an acknowledgement.
+const HEIR_PATIENCE: Duration = Duration::from_millis(100);
 
 pub(super) struct Close {
     domain: Arc<Shared>,
+    port: u16,
     drain: Drain,
     due: Instant,
     /// Dropping them closes the endpoint.
@@ -28,10 +31,10 @@ pub(in crate::raw) fn is_at_hand() -> bool {
 }
 
 /// The thread must be [at hand](is_at_hand).
-pub(in crate::raw) fn close(domain: Arc<Shared>, drain: Drain, _handles: Box<dyn Send>) {
+pub(in crate::raw) fn close(domain: Arc<Shared>, port: u16, drain: Drain, _handles: Box<dyn Send>) {
     let mut registry = hold(&REGISTRY);
-    registry.closes.push(Close { domain, drain, due: Instant::now(), _handles });
-    registry.unclosed += 1;
+    registry.closes.push(Close { domain, port, drain, due: Instant::now(), _handles });
+    registry.unclosed.push(port);
     // Only starting the thread can fail.
     _ = registry.call();
 }
@@ -50,19 +53,30 @@ pub(super) fn step_all(closes: &mut Vec<Close>) {
     let end = |close: Close| {
         // A loss is logged.
         _ = close.drain.verdict();
+        let port = close.port;
         contain(|| drop(close));
+        let ports = &mut hold(&REGISTRY).unclosed;
+        if let Some(at) = ports.iter().position(|known| *known == port) {
+            ports.swap_remove(at);
+        }
     };
-    let ended = closes.extract_if(.., is_over).map(end).count();
-    let mut registry = hold(&REGISTRY);
-    registry.unclosed -= ended;
-    registry.steps += steps;
+    closes.extract_if(.., is_over).for_each(end);
+    hold(&REGISTRY).steps += steps;
+}
+
+/// Gives the last holder of a port a moment to finish: a peer that hears from its heir drops the old link.
+pub(in crate::raw) fn let_close(port: u16) {
+    let start = Instant::now();
+    while hold(&REGISTRY).unclosed.contains(&port) && start.elapsed() < HEIR_PATIENCE {
+        thread::sleep(TICK);
+    }
 }
 
 /// Returns once all have ended.
 pub(super) fn before_exit() {
     let (mut steps, mut since) = (0, Instant::now());
     while since.elapsed() < EXIT_PATIENCE {
-        match REGISTRY.try_lock().map(|registry| (registry.unclosed, registry.steps)) {
+        match REGISTRY.try_lock().map(|registry| (registry.unclosed.len(), registry.steps)) {
             Ok((0, _)) => return,
             Ok((_, now)) if now != steps => (steps, since) = (now, Instant::now()),
             _ => {}

@@ -20,7 +20,7 @@ use ringfab_std::FdSignal;
 use ringfab_std::sys::{Interest, PollFd, monotonic, poll};
 
 use self::closes::Close;
-pub(super) use self::closes::{close, is_at_hand};
+pub(super) use self::closes::{close, is_at_hand, let_close};
 use super::lock::hold;
 use super::progress_thread::with_signals_blocked;
 use super::shared::{Shared, State};
@@ -39,9 +39,9 @@ static ROUND: Mutex<()> = Mutex::new(());
 /// The domains that have endpoints, and the state of the thread.
 struct Registry {
     accounts: Vec<Arc<Account>>,
-    /// The closes that the thread has yet to take over, and the number that have not ended.
+    /// The closes that the thread has yet to take over, and the ports of all that have not ended.
     closes: Vec<Close>,
-    unclosed: usize,
+    unclosed: Vec<u16>,
     /// Moves whenever a close makes a step.
     steps: u64,
     /// Wakes the thread, once there is one.
@@ -67,7 +67,7 @@ impl Registry {
     const EMPTY: Self = Self {
         accounts: Vec::new(),
         closes: Vec::new(),
-        unclosed: 0,
+        unclosed: Vec::new(),
         steps: 0,
         signal: None,
         was_called: false,

@@ -227,7 +227,8 @@ impl Table {
     pub(super) fn adopt(&mut self, id: u64, group: Group, receiver: Receiver, limits: &Limits) {
         if let Some(slot) = self.slots.get(id) {
             slot.group = Some(group);
-            self.orphans.add(group, slot.serial, Orphan::new(id, receiver, slot.entry.held.weight(), limits));
+            let weight = slot.sizer.as_ref().map_or(slot.entry.held.weight(), Sizer::weight);
+            self.orphans.add(group, slot.serial, Orphan::new(id, receiver, weight, limits));
         }
     }
 
@@ -384,8 +385,20 @@ impl Table {
 
     /// Frees the slots of what the engine has closed, but for those whose entries wait in a queue.
     pub(super) fn sweep(&mut self, scopes: &Range<Scope>) -> Vec<Waker> {
+        self.sweep_ids(self.slots.ids_where(|slot| scopes.contains(&slot.entry.scope)))
+    }
+
+    /// The same while the close is under way: for the operations that have ended, and those that the engine has `dropped`.
+    pub(super) fn sweep_early(&mut self, scopes: &Range<Scope>, mut dropped: Vec<u64>) -> Vec<Waker> {
+        // An abandoned receive may have ended and lent its buffer again.
+        let is_over = |slot: &Slot| slot.has_ended && slot.entry.route == Route::Caller;
+        dropped.extend(self.slots.ids_where(|slot| scopes.contains(&slot.entry.scope) && is_over(slot)));
+        self.sweep_ids(dropped)
+    }
+
+    fn sweep_ids(&mut self, ids: Vec<u64>) -> Vec<Waker> {
         let mut wakers = Vec::new();
-        for id in self.slots.ids_where(|slot| scopes.contains(&slot.entry.scope)) {
+        for id in ids {
             let Some(slot) = self.slots.get(id) else { continue };
             wakers.extend(slot.waker.take());
             slot.has_ended = true;

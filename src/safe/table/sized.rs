@@ -42,6 +42,12 @@ impl Sizer {
         [Segment { start: self.0.as_ptr().cast(), len: 0 }; 2]
     }
 
+    /// The bytes that it has allocated.
+    pub(super) fn weight(&self) -> usize {
+        // SAFETY: the engine does not run while the table is lent out.
+        unsafe { self.0.as_ref() }.bytes.len()
+    }
+
     /// For when the receive has ended.
     pub(super) fn into_buffer(mut self) -> Buffer {
         // SAFETY: the engine has let go of it.

@@ -4,7 +4,7 @@ use ringfab_core::{Addr, Fault};
 
 use super::Engine;
 use crate::engine::debts::{Outstanding, Promised};
-use crate::engine::op::{OneSided, PeerId, Role, Stage};
+use crate::engine::op::{Mode, OneSided, PeerId, Role, Stage};
 use crate::engine::peer::State;
 use crate::{EndpointId, EndpointKind, Platform};
 
@@ -31,6 +31,24 @@ impl<P: Platform> Engine<P> {
     /// The injects, and the bytes, that an endpoint has accepted and lost since it was opened.
     pub fn losses(&self, endpoint: EndpointId) -> [u64; 2] {
         self.directory.endpoints().get(endpoint).map_or([0; 2], |lane| lane.lost_ever)
+    }
+
+    /// Drops an endpoint's own receives that no message is arriving in, with no entries, and tells `freed` their contexts.
+    pub fn drop_idle_receives(&mut self, endpoint: EndpointId, mut freed: impl FnMut(u64)) {
+        let Some(root) = self.root(endpoint) else { return };
+        for id in self.ops.ids() {
+            if self.ops[id].stage == Stage::Posted
+                && self.is_at(id, root)
+                && let receive = self.ops[id].receive()
+                && !receive.is_shared
+                && !matches!(receive.mode, Mode::Multi { arriving: 1.., .. })
+            {
+                freed(receive.posting.context);
+                self.ops[id].forget_endpoint();
+                self.matcher.retire(&mut self.ops, id, Some(Fault::Canceled));
+            }
+        }
+        self.settle();
     }
 
     /// Whether a record is that of the peer at `address`, which may have several.
