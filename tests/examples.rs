@@ -17,6 +17,7 @@ fn expected_output(example: &str) -> String {
             write: the target's region does not allow this access\n"
             .into(),
         "poll_set" => "sent 3, received one two three\n".into(),
+        "spmd" => "1 rank agrees\n".into(),
         "tensor_server" => ["messages", "reads", "TcpStream"]
             .map(|way| format!("{way}: 4 clients got 8 tensors intact, beside one stopped and one killed\n"))
             .concat(),
@@ -42,6 +43,7 @@ fn run_all(transports: &str) {
             .arg("120")
             .arg(program)
             .args(size)
+            .env("FI_RINGFAB_IFACE", "lo")
             .env("FI_RINGFAB_TRANSPORTS", transports)
             .output()
             .unwrap();

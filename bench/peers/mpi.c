@@ -1,4 +1,4 @@
-/* The latency and rate works of ofi.c, as an MPI program of two ranks does them. */
+/* The latency and rate works of ofi.c, as an MPI program of two ranks does them, and the allreduce work of group.rs. */
 #include "timing.h"
 #include <mpi.h>
 
@@ -43,16 +43,31 @@ static void batch(char *bytes, int size)
 	pass(1, last, 0);
 }
 
+static void sum(double *values, int count)
+{
+	values[0] = values[count - 1] = ++turn;
+	MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+	if (values[0] != 2.0 * turn || values[count - 1] != 2.0 * turn)
+		FAIL("turn %ld has a wrong sum", turn);
+}
+
 int main(int argc, char **argv)
 {
 	int size = argc == 3 ? atoi(argv[2]) : 0, is_rate = size && !strcmp(argv[1], "rate");
-	if (size < 8 || (!is_rate && strcmp(argv[1], "latency")))
-		FAIL("usage: mpi latency|rate SIZE");
+	int is_sum = size && !strcmp(argv[1], "allreduce");
+	if (size < 8 || (!is_rate && !is_sum && strcmp(argv[1], "latency")))
+		FAIL("usage: mpi latency|rate|allreduce SIZE");
 	char *bytes = calloc(BATCH, size);
 	alarm(40);
 	MPI_Init(NULL, NULL);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	pin(rank);
+	if (is_sum) {
+		double took = TIMED(small_or_large(size, 2000, 100), sum((double *)bytes, size / 8));
+		if (rank == 0)
+			printf("%.3f us each\n", took * 1e6);
+		return MPI_Finalize();
+	}
 	double each = is_rate ? TIMED(small_or_large(size, 150, 3), batch(bytes, size)) / BATCH
 			      : TIMED(small_or_large(size, 2000, 100), round_trip(bytes, size)) / 2;
 	if (rank == 0 && is_rate)

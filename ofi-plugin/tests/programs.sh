@@ -232,6 +232,14 @@ one_sided MPICH mpich-windows 2 mpich
 at_different_paces
 FI_RINGFAB_TRANSPORTS=tcp at_different_paces
 
+for ranks in 4 16; do
+    run "a group of $ranks under mpiexec" mpich -n "$ranks" "$WORK/spmd"
+    agreed "$ranks" shm
+    [ "$(grep -c 'ranks agree' "$LOG")" = 1 ] || refuse "more than one rank spoke"
+done
+run "a group under mpiexec, by PMI_PORT" mpich -pmi-port -n 3 "$WORK/spmd"
+agreed 3 shm
+
 # The packaged example, with a smaller matrix.
 sed 's/^1000 *Ns/400 Ns/' /usr/share/doc/hpcc/examples/_hpccinf.txt >"$WORK/hpccinf.txt"
 run "hpcc, 4 ranks" open_mpi -n 4 --wdir "$WORK" hpcc
@@ -244,6 +252,8 @@ export FI_RINGFAB_IFACE=10.0.0.0/24
 run "Open MPI, 4 ranks on 2 hosts" open_mpi_on_hosts -n 4 "$WORK/open-mpi-checks"
 agreed 4 shm tcp
 run "MPICH, 4 ranks on 2 hosts" mpich_on_hosts -n 4 "$WORK/mpich-checks"
+agreed 4 shm tcp
+run "a group of 4 on 2 hosts" mpich_on_hosts -n 4 "$WORK/spmd"
 agreed 4 shm tcp
 # Between hosts, Open MPI 4.1.4 waits for a lock that it holds itself on a dynamic window, over any provider.
 WINDOWS=fixed one_sided "Open MPI on 2 hosts" open-mpi-windows 4 open_mpi_on_hosts

@@ -11,6 +11,8 @@ mkdir -p "$WORK"
 
 cargo test -q -p ringfab-ofi --lib --test headers
 scripts/install-plugin "$WORK/providers"
+cargo build -q --example spmd
+cp "$TARGET/debug/examples/spmd" "$WORK"
 
 flags=(-O1 -g -Wall -Wextra -Werror -Wno-missing-field-initializers)
 cc "${flags[@]}" ofi-plugin/tests/c/*.c -lfabric -pthread -o "$WORK/c-tests"

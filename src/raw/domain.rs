@@ -115,6 +115,10 @@ impl<T: Threading> Domain<T> {
         &self.shared.settings.network
     }
 
+    pub(crate) fn has_job_key(&self) -> bool {
+        self.shared.settings.job_key.is_some()
+    }
+
     /// How much of its pools is in use.
     pub fn usage(&self) -> Usage {
         self.shared.enter().engine.usage()

@@ -14,6 +14,7 @@ mod endpoint;
 mod endpoint_builder;
 mod error;
 mod events;
+mod group;
 mod hosts;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/guide.md")]
@@ -48,6 +49,7 @@ pub use endpoint::{Defaults, Endpoint, Level};
 pub use endpoint_builder::EndpointBuilder;
 pub use error::{Error, Failed};
 pub use events::{EventQueue, Listener};
+pub use group::{Group, GroupError};
 pub use in_place::{AtomicElement, RegionGuard};
 pub use owner::{Owner, Plain};
 pub use payload::Payload;

@@ -153,7 +153,7 @@ impl<T: Threading> Drop for Closer<T> {
     }
 }
 
-fn may_be_on_executor<T: Threading>(domain: &raw::Domain<T>) -> bool {
+pub(super) fn may_be_on_executor<T: Threading>(domain: &raw::Domain<T>) -> bool {
     #[cfg(feature = "tokio")]
     if tokio::runtime::Handle::try_current().is_ok() {
         return true;

@@ -9,6 +9,7 @@ mod discovery;
 mod executor;
 mod fds;
 mod give_back;
+mod groups;
 mod hooks;
 mod lifetimes;
 mod named;
