@@ -126,6 +126,8 @@ enum Remains {
     Buffer(Buffer),
     /// Boxed to keep results small. Back-pressure, the one error of a busy loop, does not come here.
     Completion(Box<Completion>),
+    /// That of a receive from anyone, which a loop may wait for again and again. It allocates nothing.
+    Unmatched(Buffer),
     Explained(Box<(Remains, Circumstances)>),
 }
 
@@ -144,7 +146,7 @@ impl Circumstances {
 impl Remains {
     fn completion(&self) -> Option<&Completion> {
         match self {
-            Self::Buffer(_) => None,
+            Self::Buffer(_) | Self::Unmatched(_) => None,
             Self::Completion(completion) => Some(completion),
             Self::Explained(explained) => explained.0.completion(),
         }
@@ -153,7 +155,7 @@ impl Remains {
     #[cold]
     fn into_buffer(self) -> Buffer {
         match self {
-            Self::Buffer(buffer) => buffer,
+            Self::Buffer(buffer) | Self::Unmatched(buffer) => buffer,
             Self::Completion(completion) => completion.into_buffer(),
             Self::Explained(explained) => explained.0.into_buffer(),
         }
@@ -173,6 +175,10 @@ impl<E> Failed<E> {
         Self { error, remains: Remains::Completion(boxed) }
     }
 
+    pub(super) fn unmatched(error: E, buffer: Buffer) -> Self {
+        Self { error, remains: Remains::Unmatched(buffer) }
+    }
+
     pub(super) fn explained(self, circumstances: Circumstances) -> Self {
         Self { error: self.error, remains: Remains::Explained(Box::new((self.remains, circumstances))) }
     }
@@ -190,6 +196,9 @@ impl<E> Failed<E> {
             (CompletionFlags::WRITE, "write"),
             (CompletionFlags::READ, "read"),
         ];
+        if let Remains::Unmatched(_) = self.remains {
+            return Some("receive");
+        }
         let by_flags = |flags: CompletionFlags| NAMES.iter().find(|(flag, _)| flags.contains(*flag)).map(|it| it.1);
         self.circumstances().and_then(|it| it.operation).or_else(|| by_flags(self.completion()?.flags()))
     }

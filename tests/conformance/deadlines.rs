@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use ringfab::operation::{Operation, Single};
-use ringfab::{Access, AtomicOp, Buffer, Deadline, Error, Fault, Level};
+use ringfab::{Access, AtomicOp, Buffer, Deadline, Error, Fault, Level, Progress};
 
 use crate::executor::block_on;
 use crate::world::{Go, LONG, Side, World, assert_pattern, patience, pattern};
 
 crate::cases! {
-    EVERY: a_receive_times_out_however_it_is_started, a_deadline_wakes_a_sleeper;
+    EVERY: a_receive_times_out_however_it_is_started, a_deadline_wakes_a_sleeper,
+        a_deadline_ends_a_wait_for_room;
     LINKED: a_deadline_leaves_the_level_alone, a_send_that_times_out_arrives_whole_or_not_at_all,
         a_half_received_message_goes_to_the_next_receive, one_sided_operations_give_their_buffers_back,
         deferred_work_times_out;
@@ -53,6 +54,16 @@ fn a_deadline_wakes_a_sleeper(world: &World) {
         block_on(b.endpoint.receive(Buffer::zeroed(8)).deadline(SOON).into_future(), Some(patience())).unwrap_err();
     assert!(matches!(failed.error(), Error::Fault(Fault::TimedOut)));
     timed_out(&b, 2);
+}
+
+fn a_deadline_ends_a_wait_for_room(world: &World) {
+    let builder = world.domain_builder().progress(Progress::Thread).limits(|limits| limits.operations = 4);
+    let (_a, b) = world.join(world.parts(), world.parts_of(builder, 64));
+    (0..4).for_each(|context| _ = b.endpoint.receive(Buffer::zeroed(8)).go(context));
+    let buffer = time_out(b.endpoint.receive(Buffer::zeroed(8)));
+    let failed = block_on(b.endpoint.receive(buffer).deadline(SOON).into_future(), Some(patience())).unwrap_err();
+    assert!(matches!(failed.error(), Error::Fault(Fault::TimedOut)));
+    assert_eq!((failed.completion().is_some(), failed.into_buffer().capacity()), (false, 8));
 }
 
 fn a_deadline_leaves_the_level_alone(world: &World) {

@@ -149,6 +149,9 @@ impl<K: Single, T: Threading> Pending<'_, K, T> {
     }
 
     fn gave_up(&self, error: WaitError, buffer: Buffer) -> Failed {
+        if K::RECEIVES && self.operation.request.peer == Addr::ANY {
+            return Failed::unmatched(error.into(), buffer);
+        }
         self.explain(Failed::new(error.into(), buffer))
     }
 
