@@ -35,6 +35,8 @@ pub use loopback::Loopback;
 #[cfg(feature = "std")]
 pub use os::SetupError;
 #[cfg(feature = "std")]
+pub use shm::SharedMemory;
+#[cfg(feature = "std")]
 pub use udp::MAX_DATAGRAM;
 #[cfg(feature = "std")]
 pub use window::file::WindowSettings;

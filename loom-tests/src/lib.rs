@@ -3,6 +3,7 @@
 
 mod bias;
 mod counter;
+mod gate;
 mod pool;
 mod ring;
 mod set;

@@ -1,10 +1,13 @@
 //! The caller's memory, for as long as an operation holds it.
 #![allow(unsafe_code)]
 
+use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 use core::slice;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU32, AtomicUsize};
 
-use ringfab_core::link::{Direct, Direction, Exposure, Inbound, Start, Transfer};
+use ringfab_core::link::{Direct, Direction, Exposure, Inbound, Reach, Start, Transfer};
 
 use crate::{MAX_SEGMENTS, PostError, Segment};
 
@@ -239,6 +242,94 @@ impl Buffer {
         };
         // SAFETY: the memory stays valid until the operation ends.
         unsafe { device.start(Transfer { direction, local: memory.start, len, remote, ticket }) }
+    }
+}
+
+/// A run of a peer's region that we have mapped. Others use it meanwhile. Each access says whether it was made.
+pub(crate) struct Visited<'a> {
+    memory: Buffer,
+    is_writable: bool,
+    reach: PhantomData<&'a ()>,
+}
+
+impl<'a> Visited<'a> {
+    #[inline(always)]
+    pub(crate) fn new(reach: &'a Reach<'_>, len: usize, is_writable: bool) -> Option<Self> {
+        // SAFETY: the memory stays mapped for as long as `reach`, and is only copied or changed by atomics.
+        let memory = unsafe { Buffer::single(Segment { start: reach.start(len, is_writable)?, len }) };
+        Some(Self { memory, is_writable, reach: PhantomData })
+    }
+
+    /// Whether it is made of words of this size that the processor changes in one step.
+    #[inline(always)]
+    fn has_words(&self, size: usize) -> bool {
+        matches!(size, 1 | 2 | 4 | 8)
+            && size <= size_of::<usize>()
+            && (self.memory.first.start.addr() | self.memory.len) & (size - 1) == 0
+    }
+
+    /// A lone word is stored once and whole, since others may be changing it with atomics.
+    #[inline(always)]
+    pub(crate) fn store(self, bytes: &[u8]) -> bool {
+        let Segment { start, len } = self.memory.first;
+        if !self.is_writable || bytes.len() != len {
+            return false;
+        }
+        // SAFETY: the memory is writable and as long as `bytes`, which is ours. A word is aligned.
+        unsafe {
+            match (self.has_words(len), bytes.try_into(), bytes.try_into()) {
+                (true, Ok(word), _) => AtomicUsize::from_ptr(start.cast()).store(usize::from_ne_bytes(word), Relaxed),
+                (true, _, Ok(word)) => AtomicU32::from_ptr(start.cast()).store(u32::from_ne_bytes(word), Relaxed),
+                _ => Inbound::new(bytes).copy_to_raw(start),
+            }
+        }
+        true
+    }
+
+    /// A lone word is loaded once and whole.
+    #[inline(always)]
+    pub(crate) fn load(self, into: &mut [u8]) -> bool {
+        const WORD: usize = size_of::<usize>();
+        let Segment { start, len } = self.memory.first;
+        if into.len() != len {
+            return false;
+        }
+        // SAFETY: the memory is readable, and no reference covers it. A word is aligned.
+        unsafe {
+            match (self.has_words(len), len) {
+                (true, WORD) => into.copy_from_slice(&AtomicUsize::from_ptr(start.cast()).load(Relaxed).to_ne_bytes()),
+                (true, 4) => into.copy_from_slice(&AtomicU32::from_ptr(start.cast()).load(Relaxed).to_ne_bytes()),
+                _ => _ = Inbound::shared(start, len).copy_to(into),
+            }
+        }
+        true
+    }
+
+    /// Replaces each element of `SIZE` bytes with what `apply` makes of it and its two operands.
+    #[inline(always)]
+    pub(crate) fn update<const SIZE: usize>(
+        mut self,
+        operands: &[Buffer; 2],
+        mut results: Option<&mut Buffer>,
+        apply: impl Fn(u128, u128, u128) -> Option<u128>,
+    ) -> bool {
+        if !self.has_words(SIZE) {
+            return false;
+        }
+        for offset in (0..self.memory.len / SIZE).map(|place| place * SIZE) {
+            let element = |buffer: &Buffer| {
+                let mut bytes = [0; 16];
+                bytes[..SIZE].copy_from_slice(buffer.piece(offset, SIZE).first_chunk().unwrap_or(&[0; SIZE]));
+                u128::from_le_bytes(bytes)
+            };
+            let (operand, compare, is_writable) = (element(&operands[0]), element(&operands[1]), self.is_writable);
+            let old =
+                self.memory.update(offset, SIZE, |target| apply(target, operand, compare).filter(|_| is_writable));
+            if let Some(room) = results.as_mut().and_then(|it| it.piece_mut(offset, SIZE).first_chunk_mut::<SIZE>()) {
+                room.copy_from_slice(&old.to_le_bytes()[..SIZE]);
+            }
+        }
+        true
     }
 }
 

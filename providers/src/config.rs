@@ -87,6 +87,11 @@ pub struct Bindings {
 }
 
 impl Bindings {
+    /// Whether a counter has to see peers' reads or writes.
+    pub(crate) fn counts_peers(&self) -> bool {
+        [Counted::RemoteRead, Counted::RemoteWrite].iter().any(|kind| self.counters[*kind as usize].is_some())
+    }
+
     pub(crate) const NONE: Self = Self { transmit: None, receive: None, counters: [None; 6], events: None };
 }
 

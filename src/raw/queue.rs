@@ -114,7 +114,9 @@ impl<T: Threading> CompletionQueue<T> {
     pub(crate) fn read_mapped<R>(&self, map: impl FnOnce(Completion) -> R) -> Option<R> {
         let mut inside = self.domain.shared.enter();
         let entries = &*self.entries;
-        let moved = !inside.backlog.serves(|| !entries.seems_empty()) && inside.progress();
+        let is_served = inside.backlog.serves(|| !entries.seems_empty())
+            || (inside.engine.take_mapped_access() && !entries.seems_empty());
+        let moved = !is_served && inside.progress();
         let Some(entry) = (if self.is_withheld() { None } else { self.take_first(&mut inside) }) else {
             inside.backlog.note_read(false);
             inside.leave_poll(moved);

@@ -1,9 +1,12 @@
 //! Memory that peers may read and write.
 #![allow(unsafe_code)]
 
+use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use ringfab_core::unwinding::finish_or_abort;
+use ringfab_drivers::SharedMemory;
 use ringfab_providers::{RegionId, SetupError};
 
 use super::lock::hold;
@@ -20,6 +23,8 @@ struct Open<T: Threading> {
     /// The start and length that the devices know it by; `None` for all of memory.
     extent: Option<(usize, usize)>,
     counters: Mutex<Vec<Counter<T>>>,
+    /// The memory, if the domain allocated it.
+    shared: Option<Arc<SharedMemory>>,
 }
 
 impl<T: Threading> Domain<T> {
@@ -32,6 +37,36 @@ impl<T: Threading> Domain<T> {
     /// # Errors
     /// [`Error::KeyInUse`], or if there is no memory left.
     pub unsafe fn register(&self, start: *mut u8, len: usize, config: &RegionConfig) -> Result<Region<T>, Error> {
+        // SAFETY: the caller's promise.
+        unsafe { self.open_region((start, len), config, None) }
+    }
+
+    /// Allocates `len` zeroed bytes, aligned to a page, and opens them as [`register`](Self::register) does. They last
+    /// as long as the region, at its [`start`](Region::start).
+    ///
+    /// A peer that has a shared-memory link maps the region at its first access. From then on it reads, writes and
+    /// does atomics with its own instructions, at any time and with no progress here. Whatever a mapping could not
+    /// keep the meaning of goes by frames; see [`Domain::allocate`](crate::Domain::allocate) of the safe API.
+    ///
+    /// # Errors
+    /// [`Error::KeyInUse`], or if there is no descriptor or memory left.
+    pub fn allocate(&self, len: usize, config: &RegionConfig) -> Result<Region<T>, Error> {
+        self.register_shared(Arc::new(SharedMemory::new(len)?), config)
+    }
+
+    pub(crate) fn register_shared(&self, memory: Arc<SharedMemory>, config: &RegionConfig) -> Result<Region<T>, Error> {
+        // SAFETY: the region keeps the memory, and hands out no reference to it.
+        unsafe { self.open_region((memory.start().as_ptr(), memory.size()), config, Some(memory)) }
+    }
+
+    /// # Safety
+    /// As for [`register`](Self::register).
+    unsafe fn open_region(
+        &self,
+        (start, len): (*mut u8, usize),
+        config: &RegionConfig,
+        shared: Option<Arc<SharedMemory>>,
+    ) -> Result<Region<T>, Error> {
         if len > isize::MAX as usize || start.addr().checked_add(len).is_none() || (start.is_null() && len > 0) {
             return Err(Error::Invalid("the region does not lie in the address space"));
         }
@@ -40,7 +75,12 @@ impl<T: Threading> Domain<T> {
         let (id, key) = unsafe { inside.engine.register(start, len, config) }?;
         // SAFETY: as above.
         unsafe { inside.engine.network_mut().register_region(start, len) };
-        Ok(self.region_of(id, key, Some((start.expose_provenance(), len))))
+        // A mapping cannot be kept from being read.
+        let readable = shared.as_ref().filter(|_| config.access.contains(Access::READ));
+        if let Some(token) = readable.and_then(|memory| memory.open(config.access.contains(Access::WRITE))) {
+            inside.engine.share_region(id, token);
+        }
+        Ok(self.region_of(id, key, Some((start.expose_provenance(), len)), shared))
     }
 
     /// Opens all of the process's memory, now and to come, to the peers of the domain's endpoints. They name a byte by
@@ -56,11 +96,17 @@ impl<T: Threading> Domain<T> {
     pub unsafe fn register_all(&self, config: &RegionConfig) -> Result<Region<T>, Error> {
         // SAFETY: the caller makes the same promise. A device is given the range of each transfer by itself.
         let (id, key) = unsafe { self.shared.enter().engine.register_all(mapped::allows, config) }?;
-        Ok(self.region_of(id, key, None))
+        Ok(self.region_of(id, key, None, None))
     }
 
-    fn region_of(&self, id: RegionId, key: u64, extent: Option<(usize, usize)>) -> Region<T> {
-        Region(Arc::new(Open { domain: self.clone(), id, key, extent, counters: Mutex::default() }))
+    fn region_of(
+        &self,
+        id: RegionId,
+        key: u64,
+        extent: Option<(usize, usize)>,
+        shared: Option<Arc<SharedMemory>>,
+    ) -> Region<T> {
+        Region(Arc::new(Open { domain: self.clone(), id, key, extent, counters: Mutex::default(), shared }))
     }
 }
 
@@ -70,6 +116,16 @@ impl<T: Threading> Region<T> {
         self.0.key
     }
 
+    /// The first byte of a region that the domain has [allocated](Domain::allocate). Peers may use the memory at any
+    /// time, so no reference to it may exist, except to atomics.
+    pub fn start(&self) -> Option<NonNull<u8>> {
+        self.shared().map(SharedMemory::start)
+    }
+
+    pub(crate) fn shared(&self) -> Option<&SharedMemory> {
+        self.0.shared.as_deref()
+    }
+
     /// Has peers' new requests wait until [`let_in`](Self::let_in), and says whether the earlier ones are over.
     pub(crate) fn hold_off(&self) -> bool {
         self.0.domain.shared.enter().engine.hold_off(self.0.id)
@@ -77,6 +133,7 @@ impl<T: Threading> Region<T> {
 
     pub(crate) fn let_in(&self) {
         self.0.domain.shared.enter().engine.let_in(self.0.id);
+        self.shared().inspect(|memory| memory.release());
     }
 
     /// Has `counter` count the peers' accesses of these kinds. An atomic operation that fetches, and is not a
@@ -88,6 +145,8 @@ impl<T: Threading> Region<T> {
         let Open { domain, id, counters, .. } = &*self.0;
         let counter_id = counter.id_in(domain)?;
         domain.shared.enter().engine.bind_region(*id, access, counter_id)?;
+        // Only frames can be counted.
+        self.shared().inspect(|memory| memory.withdraw());
         hold(counters).push(counter.clone());
         Ok(())
     }
@@ -109,6 +168,7 @@ impl<T: Threading> Drop for Open<T> {
 
 impl<T: Threading> Open<T> {
     fn deregister(&self) {
+        self.shared.as_ref().inspect(|memory| _ = memory.close(Duration::ZERO));
         let shared = &self.domain.shared;
         // A device finishes or fails a transfer by itself, whatever the peer's program does.
         while shared.enter().engine.deregister(self.id) == Err(SetupError::InUse) {

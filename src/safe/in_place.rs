@@ -5,12 +5,16 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::{Arc, atomic};
 use std::task::Poll;
+use std::time::Instant;
 
 use super::payload::Block;
 use super::queue::fixed;
-use super::region::READ_ONLY;
+use super::region::{PATIENCE, READ_ONLY};
 use crate::raw::hold;
-use crate::{Deadline, Error, Plain, Region, SetupError, ThreadSafe, Threading};
+use crate::{Deadline, Error, Plain, Region, SetupError, ThreadSafe, Threading, WaitError};
+
+const PEER_INSIDE: SetupError =
+    SetupError::Invalid("a local peer has stopped in the middle of an access to the region");
 
 /// One of the standard library's atomic integers.
 pub trait AtomicElement: sealed::Sealed {}
@@ -96,13 +100,22 @@ impl<T: Threading> Region<T> {
     /// ```
     ///
     /// # Errors
-    /// If the memory is read-only or not aligned for `P`, or at the deadline.
+    /// If the memory is read-only or not aligned for `P`, or at the deadline. Also if a local peer stays in the middle of
+    /// an access to an [allocated](crate::Domain::allocate) region for a second, as a stopped one may.
     pub fn lock<P: Plain>(&mut self, deadline: impl Into<Deadline>) -> Result<RegionGuard<'_, P, T>, Error> {
         self.block.is_writable().then_some(()).ok_or(READ_ONLY)?;
         let (elements, deadline) = (elements(&self.block)?, fixed(deadline.into()));
         // Dropping it undoes whatever has been done.
         let guard = RegionGuard { region: self, elements };
         let Region { raw, block, domain, .. } = &*guard.region;
+        // Peers that have mapped it go by frames from here on.
+        let patience = match deadline {
+            Deadline::At(end) => end.saturating_duration_since(Instant::now()).min(PATIENCE),
+            _ => PATIENCE,
+        };
+        if raw.shared().is_some_and(|memory| !memory.hold(patience)) {
+            return Err(if patience < PATIENCE { WaitError::TimedOut.into() } else { PEER_INSIDE.into() });
+        }
         // Spans come first, since one may be waiting for a peer's write.
         let is_alone = || {
             let mut is_guarded = hold(&block.is_guarded);

@@ -3,14 +3,19 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
+
+use ringfab_drivers::SharedMemory;
 
 use super::payload::{Block, Held, Part};
 use super::racy::Racy;
-use super::{Buffer, Counter, Domain, Failed, Payload, Remote};
+use super::{Buffer, Counter, Domain, Failed, Owner, Payload, Remote};
 use crate::{Access, SetupError, ThreadSafe, Threading, raw};
 
 const OUTSIDE: SetupError = SetupError::Invalid("the range lies outside the region");
 pub(super) const READ_ONLY: SetupError = SetupError::Invalid("the region's memory is read-only");
+/// How long the owner waits for a local peer that is in the middle of an access through its mapping.
+pub(super) const PATIENCE: Duration = Duration::from_secs(1);
 
 /// A buffer that the peers of a domain's endpoints may read, write and change with atomics.
 ///
@@ -45,6 +50,8 @@ pub struct Region<T: Threading = ThreadSafe> {
 pub struct RegionBuilder<T: Threading = ThreadSafe> {
     domain: Domain<T>,
     memory: Buffer,
+    /// What lies behind `memory`, if the domain allocated it.
+    shared: Option<Arc<SharedMemory>>,
     config: raw::RegionConfig,
     has_virtual_addresses: bool,
     counter: Option<Counter<T>>,
@@ -54,7 +61,58 @@ impl<T: Threading> Domain<T> {
     /// Starts to make a region of `memory`. By default peers may do nothing to it.
     pub fn region(&self, memory: Buffer) -> RegionBuilder<T> {
         let config = raw::RegionConfig::default();
-        RegionBuilder { domain: self.clone(), memory, config, has_virtual_addresses: false, counter: None }
+        RegionBuilder {
+            domain: self.clone(),
+            memory,
+            shared: None,
+            config,
+            has_virtual_addresses: false,
+            counter: None,
+        }
+    }
+
+    /// Starts to make a region of `len` zeroed bytes, aligned to a page, that peers on this host can map.
+    ///
+    /// Peers use it by the same calls as any region. One that has a shared-memory link maps it at its first access,
+    /// which needs progress here. From then on its reads, writes and atomics are its own instructions, end within the
+    /// post, and need nothing of this process. All peers' atomics on one element are atomic together.
+    ///
+    /// An operation still goes by frames, and needs progress here:
+    /// - behind one that has not ended, or a message that this side has not taken in;
+    /// - if a counter of the region, or the endpoint's of remote reads or writes, has to count it;
+    /// - if it carries remote data, is triggered, or has several segments or ranges;
+    /// - if it is an atomic on elements of 16 bytes, or on unaligned ones;
+    /// - if peers may write the region but not read it, and while it is [locked](Region::lock).
+    ///
+    /// ```
+    /// use std::sync::atomic::{AtomicU64, Ordering};
+    /// use ringfab::{Access, Domain};
+    ///
+    /// let tickets = Domain::open()?.allocate(8)?.access(Access::READ | Access::WRITE).register()?;
+    /// assert_eq!(tickets.atomics::<AtomicU64>()?[0].fetch_add(1, Ordering::Relaxed), 0);
+    /// # Ok::<(), ringfab::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If there is no descriptor or address space for it.
+    pub fn allocate(&self, len: usize) -> Result<RegionBuilder<T>, SetupError> {
+        let shared = Arc::new(SharedMemory::new(len)?);
+        Ok(RegionBuilder { shared: Some(shared.clone()), ..self.region(Buffer::from_owner(Allocated(shared))) })
+    }
+}
+
+/// Its buffer is the only way to the bytes until a region is made of it, and is never handed out after that.
+struct Allocated(Arc<SharedMemory>);
+
+impl Owner for Allocated {
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: the bytes are mapped and initialised, and no peer has them when a buffer asks.
+        unsafe { std::slice::from_raw_parts(self.0.start().as_ptr(), self.0.size()) }
+    }
+
+    fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        // SAFETY: as above.
+        Some(unsafe { std::slice::from_raw_parts_mut(self.0.start().as_ptr(), self.0.size()) })
     }
 }
 
@@ -87,7 +145,7 @@ impl<T: Threading> RegionBuilder<T> {
     /// If the key is in use, the counter belongs to another domain, the buffer is chained, or peers would get to write
     /// a read-only [owner](crate::Owner).
     pub fn register(self) -> Result<Region<T>, Failed<SetupError>> {
-        let Self { domain, memory, mut config, has_virtual_addresses, counter } = self;
+        let Self { domain, memory, shared, mut config, has_virtual_addresses, counter } = self;
         if memory.is_chained() {
             return Err(Failed::new(SetupError::Invalid("a region is one segment"), memory));
         }
@@ -97,12 +155,18 @@ impl<T: Threading> RegionBuilder<T> {
         let len = memory.len();
         let block = Block::new(memory, len);
         config.base = if has_virtual_addresses { block.start().addr() as u64 } else { 0 };
-        // SAFETY: the block outlives the registration, and makes no reference to a region's bytes.
-        let registered = unsafe { domain.raw.register(block.start(), len, &config) }.and_then(|raw| {
+        let is_allocated = shared.is_some();
+        let registered = match shared {
+            Some(shared) => domain.raw.register_shared(shared, &config),
+            // SAFETY: the block outlives the registration, and makes no reference to a region's bytes.
+            None => unsafe { domain.raw.register(block.start(), len, &config) },
+        };
+        let registered = registered.and_then(|raw| {
             counter.map_or(Ok(()), |counter| raw.bind_counter(Access::WRITE, &counter.raw)).map(|()| raw)
         });
         match registered {
             Ok(raw) => Ok(Region { raw, block, domain, base: config.base }),
+            Err(error) if is_allocated => Err(Failed::new(error, Buffer::new())),
             Err(error) => Err(Failed::new(error, Block::unwrap(block).unwrap_or_default())),
         }
     }
@@ -156,12 +220,15 @@ impl<T: Threading> Region<T> {
         Ok(Payload(Held::Span(self.block.clone()), Some(Part { range, domain: self.domain.scope })))
     }
 
-    /// Ends the peers' access, and returns the buffer; a copy of it, if a span is still alive.
+    /// Ends the peers' access, and returns the buffer; a copy of it, if a span is still alive or the domain
+    /// [allocated](Domain::allocate) it. A local peer that is in the middle of an access is given a second to end it.
+    /// After that its operation fails, and the copy may show any part of it.
     pub fn close(self) -> Buffer {
         let Self { raw, block, domain, .. } = self;
+        let is_allocated = raw.shared().inspect(|memory| _ = memory.close(PATIENCE)).is_some();
         drop(raw);
         // Only a region makes spans, so a count of one stays so.
-        if Arc::strong_count(&block) == 1 {
+        if !is_allocated && Arc::strong_count(&block) == 1 {
             return Block::unwrap(block).unwrap_or_default();
         }
         let mut copy = Buffer::zeroed(block.len());

@@ -12,6 +12,7 @@ mod give_back;
 mod groups;
 mod hooks;
 mod lifetimes;
+mod mapped;
 mod named;
 mod orphans;
 mod promises;

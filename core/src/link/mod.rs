@@ -2,10 +2,12 @@
 
 mod direct;
 mod inbound;
+mod mapper;
 mod network;
 
 pub use direct::{Direct, Direction, Exposure, Start, Transfer};
 pub use inbound::Inbound;
+pub use mapper::{Mapper, Reach};
 pub use network::{Network, Port, Token};
 
 use crate::Fault;
@@ -185,6 +187,12 @@ pub trait Link {
 
     /// The link's own way to move memory, if it has one.
     fn direct(&mut self) -> Option<&mut dyn Direct> {
+        None
+    }
+
+    /// The link's way to map regions, if it has one.
+    #[inline(always)]
+    fn mapper(&mut self) -> Option<&mut dyn Mapper> {
         None
     }
 }

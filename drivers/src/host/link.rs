@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::{fmt, io};
 
 use ringfab_core::Fault;
-use ringfab_core::link::{Direct, Inbound, Link, MAX_UPGRADE, Transport};
+use ringfab_core::link::{Direct, Inbound, Link, MAX_UPGRADE, Mapper, Transport};
 
 use crate::local::{LocalLink, SelfLink};
 use crate::os::Watcher;
@@ -161,5 +161,10 @@ impl Link for HostLink {
     #[inline]
     fn direct(&mut self) -> Option<&mut dyn Direct> {
         each!(&mut self.0, link => link.direct())
+    }
+
+    #[inline(always)]
+    fn mapper(&mut self) -> Option<&mut dyn Mapper> {
+        if let Kind::Shm(link) = &mut self.0 { Some(link) } else { None }
     }
 }

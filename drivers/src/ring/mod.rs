@@ -125,6 +125,16 @@ impl<M: Memory> RingPair<M> {
         self.reader.consume(count);
     }
 
+    /// From the current or next run on, tells the peer of each one that has been consumed.
+    pub fn give_back_promptly(&mut self) {
+        self.reader.give_back_promptly();
+    }
+
+    /// How many of the last bytes written the peer is not known to have consumed.
+    pub fn unread(&self) -> usize {
+        self.writer.unread()
+    }
+
     /// Moves input into `into`, and says how much.
     pub fn read(&mut self, into: &mut [u8]) -> usize {
         let mut filled = 0;

@@ -21,7 +21,9 @@ pub(super) struct Reader<M> {
     /// What is left of the current run. A stamp is read once, so the peer cannot change a run that was checked.
     run_at: u32,
     run_len: u32,
-    is_run_in_bulk: bool,
+    /// The current run does not wait for its batch: it is long, or no run does.
+    gives_run_back: bool,
+    is_prompt: bool,
     /// The peer has not been told of the latest room.
     pub(super) has_news: bool,
 }
@@ -31,7 +33,16 @@ impl<M: Memory> Reader<M> {
     const BATCH: u32 = layout::slot_count::<M>().div_ceil(8);
 
     pub(super) fn new(memory: M) -> Self {
-        Self { memory, slots: 0, bulk: 0, run_at: 0, run_len: 0, is_run_in_bulk: false, has_news: false }
+        Self {
+            memory,
+            slots: 0,
+            bulk: 0,
+            run_at: 0,
+            run_len: 0,
+            gives_run_back: false,
+            is_prompt: false,
+            has_news: false,
+        }
     }
 
     /// How many slots have been read.
@@ -93,7 +104,7 @@ impl<M: Memory> Reader<M> {
     #[inline(never)]
     fn start_long_run(&mut self, len: u32) -> bool {
         let Some(at) = self.find_long_run(len) else { return false };
-        (self.run_at, self.is_run_in_bulk) = (at, true);
+        (self.run_at, self.gives_run_back) = (at, true);
         if self.memory.pool_len().is_none() {
             self.bulk = layout::bulk_after(self.bulk, len);
         }
@@ -136,10 +147,14 @@ impl<M: Memory> Reader<M> {
             self.run_len -= count as u32;
         } else if self.run_len != 0 {
             (self.slots, self.run_len) = (self.slots.wrapping_add(1), 0);
-            if self.is_run_in_bulk || self.slots.is_multiple_of(Self::BATCH) {
+            if self.gives_run_back || self.slots.is_multiple_of(Self::BATCH) {
                 self.give_back();
             }
         }
+    }
+
+    pub(super) fn give_back_promptly(&mut self) {
+        (self.is_prompt, self.gives_run_back) = (true, true);
     }
 
     #[inline]
@@ -147,6 +162,6 @@ impl<M: Memory> Reader<M> {
         // Release: our copies out of these places come before the writer's next writes to them.
         self.memory.store(BULK_DONE, self.bulk, Release);
         self.memory.store(SLOTS_DONE, self.slots, Release);
-        (self.is_run_in_bulk, self.has_news) = (false, true);
+        (self.gives_run_back, self.has_news) = (self.is_prompt, true);
     }
 }

@@ -41,6 +41,18 @@ impl<M: Memory> Writer<M> {
         }
     }
 
+    /// The bytes in the slots that the reader has not given back.
+    pub(super) fn unread(&self) -> usize {
+        // Acquire: what the reader made of the others comes before what we do next.
+        let count = self.slots.wrapping_sub(self.memory.load(SLOTS_DONE, Acquire));
+        let len = |back: u32| {
+            let slots = self.slots.wrapping_sub(back);
+            layout::stamped_len::<M>(slots, self.memory.load(layout::slot_at::<M>(slots) + INLINE, Relaxed))
+        };
+        let sum = (count <= layout::slot_count::<M>()).then(|| (1..=count).map(len).sum::<Option<u32>>());
+        sum.flatten().map_or(usize::MAX, |sum| sum as usize)
+    }
+
     /// Refuses all further writes.
     #[cold]
     pub(super) fn stop(&mut self) {

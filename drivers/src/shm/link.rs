@@ -2,10 +2,11 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringfab_core::link::{Inbound, Link, Transport};
+use ringfab_core::link::{Inbound, Link, Mapper, Reach, Transport};
 use ringfab_core::{Fault, log};
 use ringfab_std::sys::Interest;
 
@@ -13,6 +14,7 @@ use super::doorbell::Doorbells;
 use super::handover::Parts;
 use super::opening::{BELL, Opening, PACKETS_PER_TURN};
 use super::pool::PoolFile;
+use super::region::{OFFER_LEN, Offers, REGION, Views};
 use super::segment::Segment;
 use super::socket::Socket;
 use crate::os::{Alarm, Lookout, Watch, Watcher, fault};
@@ -25,6 +27,8 @@ const MAX_UNCHECKED_REPORTS: u8 = 16;
 /// must not cost every poll a system call, and the network reports the socket in any case.
 const EAGER_POLLS: u32 = 16;
 const POLLS_PER_LOOK: u32 = 256;
+/// Enough for all the bells that a socket can hold ahead of an offer.
+const TURNS_FOR_OFFERS: u32 = 16;
 
 pub(crate) struct ShmLink {
     /// There once all bytes go through the memory.
@@ -47,6 +51,8 @@ struct Cold {
     retry: Option<Alarm>,
     socket: Arc<Socket>,
     stage: Stage,
+    offers: Offers,
+    views: Views,
     /// Reports in a row that were put down to the doorbell without a look at the socket.
     unchecked_reports: u8,
     /// The peer came through a directory, so its name may be that of an endpoint in any other namespace.
@@ -143,7 +149,18 @@ impl ShmLink {
 
     fn new(socket: Arc<Socket>, stage: Stage) -> Self {
         let (watcher, socket_watch, retry) = (None, None, None);
-        let cold = Cold { watcher, socket_watch, retry, socket, stage, unchecked_reports: 0, is_from_elsewhere: false };
+        let (offers, views) = (Offers::new(socket.clone()), Views::default());
+        let cold = Cold {
+            watcher,
+            socket_watch,
+            retry,
+            socket,
+            stage,
+            offers,
+            views,
+            unchecked_reports: 0,
+            is_from_elsewhere: false,
+        };
         Self { open: None, fault: None, cold: Box::new(cold) }
     }
 
@@ -224,18 +241,27 @@ impl ShmLink {
         self.open.iter_mut().for_each(|open| open.segment.ring().stop());
     }
 
-    /// Takes the bells out of an open link's socket. Only a link that was reported, or will be armed anew, may do so.
-    fn drain_socket(&mut self) {
+    /// Takes the bells and offers out of an open link's socket, and says whether more may be left. Only a link that
+    /// was reported, or will be armed anew, may do so.
+    fn drain_socket(&mut self) -> bool {
         self.cold.unchecked_reports = 0;
+        let has_more = self.take_packets().inspect_err(|&fault| self.fail(fault)) == Ok(true);
+        // After the bells are taken, since one may tell of a close.
+        self.cold.views.prune();
+        has_more
+    }
+
+    fn take_packets(&mut self) -> Result<bool, Fault> {
         for _ in 0..PACKETS_PER_TURN {
-            let mut kind = [0];
-            match self.cold.socket.receive(&mut kind) {
-                Ok(None) => return,
-                Ok(Some(_)) if kind == [BELL] && matches!(self.cold.stage, Stage::Open) => {}
-                Ok(Some(_)) => return self.fail(Fault::Protocol),
-                Err(fault) => return self.fail(fault),
+            let mut bytes = [0; OFFER_LEN];
+            let Some(packet) = self.cold.socket.receive(&mut bytes)? else { return Ok(false) };
+            match (bytes[0], &self.cold.stage) {
+                (BELL, Stage::Open) => {}
+                (REGION, Stage::Open) => self.cold.views.take(&bytes[..packet.len], &packet)?,
+                _ => return Err(Fault::Protocol),
             }
         }
+        Ok(true)
     }
 
     /// Says whether the link has failed. `scripts/instructions` knows it by this name.
@@ -453,5 +479,41 @@ impl Link for ShmLink {
     /// No name has this address, so such a link proves none.
     fn remote_ip(&self) -> Option<IpAddr> {
         self.cold.is_from_elsewhere.then_some(Ipv4Addr::UNSPECIFIED.into())
+    }
+}
+
+impl Mapper for ShmLink {
+    fn offer(&mut self, token: NonZeroU64, key: u64, base: u64) -> bool {
+        let (Some(open), Stage::Open) = (&mut self.open, &self.cold.stage) else { return false };
+        let is_sent = self.cold.offers.make(token, key, base);
+        if is_sent {
+            // The peer must know that its messages are in before it passes them.
+            open.segment.ring().give_back_promptly();
+        }
+        is_sent
+    }
+
+    fn withdraw(&mut self) {
+        self.cold.offers.withdraw();
+    }
+
+    fn take_offers(&mut self) {
+        if matches!(self.cold.stage, Stage::Open) {
+            (0..TURNS_FOR_OFFERS).all(|_| self.drain_socket());
+        }
+    }
+
+    fn unread(&mut self) -> usize {
+        self.open.as_mut().map_or(usize::MAX, |open| open.segment.ring().unread())
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, range: [u64; 3], writes: bool) -> Option<Reach<'_>> {
+        if self.has_hung_up() { None } else { self.cold.views.enter(range, writes) }
+    }
+
+    #[inline(always)]
+    fn leave(&mut self) -> bool {
+        self.cold.views.leave()
     }
 }

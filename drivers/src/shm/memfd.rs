@@ -10,7 +10,7 @@ use crate::os::Mapping;
 /// With these the peer can neither cut the file from under our mapping, nor add seals.
 const SEALS: SealFlags = SealFlags::SHRINK.union(SealFlags::GROW).union(SealFlags::SEAL);
 
-fn unsealed(len: usize) -> io::Result<OwnedFd> {
+pub(super) fn unsealed(len: usize) -> io::Result<OwnedFd> {
     let file = fs::memfd_create("ringfab", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
     fs::ftruncate(&file, len as u64)?;
     Ok(file)
@@ -19,16 +19,20 @@ fn unsealed(len: usize) -> io::Result<OwnedFd> {
 /// A page takes memory only once it has been used.
 pub(super) fn create(len: usize) -> io::Result<OwnedFd> {
     let file = unsealed(len)?;
-    fs::fcntl_add_seals(&file, SEALS)?;
+    seal(&file, true)?;
     Ok(file)
+}
+
+/// Unless it `is_writable`, only the mappings that exist can write it. Linux has that seal since 5.1.
+pub(super) fn seal(file: &OwnedFd, is_writable: bool) -> io::Result<()> {
+    Ok(fs::fcntl_add_seals(file, if is_writable { SEALS } else { SEALS | SealFlags::FUTURE_WRITE })?)
 }
 
 /// A file that can be written only through the mapping that comes with it.
 pub(super) fn create_for_readers(len: usize) -> io::Result<(OwnedFd, Mapping)> {
     let file = unsealed(len)?;
     let mapping = Mapping::new(&file, len)?;
-    // Linux has this seal since 5.1.
-    fs::fcntl_add_seals(&file, SEALS | SealFlags::FUTURE_WRITE).or_else(|_| fs::fcntl_add_seals(&file, SEALS))?;
+    seal(&file, false).or_else(|_| seal(&file, true))?;
     Ok((file, mapping))
 }
 

@@ -12,12 +12,14 @@ mod memfd;
 mod opening;
 mod place;
 mod pool;
+mod region;
 mod segment;
 mod socket;
 
 pub(crate) use directory::check as check_directory;
 pub(crate) use link::ShmLink;
 pub(crate) use place::Place;
+pub use region::SharedMemory;
 
 use crate::os::SetupError;
 

@@ -104,7 +104,8 @@ impl Opening {
         let mut has_any = false;
         self.send_step();
         for _ in 0..PACKETS_PER_TURN {
-            if !self.unread.is_empty() {
+            // What follows the last step is for the open link.
+            if !self.unread.is_empty() || (self.step == Step::Done && self.has_input_moved) {
                 break;
             }
             let Some(packet) = self.socket.receive(&mut self.packet)? else { break };

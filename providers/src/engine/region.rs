@@ -1,5 +1,7 @@
 //! Memory that peers may read and write.
 
+use core::num::NonZeroU64;
+
 use ringfab_core::Fault;
 
 use super::op::{OneSided, Op, Service};
@@ -9,11 +11,16 @@ use crate::buffer::Buffer;
 use crate::table::{Index, Node, ObjectSlab, PerObject, Slab, mix};
 use crate::{Access, AtomicOp, CounterId, RegionConfig, RegionId, SetupError, Storage};
 
+/// A value that firmware has no room for, and never has.
+type Hosted<T> = [Option<T>; cfg!(not(target_os = "none")) as usize];
+
 struct Region {
     memory: Buffer,
     /// Serves what lies outside `memory`, which is then empty. So the path of other regions never asks for it.
     #[cfg(not(target_os = "none"))]
     all_memory: Option<AllMemory>,
+    /// What links know the memory by, if local peers may map it.
+    token: Hosted<NonZeroU64>,
     key: u64,
     base: u64,
     access: Access,
@@ -42,6 +49,10 @@ pub(super) struct Regions<S: Storage> {
     /// What waits for those that are held.
     #[cfg(not(target_os = "none"))]
     pub(super) spool: super::spool::Spool<S>,
+    /// Our accesses to peers' regions through mappings, modulo 256, once we have been offered one.
+    visits: Hosted<u8>,
+    /// Set by each of those, until it is taken.
+    latest_visit: Hosted<()>,
 }
 
 impl<S: Storage> Regions<S> {
@@ -51,6 +62,8 @@ impl<S: Storage> Regions<S> {
             by_key: Index::new(),
             #[cfg(not(target_os = "none"))]
             spool: super::spool::Spool::new(),
+            visits: [None; _],
+            latest_visit: [None; _],
         }
     }
 
@@ -80,6 +93,7 @@ impl<S: Storage> Regions<S> {
             memory,
             #[cfg(not(target_os = "none"))]
             all_memory: None,
+            token: [None; _],
             key,
             base: config.base,
             access: config.access,
@@ -122,6 +136,46 @@ impl<S: Storage> Regions<S> {
     #[cfg(not(target_os = "none"))]
     pub(super) fn is_awaited(&self, id: RegionId) -> bool {
         self.regions.get(id).is_some_and(|region| region.hold.as_ref().is_some_and(|hold| hold.is_awaited))
+    }
+
+    #[cfg(not(target_os = "none"))]
+    pub(super) fn share(&mut self, id: RegionId, token: NonZeroU64) {
+        self.regions.get_mut(id).into_iter().for_each(|region| region.token = [Some(token)]);
+    }
+
+    #[inline(always)]
+    pub(super) fn is_shared(&self, id: RegionId) -> bool {
+        self.regions[id].token.iter().any(Option::is_some)
+    }
+
+    /// Its token, key and base, if a mapping can stand in for frames.
+    pub(super) fn to_offer(&self, id: RegionId) -> Option<(NonZeroU64, u64, u64)> {
+        let region = &self.regions[id];
+        (*region.token.first()?).filter(|_| region.counters == [None; 2]).map(|token| (token, region.key, region.base))
+    }
+
+    pub(super) fn note_mapping(&mut self) {
+        self.visits = self.visits.map(|visits| visits.or(Some(0)));
+    }
+
+    #[inline(always)]
+    pub(super) fn has_mappings(&self) -> bool {
+        self.visits.iter().any(Option::is_some)
+    }
+
+    #[inline(always)]
+    pub(super) fn take_visit(&mut self) -> bool {
+        self.latest_visit.iter_mut().any(|visit| visit.is_some() && visit.take().is_some())
+    }
+
+    /// Says whether a round of progress is due.
+    #[inline(always)]
+    pub(super) fn count_visit(&mut self) -> bool {
+        self.latest_visit = [Some(()); _];
+        self.visits.iter_mut().flatten().any(|visits| {
+            *visits = visits.wrapping_add(1);
+            visits.is_multiple_of(32)
+        })
     }
 
     /// Its counters for reads and for writes, to be bound.

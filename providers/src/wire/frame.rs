@@ -46,6 +46,8 @@ pub(crate) const BRIEF_READ: u8 = 16;
 pub(crate) const BRIEF_ATOMIC: u8 = 17;
 /// All the bytes for the brief read or fetch whose id is `first`, which has succeeded.
 pub(crate) const ANSWER: u8 = 18;
+/// The link has been handed a region to map.
+pub(crate) const MAPPED: u8 = 19;
 /// A message in a datagram, with the protocol's version in `count`.
 pub(crate) const DATAGRAM: u8 = 0xd6;
 
@@ -117,7 +119,7 @@ impl Header {
             WRITE | READ if ranges <= MAX_SEGMENTS => 24 * ranges + exposure,
             ATOMIC if ranges <= MAX_SEGMENTS => 8 + 24 * ranges,
             BRIEF_WRITE..=BRIEF_ATOMIC if cfg!(not(target_os = "none")) => 16,
-            ANSWER if cfg!(not(target_os = "none")) => 0,
+            ANSWER | MAPPED if cfg!(not(target_os = "none")) => 0,
             _ => return Err(Fault::Protocol),
         };
         Ok(HEADER + extension)

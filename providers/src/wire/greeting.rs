@@ -36,6 +36,8 @@ pub(crate) const FEATURE_JOB_KEY: u16 = 4;
 pub(crate) const FEATURE_ELASTIC: u16 = 8;
 /// It understands brief requests, and the answer to one.
 pub(crate) const FEATURE_BRIEF: u16 = 16;
+/// It maps the regions that it is offered.
+pub(crate) const FEATURE_MAPS: u16 = 32;
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]

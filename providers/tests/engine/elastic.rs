@@ -33,6 +33,16 @@ impl Scene {
         (scene, welcome.split_off(128))
     }
 
+    /// On a link that can map regions, with a mock that has these features.
+    pub fn greet_with_mapper(features: u8) -> Self {
+        let world = World::new(1, Weather { has_mapper: true, ..Weather::CALM });
+        let (mut scene, mut hello) =
+            (Self { node: Node::new(&world, 0), link: world.dial(name(0)), world }, greeting(HELLO, 0));
+        hello[12] = features;
+        assert_eq!(scene.answer(&[hello, credit(8, 8)].concat())[12], 59, "a host's features on such a link");
+        scene
+    }
+
     pub fn answer(&mut self, bytes: &[u8]) -> Vec<u8> {
         say(&self.world, &mut self.link, bytes, || _ = self.node.run());
         settle(&self.world, &mut [&mut self.node]);

@@ -4,6 +4,7 @@ mod bad_input;
 mod brief;
 mod elastic;
 mod hostile;
+mod mapped;
 mod model;
 mod namesakes;
 mod seeds;

@@ -48,6 +48,14 @@ pub(crate) fn introduce<P: Platform>(endpoint: &Endpoint, called: SocketAddr, di
     }
 }
 
+/// Adds the features that depend on the link.
+#[inline]
+pub(crate) fn add_features_of<P: Platform>(link: &mut impl Link, greeting: &mut Greeting) {
+    if crate::engine::speaks_briefly::<P>() && link.mapper().is_some() {
+        greeting.features |= greeting::FEATURE_MAPS;
+    }
+}
+
 /// What holds with a peer that has said this of itself.
 pub(crate) fn terms_of(greeting: &Greeting, limits: &Limits, is_name_proved: bool) -> Terms {
     Terms {

@@ -69,6 +69,7 @@ impl<P: Platform> Engine<P> {
         }
         let (port, _) = &mut self.ports[endpoint.port.ok_or(Fault::Unsupported)?];
         let mut link = self.network.dial(port, name, peer.attempts().into())?;
+        policy::add_features_of::<P>(&mut link, &mut hello);
         let mut offer = [0; MAX_UPGRADE];
         let offer_len = link.offer_upgrade(&mut offer);
         self.network.random(&mut hello.nonce);
@@ -298,7 +299,10 @@ impl<P: Platform> Engine<P> {
     /// The parts are the answer to the upgrade, and the private data.
     pub(super) fn answer(&mut self, id: HandshakeId, refusal: Option<Fault>, parts: [&[u8]; 2]) {
         let endpoint = &self.directory.endpoints()[self.calls[id].endpoint];
-        let welcome = policy::introduce::<P>(endpoint, endpoint.name, self.calls.dials(), &self.limits);
+        let mut welcome = policy::introduce::<P>(endpoint, endpoint.name, self.calls.dials(), &self.limits);
+        if Self::IS_BRIEF {
+            policy::add_features_of::<P>(&mut self.links[self.calls[id].link], &mut welcome);
+        }
         self.calls[id].handshake.answer::<P>(welcome, refusal, parts);
     }
 

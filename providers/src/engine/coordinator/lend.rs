@@ -151,8 +151,10 @@ impl<P: Platform> Engine<P> {
         to: &RemoteRange,
     ) -> bool {
         // SAFETY: the caller's promise.
-        unsafe { Buffer::new(&[from]) }
-            .is_ok_and(|from| self.write_at_once(endpoint, operation, from.piece(0, usize::MAX), to))
+        let Ok(from) = (unsafe { Buffer::new(&[from]) }) else { return false };
+        let from = from.piece(0, usize::MAX);
+        (self.regions.has_mappings() && self.write_mapped((endpoint, operation), from, to))
+            || self.write_at_once(endpoint, operation, from, to)
     }
 
     /// # Safety
@@ -166,7 +168,9 @@ impl<P: Platform> Engine<P> {
         from: &RemoteRange,
     ) -> bool {
         // SAFETY: the caller's promise.
-        unsafe { Buffer::new(&[into]) }.is_ok_and(|into| self.read_at_once(endpoint, operation, into, from))
+        let Ok(mut into) = (unsafe { Buffer::new(&[into]) }) else { return false };
+        (self.regions.has_mappings() && self.read_mapped((endpoint, operation), into.piece_mut(0, usize::MAX), from))
+            || self.read_at_once(endpoint, operation, into, from)
     }
 
     /// # Safety
@@ -186,7 +190,9 @@ impl<P: Platform> Engine<P> {
         else {
             return false;
         };
-        self.atomic_at_once(endpoint, operation, atomic, (&[operands, compare], results))
+        (self.regions.has_mappings()
+            && self.atomic_mapped((endpoint, operation), atomic, (&[operands, compare], results)))
+            || self.atomic_at_once(endpoint, operation, atomic, (&[operands, compare], results))
     }
 
     /// # Safety

@@ -16,6 +16,7 @@ mod finish;
 #[cfg(not(target_os = "none"))]
 mod hold;
 mod lend;
+mod mapped;
 mod objects;
 #[cfg(not(target_os = "none"))]
 mod parting;

@@ -113,6 +113,9 @@ impl<P: Platform> Engine<P> {
         self.reporter.count_users(&self.directory.rebind(endpoint, bindings)?, -1);
         self.reporter.count_users(bindings, 1);
         self.routes.forget();
+        if Self::IS_BRIEF && bindings.counts_peers() {
+            self.withdraw_regions(self.directory.endpoints()[endpoint].root);
+        }
         Ok(())
     }
 
@@ -239,6 +242,13 @@ impl<P: Platform> Engine<P> {
         }
         let random = if config.key.is_none() { self.random() } else { 0 };
         self.regions.open(memory, config, random)
+    }
+
+    /// Lets the local peers that name a region map it, which their links know by `token`. Nothing counts or checks
+    /// what they do there: the owner of the memory withdraws it before it binds a counter or closes the region.
+    #[cfg(not(target_os = "none"))]
+    pub fn share_region(&mut self, region: RegionId, token: core::num::NonZeroU64) {
+        self.regions.share(region, token);
     }
 
     /// Has `counter` count each request of a peer that touches the region in one of these ways.

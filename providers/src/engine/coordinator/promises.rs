@@ -57,6 +57,10 @@ impl<P: Platform> Engine<P> {
     fn promised_on_link(&mut self, id: PeerId) -> Promised {
         let Some(open) = self.directory.peer_mut(id).open_mut() else { return Promised::NONE };
         let undelivered = self.links[open.session.link].undelivered();
+        // Its writer must remember the last promise until the peer has read it, or a mapped access would pass that.
+        if Self::IS_BRIEF && undelivered == Some(0) && self.links[open.session.link].mapper().is_some() {
+            return Promised::NONE;
+        }
         Promised { injects: 0, bytes: open.session.writer.promised_among(undelivered) }
     }
 

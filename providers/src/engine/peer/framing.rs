@@ -229,6 +229,15 @@ impl Writer {
         undelivered.map_or(u32::from(self.unpromised != u32::MAX), among)
     }
 
+    /// Whether the peer has read every message that was reported as sent, given the link's `unread` bytes.
+    #[inline(always)]
+    pub(crate) fn is_read(&mut self, unread: impl FnOnce() -> usize) -> bool {
+        if self.unpromised != u32::MAX && unread() <= self.unpromised as usize {
+            self.unpromised = u32::MAX;
+        }
+        self.unpromised == u32::MAX
+    }
+
     /// Whether it is the turn of data, and not of a request. They alternate.
     pub(crate) fn next_turn(&mut self) -> bool {
         self.prefers_data ^= true;

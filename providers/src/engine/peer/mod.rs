@@ -44,6 +44,10 @@ impl Terms {
         self.features & greeting::FEATURE_ELASTIC != 0
     }
 
+    pub(super) fn maps_regions(&self) -> bool {
+        self.features & greeting::FEATURE_MAPS != 0
+    }
+
     /// Whether every kind of brief request may be sent.
     #[inline(always)]
     pub(super) fn is_brief(&self) -> bool {

@@ -170,7 +170,10 @@ impl<P: Platform> Reporter<P> {
     #[cfg_attr(target_os = "none", inline)]
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn submit(&mut self, report: &Report) -> Option<QueueId> {
-        let full = report.queue.filter(|queue| !self.offer(*queue, &report.entry));
+        let full = match report.queue {
+            Some(queue) if !self.offer(queue, &report.entry) => Some(queue),
+            _ => None,
+        };
         let has_failed = report.entry.fault.is_some_and(|fault| fault != Fault::UnknownSender);
         for counter in report.counters.into_iter().flatten() {
             if has_failed { self.counter(counter).add_errors(1) } else { self.counter(counter).add(1) }

@@ -101,7 +101,7 @@ impl<P: Platform> Receiver<'_, P> {
         if Brief::wants_answer(&header) && !self.clear_way_for_answer() {
             return decline();
         }
-        let input = self.link.input();
+        let mut input = self.link.input();
         let Some(brief) = Brief::after(header, input) else { return decline() };
         let (header, range) = (brief.full_header(), brief.range());
         let (deed, len) = (Deed::of(&header, brief.atomic(), range[1]), range[1] as usize);
@@ -109,6 +109,13 @@ impl<P: Platform> Receiver<'_, P> {
         let (Some(lane), Ok((region, mut memory))) = (lane, self.regions.reach(range, deed.access)) else {
             return decline();
         };
+        if self.regions.is_shared(region) {
+            self.offer_mapping(region);
+            if self.peer.session.writer.is_busy() {
+                return decline();
+            }
+            input = self.link.input();
+        }
         // An entry that finds its queue full needs a record to wait in.
         if !self.peer.session.flow.can_charge(0) || (deed.data.is_some() && !self.inbox.ops.reserve()) {
             return decline();

@@ -4,6 +4,7 @@
 mod aside;
 mod brief;
 mod inbox;
+mod mapped;
 mod reply;
 mod run;
 mod target;
@@ -89,6 +90,7 @@ impl<P: Platform> Receiver<'_, P> {
             frame::CREDIT => self.handle_credit(&header, Self::end_request),
             frame::BRIEF_WRITE..=frame::BRIEF_ATOMIC if Self::IS_BRIEF => self.handle_request(&Brief::in_full(head)),
             frame::ANSWER if Self::IS_BRIEF => self.handle_answer(&header),
+            frame::MAPPED if Self::IS_BRIEF => self.handle_mapped(),
             frame::WITHDRAW => {
                 self.handle_withdrawal(header.first.get());
                 Ok(())

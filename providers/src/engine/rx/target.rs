@@ -96,6 +96,10 @@ impl<P: Platform> Receiver<'_, P> {
         }
         if let Err(fault) = outcome {
             self.regions.sever(&mut self.inbox.ops[id], fault);
+        } else if Self::IS_BRIEF
+            && let Some(region) = service.regions[0].filter(|region| self.regions.is_shared(*region))
+        {
+            self.offer_mapping(region);
         }
         self.expect_body(id, body_len, false);
         Ok(())

@@ -83,7 +83,7 @@ pub fn handshake_message(tape: &mut Tape<'_>, kind: u8) -> Vec<u8> {
 /// A frame of a known kind and the right shape, with any values, and then perhaps damaged.
 pub fn frame(tape: &mut Tape<'_>) -> Vec<u8> {
     let (kind, flags) = (
-        tape.pick(&[1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 10, 11, 11, 12, 13, 15, 16, 17, 17, 18]),
+        tape.pick(&[1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 10, 11, 11, 12, 13, 15, 16, 17, 17, 18, 19]),
         tape.below(128) as u8,
     );
     let count = if kind == 5 { tape.pick(&[0, 0, 6, 0xff]) } else { tape.pick(&[1, 1, 1, 0, 2, 4]) };

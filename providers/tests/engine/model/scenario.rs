@@ -54,6 +54,7 @@ impl Scenario {
                 cheap_percent: random.pick(&[0, 50, 100]),
                 direct_from: random.pick(&[None, None, Some(1), Some(500)]),
                 is_recorded: false,
+                has_mapper: false,
             },
             is_firmware: random.one_in(4),
             nodes: random.pick(&[2, 2, 3, 4, 6]),

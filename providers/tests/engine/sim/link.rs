@@ -4,7 +4,7 @@ use std::io::Read;
 use std::net::IpAddr;
 
 use ringfab_core::Fault;
-use ringfab_core::link::{Direct, Inbound, Link, MAX_UPGRADE, Transport};
+use ringfab_core::link::{Direct, Inbound, Link, MAX_UPGRADE, Mapper, Reach, Transport};
 
 use super::World;
 use super::world::move_bytes;
@@ -174,6 +174,29 @@ impl Link for SimLink {
     fn direct(&mut self) -> Option<&mut dyn Direct> {
         let has_device = self.world.state().weather.direct_from.is_some();
         has_device.then_some(self)
+    }
+
+    fn mapper(&mut self) -> Option<&mut dyn Mapper> {
+        let has_mapper = self.world.state().weather.has_mapper;
+        has_mapper.then_some(self)
+    }
+}
+
+/// It accepts every offer and maps nothing, which is enough to show what the engine then writes.
+impl Mapper for SimLink {
+    fn offer(&mut self, _token: std::num::NonZeroU64, _key: u64, _base: u64) -> bool {
+        true
+    }
+    fn withdraw(&mut self) {}
+    fn take_offers(&mut self) {}
+    fn unread(&mut self) -> usize {
+        usize::MAX
+    }
+    fn enter(&mut self, _range: [u64; 3], _writes: bool) -> Option<Reach<'_>> {
+        None
+    }
+    fn leave(&mut self) -> bool {
+        false
     }
 }
 

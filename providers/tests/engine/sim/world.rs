@@ -25,6 +25,7 @@ pub struct Weather {
     pub direct_from: Option<usize>,
     /// Keep every byte that is written, for [`World::recorded`].
     pub is_recorded: bool,
+    pub has_mapper: bool,
 }
 
 impl Weather {
@@ -36,6 +37,7 @@ impl Weather {
         cheap_percent: 0,
         direct_from: None,
         is_recorded: false,
+        has_mapper: false,
     };
 }
 
