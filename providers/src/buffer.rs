@@ -296,9 +296,13 @@ impl<'a> Visited<'a> {
         }
         // SAFETY: the memory is readable, and no reference covers it. A word is aligned.
         unsafe {
-            match (self.has_words(len), len) {
-                (true, WORD) => into.copy_from_slice(&AtomicUsize::from_ptr(start.cast()).load(Relaxed).to_ne_bytes()),
-                (true, 4) => into.copy_from_slice(&AtomicU32::from_ptr(start.cast()).load(Relaxed).to_ne_bytes()),
+            match self.has_words(len) {
+                true if len == WORD => {
+                    into.copy_from_slice(&AtomicUsize::from_ptr(start.cast()).load(Relaxed).to_ne_bytes());
+                }
+                true if len == 4 => {
+                    into.copy_from_slice(&AtomicU32::from_ptr(start.cast()).load(Relaxed).to_ne_bytes())
+                }
                 _ => _ = Inbound::shared(start, len).copy_to(into),
             }
         }

@@ -77,7 +77,10 @@ impl<'a> Inbound<'a> {
         // SAFETY: each call below passes a `piece` no longer than `len`, so both copies are within the two runs.
         let ends = |piece: usize| unsafe {
             copy_nonoverlapping(start, into, piece);
-            copy_nonoverlapping(start.add(len - piece), into.add(len - piece), piece);
+            // A word is stored only once, or the second store could undo another process's atomic operation.
+            if len != piece {
+                copy_nonoverlapping(start.add(len - piece), into.add(len - piece), piece);
+            }
         };
         match len {
             0 => {}
