@@ -54,7 +54,7 @@ impl<P: Platform> Receiver<'_, P> {
 
     fn is_reply(&mut self, head: &Head) -> bool {
         match head.header().kind {
-            frame::CTS | frame::DONE | frame::CREDIT | frame::ANSWER | frame::RETRACT => true,
+            frame::CTS | frame::DONE | frame::CREDIT | frame::ANSWER | frame::MAPPED | frame::RETRACT => true,
             frame::DATA => {
                 let id = self.inbox.ops.named(head.header().first.get());
                 id.is_some_and(|id| matches!(self.inbox.ops[id].role, Role::Request(_)))
