@@ -43,7 +43,7 @@ impl<P: Platform> Engine<P> {
 
     /// Asks the port of a peer's endpoint about that peer's name.
     pub(super) fn ask_port<R>(&mut self, id: PeerId, ask: impl FnOnce(&mut PortOf<P>, SocketAddr) -> R) -> Option<R> {
-        let port = self.directory.endpoint_of(id).port.filter(|_| Self::GROWS)?;
+        let port = self.directory.endpoint_of(id).port?;
         Some(ask(&mut self.ports[port].0, self.directory.identity(id).name))
     }
 
@@ -58,8 +58,14 @@ impl<P: Platform> Engine<P> {
 
     fn try_dial(&mut self, id: PeerId) -> Result<(), Fault> {
         self.calls.count_dial();
-        let name = self.ask_port(id, |port, name| port.address_of(name)).unwrap_or(self.directory.identity(id).name);
-        let (peer, endpoint) = (self.directory.peer(id), self.directory.endpoint_of(id));
+        let (peer, mut name, endpoint) =
+            (self.directory.peer(id), self.directory.identity(id).name, self.directory.endpoint_of(id));
+        // A further copy of the name would link `memmove` into firmware.
+        if Self::GROWS
+            && let Some(port) = endpoint.port
+        {
+            name = self.ports[port].0.address_of(name);
+        }
         let mut hello = policy::introduce::<P>(endpoint, name, self.calls.dials(), &self.limits);
         if endpoint.kind == EndpointKind::Reliable && canonical(name) == canonical(endpoint.name) {
             let link = self.network.loopback()?;
@@ -186,7 +192,7 @@ impl<P: Platform> Engine<P> {
     /// Decides on a caller that has proved itself.
     fn admit(&mut self, id: HandshakeId) -> Result<(), Fault> {
         let call = &mut self.calls[id];
-        let (name, hello) = (caller_name(&call.handshake, &self.links[call.link])?, call.handshake.greeting()?.0);
+        let (mut name, hello) = (caller_name(&call.handshake, &self.links[call.link])?, call.handshake.greeting()?.0);
         // The hello of a caller that has hung up since must not displace a link that works.
         self.links[call.link].fetch()?;
         let (root, endpoint) = (call.endpoint, &self.directory.endpoints()[call.endpoint]);
@@ -194,8 +200,11 @@ impl<P: Platform> Engine<P> {
             _ if endpoint.life != Life::Open => Err(Fault::Closed),
             (EndpointKind::Reliable, greeting::MODE_RELIABLE) => {
                 let is_unlisted = || endpoint.vector.is_some_and(|it| self.directory.find_address(it, name).is_none());
-                let port = endpoint.port.filter(|_| Self::GROWS && is_unlisted());
-                let name = port.map_or(name, |port| self.ports[port].0.name_of(name));
+                if Self::GROWS
+                    && let Some(port) = endpoint.port.filter(|_| is_unlisted())
+                {
+                    name = self.ports[port].0.name_of(name);
+                }
                 match self.find_place(root, name, &self.terms_of_caller(id)?, hello.called.parse()?) {
                     Ok((_, Verdict::Stale)) => return Err(Fault::Closed),
                     Ok((_, Verdict::Crossed)) if self.is_one_crossing_too_many(id) => return Err(Fault::Closed),
@@ -325,7 +334,9 @@ impl<P: Platform> Engine<P> {
         // What an earlier link has left is not this one's to pay for.
         self.disown(id);
         self.directory.note_open(id);
-        self.ask_port(id, |port, name| port.note_reached(name));
+        if Self::GROWS {
+            self.ask_port(id, |port, name| port.note_reached(name));
+        }
         let (life, peer, carrier) =
             (self.directory.endpoint_of(id).life, self.directory.peer_mut(id), &self.links[link]);
         peer.open(link, carrier.transport(), terms);
