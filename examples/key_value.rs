@@ -28,7 +28,7 @@ fn main() -> Result<(), Error> {
     }
 
     let refusal = client.write(peer, table.remote(), "graffiti").wait(PATIENCE).expect_err("the table is read-only");
-    println!("write: {refusal}");
+    println!("write: {}", refusal.error());
     Ok(())
 }
 

@@ -253,9 +253,9 @@ impl<E: fmt::Display> fmt::Display for Failed<E> {
     }
 }
 
-/// Its source is the [`os_error`](Failed::os_error), or else the [`error`](Failed::error).
-impl<E: std::error::Error + 'static> std::error::Error for Failed<E> {
+/// Its source is the [`os_error`](Failed::os_error), or else that of the [`error`](Failed::error).
+impl<E: std::error::Error> std::error::Error for Failed<E> {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        Some(self.os_error().map_or(&self.error, |error| error))
+        self.os_error().map_or_else(|| self.error.source(), |error| Some(error))
     }
 }

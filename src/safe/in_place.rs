@@ -81,7 +81,8 @@ impl<T: Threading> Region<T> {
     /// Its bytes as a slice, with peers held off until the guard is dropped.
     ///
     /// It first waits for the operations on its [spans](Self::span) to end, and for the peers' that have begun, so the slice
-    /// never shows part of one. Under the guard, a span is refused with
+    /// shows part of one only if its peer died in the middle of it.
+    /// Under the guard, a span is refused with
     /// [`PostError::RegionLocked`](crate::PostError::RegionLocked).
     ///
     /// The domain goes on working, and any call may be made. A peer's operation on this region waits, and what that

@@ -36,7 +36,7 @@ impl<T: Threading> Endpoint<T> {
     /// free when the last handle has gone.
     ///
     /// # Errors
-    /// [`SetupError::Undelivered`] if anything is lost, or was since the last flush. It is closed all the same.
+    /// [`SetupError::Undelivered`] if anything may be lost, or was since the last flush. It is closed all the same.
     pub fn close(self, deadline: impl Into<Deadline>) -> Result<(), Error> {
         self.settle(Goal::Close, deadline.into())
     }

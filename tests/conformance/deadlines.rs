@@ -1,6 +1,6 @@
 //! Operations that run out of time. A domain that the case does not drive stands for a stopped peer.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ringfab::operation::{Operation, Single};
 use ringfab::{Access, AtomicOp, Buffer, Deadline, Error, Fault, Level, Progress};
@@ -13,7 +13,7 @@ crate::cases! {
         a_deadline_ends_a_wait_for_room;
     LINKED: a_deadline_leaves_the_level_alone, a_send_that_times_out_arrives_whole_or_not_at_all,
         a_half_received_message_goes_to_the_next_receive, one_sided_operations_give_their_buffers_back,
-        deferred_work_times_out;
+        deferred_work_times_out, short_deadlines_do_not_starve_a_long_message;
 }
 
 const SOON: Duration = Duration::from_millis(5);
@@ -117,6 +117,26 @@ fn a_half_received_message_goes_to_the_next_receive(world: &World) {
         assert_eq!(world.success(&b, 5).bytes(), b"later");
         world.success(&a, 1);
         assert_eq!((b.receives.value(), b.receives.errors()), (3, 1));
+    }
+}
+
+fn short_deadlines_do_not_starve_a_long_message(world: &World) {
+    const LEN: usize = 2 << 20;
+    let (a, b) = world.pair();
+    world.exchange(&a, &b);
+    a.endpoint.send(a.peer, pattern(LEN, 1)).go(1);
+    let (mut buffer, start) = (Buffer::zeroed(LEN), Instant::now());
+    loop {
+        b.endpoint.receive(buffer).deadline(SOON).go(2);
+        a.domain.progress();
+        b.domain.progress();
+        a.domain.progress();
+        let completion = b.queue.read(patience()).unwrap();
+        if completion.fault().is_none() {
+            return assert_pattern(completion.bytes(), LEN, 1);
+        }
+        assert!(completion.fault() == Some(Fault::TimedOut) && start.elapsed() < patience());
+        buffer = completion.into_buffer();
     }
 }
 

@@ -47,7 +47,8 @@ impl<'a, K: Single, T: Threading> Operation<'a, K, T> {
     /// - A send arrives whole or not at all. It is withdrawn, unless its last bytes had begun to leave.
     /// - A write or an atomic operation that had begun to leave still takes effect.
     ///
-    /// What cannot be stopped goes on in a copy, of which a domain keeps at most 1 GiB. Past that, or if an RDMA device
+    /// What cannot be stopped goes on in a copy, of which a domain keeps at most 1 GiB. Making it holds up the
+    /// domain, for about a millisecond for each MiB. Past that limit, or if an RDMA device
     /// is moving the bytes, the link is dropped, and all else that uses it fails.
     pub fn deadline(self, deadline: impl Into<Deadline>) -> Self {
         Self { deadline: deadline.into().instant(Instant::now()), ..self }

@@ -139,6 +139,8 @@ impl<P: Platform> Engine<P> {
         if message.arrival == Arrival::Eager || message.is_provisional {
             // So that the receive does not wait again.
             message.receive = None;
+            // It starts again only once, or deadlines that are shorter than its transfer would starve it.
+            message.is_retractable = false;
             if self.retract(peer, id) {
                 self.ops[receive].receive_mut().message = None;
                 self.ops.end(receive, Some(Fault::TimedOut));
