@@ -2,6 +2,7 @@
 
 use std::mem::ManuallyDrop;
 use std::net::SocketAddr;
+use std::panic::AssertUnwindSafe;
 use std::{fmt, io};
 
 use super::{Buffer, Completion};
@@ -136,7 +137,8 @@ pub(super) struct Circumstances {
     pub(super) operation: Option<&'static str>,
     pub(super) peer: Option<Addr>,
     pub(super) peer_name: Option<SocketAddr>,
-    pub(super) os_error: Option<io::Error>,
+    /// It is only a number.
+    pub(super) os_error: Option<AssertUnwindSafe<io::Error>>,
 }
 
 impl Circumstances {
@@ -215,7 +217,7 @@ impl<E> Failed<E> {
 
     /// The error of the operating system that ended the link, if one did.
     pub fn os_error(&self) -> Option<&io::Error> {
-        self.circumstances()?.os_error.as_ref()
+        self.circumstances()?.os_error.as_deref()
     }
 
     /// What went wrong.

@@ -406,3 +406,30 @@ fn version_1_over_pmi_names_the_absent() {
     }
     assert_eq!(report(member), "rank 2 did not join the group in time");
 }
+
+#[test]
+fn a_deadline_ends_a_call_while_a_stopped_neighbour_is_owed_bytes() {
+    watched(|| {
+        let (stopped, is_over) = (Barrier::new(2), Barrier::new(2));
+        let member = |mut group: Group| {
+            let mut bytes = vec![0u8; 8 << 20];
+            if group.rank() == 1 {
+                // It takes part in the butterfly, and then no longer moves.
+                let mut call = Box::pin(group.broadcast_async(&mut bytes, 0));
+                for _ in 0..4 {
+                    _ = call.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+                    thread::sleep(BRIEFLY / 10);
+                }
+                stopped.wait();
+                is_over.wait();
+            } else {
+                let outcome = group.broadcast(&mut bytes, 0, 2 * BRIEFLY).and_then(|()| group.barrier(BRIEFLY));
+                drop(bytes);
+                stopped.wait();
+                is_over.wait();
+                assert!(matches!(outcome, Err(GroupError::TimedOut { rank: 0, awaited: 1, .. })), "{outcome:?}");
+            }
+        };
+        job(2, || builder(Transport::Tcp).linger(10 * PATIENCE), member);
+    });
+}

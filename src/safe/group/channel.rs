@@ -20,6 +20,8 @@ use crate::{Addr, CompletionFlags, Deadline, Fault, PostError, WaitError};
 /// The contexts of notices. Those of a step's operations are the peer's rank.
 const HEARING: u64 = u64::MAX;
 const TELLING: u64 = u64::MAX - 1;
+/// Marks the contexts of a step's send and receive, but not that of an inject.
+const LENT: u64 = 1 << 32;
 /// How often a notice is offered to a busy domain. A neighbour that gets none learns of the end when this member closes.
 const TELLING_TRIES: usize = 1_000;
 /// Futures give other tasks a turn after this many steps, even if none had to wait.
@@ -177,8 +179,12 @@ impl Channel {
                 }
             }
         }
-        if self.has_borrowed {
-            self.endpoint = None;
+        if let (true, Some(endpoint)) = (std::mem::take(&mut self.has_borrowed), &self.endpoint) {
+            let mut inside = endpoint.domain().enter();
+            // A step may both send to a neighbour and receive from it.
+            for &(rank, _) in self.neighbours.iter().chain(&self.neighbours) {
+                inside.expire(endpoint.receiver().target(), LENT | rank as u64);
+            }
         }
         self.failure.get_or_insert_with(|| error.unwrap_or_else(|| notice.error())).clone()
     }
@@ -252,7 +258,7 @@ impl Turn<'_> {
         let mut awaited = Awaited::default();
         // The send goes first, so that the receive is posted while it travels.
         if let Some((rank, _)) = send {
-            // SAFETY: a step that lends is polled once, in which it sees the send end or `fail` closes the endpoint.
+            // SAFETY: a step that lends is polled once, in which it sees the send end or `fail` ends it.
             while let Err(error) = unsafe { self.send(rank, source, lends, &mut awaited) } {
                 self.bear(error, rank, &mut awaited, received.len()).await?;
             }
@@ -297,17 +303,18 @@ impl Turn<'_> {
     }
 
     /// # Safety
-    /// If it `lends`, `bytes` must stay as they are until the send ends or the endpoint is closed.
+    /// If it `lends`, `bytes` must stay as they are until the send ends.
     #[inline]
     unsafe fn send(&mut self, rank: usize, bytes: &[u8], lends: bool, awaited: &mut Awaited) -> Result<(), PostError> {
         let channel = &mut *self.channel;
-        let (operation, endpoint) = (channel.operation(rank, self.tag), channel.endpoint.as_ref().expect(OPEN));
+        let (mut operation, endpoint) = (channel.operation(rank, self.tag), channel.endpoint.as_ref().expect(OPEN));
         if bytes.len() <= channel.inject_bytes {
             return endpoint.inject(&operation, bytes);
         }
         if !lends {
             bytes.clone_into(&mut channel.outgoing);
         }
+        operation.context |= LENT;
         channel.has_borrowed |= lends;
         // SAFETY: the caller lends `bytes`; `outgoing` outlives the endpoint, and is left alone until this step is over.
         unsafe { endpoint.send(&operation, &[Segment::of(if lends { bytes } else { &channel.outgoing })]) }?;
@@ -318,12 +325,12 @@ impl Turn<'_> {
     /// Takes the peer's next message whatever its tag, which is checked afterwards.
     ///
     /// # Safety
-    /// A `target` must be left alone until the receive ends or the endpoint is closed.
+    /// A `target` must be left alone until the receive ends.
     #[inline]
     unsafe fn receive(&mut self, rank: usize, target: Option<&mut [u8]>, len: usize) -> Result<(), PostError> {
         let channel = &mut *self.channel;
         let (mut operation, endpoint) = (channel.operation(rank, 0), channel.endpoint.as_ref().expect(OPEN));
-        operation.ignore = u64::MAX;
+        (operation.ignore, operation.context) = (u64::MAX, operation.context | LENT);
         channel.has_borrowed |= target.is_some();
         if target.is_none() && channel.incoming.len() < len {
             channel.incoming.resize(len, 0);
@@ -374,7 +381,8 @@ impl Turn<'_> {
             channel.hear(completion);
             return channel.due_notice().map_or(Ok(()), |notice| Err(channel.fail(notice, None)));
         }
-        let (rank, is_receive) = (completion.context as usize, completion.flags.contains(CompletionFlags::RECEIVE));
+        let (rank, is_receive) =
+            ((completion.context & !LENT) as usize, completion.flags.contains(CompletionFlags::RECEIVE));
         match completion.fault {
             None | Some(Fault::Truncated) if is_receive && completion.tag != self.tag => {
                 let notice = Notice::mismatch(channel.turn, [channel.rank, rank], [self.tag, completion.tag]);
@@ -389,7 +397,7 @@ impl Turn<'_> {
     }
 }
 
-const OPEN: &str = "only a failure closes the endpoint, and no step follows one";
+const OPEN: &str = "only a drop takes the endpoint";
 
 impl Drop for Turn<'_> {
     #[inline]

@@ -173,7 +173,7 @@ impl<K: Single, T: Threading> Pending<'_, K, T> {
             (Error::Fault(fault), Some(endpoint), Some(name)) => endpoint.os_error(name, *fault),
             _ => None,
         };
-        let os_error = code.map(std::io::Error::from_raw_os_error);
+        let os_error = code.map(std::io::Error::from_raw_os_error).map(std::panic::AssertUnwindSafe);
         failed.explained(Circumstances { operation: Some(K::NAME), peer, peer_name, os_error })
     }
 
