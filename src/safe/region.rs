@@ -222,7 +222,8 @@ impl<T: Threading> Region<T> {
 
     /// Ends the peers' access, and returns the buffer; a copy of it, if a span is still alive or the domain
     /// [allocated](Domain::allocate) it. A local peer that is in the middle of an access is given a second to end it.
-    /// After that its operation fails, and the copy may show any part of it.
+    /// After that its operation fails, and the copy may show any part of it. Copying touches every page, so drop a large
+    /// allocated region whose bytes you do not need.
     pub fn close(self) -> Buffer {
         let Self { raw, block, domain, .. } = self;
         let is_allocated = raw.shared().inspect(|memory| _ = memory.close(PATIENCE)).is_some();

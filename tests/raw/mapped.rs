@@ -324,3 +324,25 @@ fn a_stopped_owner_serves_and_a_dead_one_does_not() {
         assert!(add().is_err());
     });
 }
+
+#[test]
+fn the_first_operation_on_a_new_link_is_the_last_that_needs_the_owner() {
+    watched(|| {
+        let [owner, peer] = [(); 2].map(|()| idle(builder(Transport::Shm)));
+        let region = owner.domain().allocate(8).unwrap().access(BOTH).register().unwrap();
+        let pair = Pair { to_owner: peer.insert(owner.name()).unwrap(), owner, peer };
+        assert_eq!(pair.read(region.remote()), (Ok(0), false));
+        assert_eq!(pair.read(region.remote()), (Ok(0), true));
+    });
+}
+
+#[test]
+fn a_framed_inject_that_the_owner_has_served_holds_nothing_up() {
+    watched(|| {
+        let pair = Pair::new(Transport::Shm);
+        let region = pair.mapped(8, BOTH);
+        pair.peer.inject_write(pair.to_owner, region.remote(), &[7]).data(1).try_post().unwrap();
+        pair.owner.receive_queue().read(PATIENCE).unwrap();
+        assert_eq!(pair.read(region.remote()), (Ok(7), true));
+    });
+}

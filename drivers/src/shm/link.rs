@@ -197,7 +197,7 @@ impl ShmLink {
         let cold = &mut *self.cold;
         let Stage::Opening(opening, pace) = &mut cold.stage else { return Ok(()) };
         let had_to_wait = (opening.awaits_room(false), opening.retry_at());
-        let outcome = opening.advance();
+        let outcome = opening.advance(&mut cold.views);
         let has_changed = outcome != Ok(false) || had_to_wait != (opening.awaits_room(false), opening.retry_at());
         // We have taken what would have woken the sleeper, or it sleeps on the wrong thing now.
         if has_changed && std::mem::take(pace).is_armed {
@@ -484,11 +484,18 @@ impl Link for ShmLink {
 
 impl Mapper for ShmLink {
     fn offer(&mut self, token: NonZeroU64, key: u64, base: u64) -> bool {
-        let (Some(open), Stage::Open) = (&mut self.open, &self.cold.stage) else { return false };
-        let is_sent = self.cold.offers.make(token, key, base);
+        let cold = &mut *self.cold;
+        let segment = match (&mut self.open, &mut cold.stage) {
+            (Some(open), Stage::Open) => Some(&mut open.segment),
+            // A link's first request comes before the handover has ended.
+            (_, Stage::Opening(opening, _)) => opening.segment(),
+            _ => None,
+        };
+        let Some(segment) = segment else { return false };
+        let is_sent = cold.offers.make(token, key, base);
         if is_sent {
             // The peer must know that its messages are in before it passes them.
-            open.segment.ring().give_back_promptly();
+            segment.ring().give_back_promptly();
         }
         is_sent
     }

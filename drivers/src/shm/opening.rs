@@ -16,6 +16,7 @@ use rustix::io::Errno;
 
 use super::memfd;
 use super::pool::{self, Pool, PoolFile};
+use super::region::{REGION, Views};
 use super::segment::{self, Pair, Segment};
 use super::socket::{Packet, Socket};
 use crate::os::{SetupError, fault};
@@ -90,6 +91,11 @@ impl Opening {
         self.segment.take_if(|_| self.step == Step::Done && self.has_input_moved)
     }
 
+    /// The memory, if this side has mapped it.
+    pub(super) fn segment(&mut self) -> Option<&mut Segment> {
+        self.segment.as_mut()
+    }
+
     pub(super) fn retry_at(&self) -> Option<Duration> {
         self.retry_at
     }
@@ -100,7 +106,7 @@ impl Opening {
     }
 
     /// Takes packets until one has data, and sends what is due. Says whether any came.
-    pub(super) fn advance(&mut self) -> Result<bool, Fault> {
+    pub(super) fn advance(&mut self, views: &mut Views) -> Result<bool, Fault> {
         let mut has_any = false;
         self.send_step();
         for _ in 0..PACKETS_PER_TURN {
@@ -110,7 +116,7 @@ impl Opening {
             }
             let Some(packet) = self.socket.receive(&mut self.packet)? else { break };
             has_any = true;
-            self.handle(packet).inspect_err(|_| log::warn!("a shared-memory peer has sent a bad packet"))?;
+            self.handle(packet, views).inspect_err(|_| log::warn!("a shared-memory peer has sent a bad packet"))?;
             self.send_step();
         }
         if self.segment.as_mut().is_some_and(|segment| segment.ring().is_broken()) {
@@ -120,10 +126,11 @@ impl Opening {
         Ok(has_any)
     }
 
-    fn handle(&mut self, packet: Packet) -> Result<(), Fault> {
+    fn handle(&mut self, packet: Packet, views: &mut Views) -> Result<(), Fault> {
         match (self.packet[0], self.step) {
             (DATA, _) if !self.has_input_moved && !packet.is_cut => self.unread = 1..packet.len,
             (BELL, _) => {}
+            (REGION, _) => views.take(&self.packet[..packet.len], &packet)?,
             (ACCEPTED, Step::Await(ACCEPTED)) => self.step = Step::Send(OFFER),
             (OFFER, Step::Await(OFFER)) => {
                 self.step = match self.take_offer(packet)? {

@@ -152,9 +152,8 @@ impl<P: Platform> Engine<P> {
     ) -> bool {
         // SAFETY: the caller's promise.
         let Ok(from) = (unsafe { Buffer::new(&[from]) }) else { return false };
-        let from = from.piece(0, usize::MAX);
-        (self.regions.has_mappings() && self.write_mapped((endpoint, operation), from, to))
-            || self.write_at_once(endpoint, operation, from, to)
+        (self.may_visit(endpoint, operation) && self.write_mapped((endpoint, operation), from.piece(0, usize::MAX), to))
+            || self.write_at_once(endpoint, operation, from.piece(0, usize::MAX), to)
     }
 
     /// # Safety
@@ -169,7 +168,8 @@ impl<P: Platform> Engine<P> {
     ) -> bool {
         // SAFETY: the caller's promise.
         let Ok(mut into) = (unsafe { Buffer::new(&[into]) }) else { return false };
-        (self.regions.has_mappings() && self.read_mapped((endpoint, operation), into.piece_mut(0, usize::MAX), from))
+        (self.may_visit(endpoint, operation)
+            && self.read_mapped((endpoint, operation), into.piece_mut(0, usize::MAX), from))
             || self.read_at_once(endpoint, operation, into, from)
     }
 
@@ -190,7 +190,7 @@ impl<P: Platform> Engine<P> {
         else {
             return false;
         };
-        (self.regions.has_mappings()
+        (self.may_visit(endpoint, operation)
             && self.atomic_mapped((endpoint, operation), atomic, (&[operands, compare], results)))
             || self.atomic_at_once(endpoint, operation, atomic, (&[operands, compare], results))
     }

@@ -12,6 +12,25 @@ use crate::{Atomic, AtomicOp, EndpointId, Flags, Operation, Platform, RemoteRang
 
 /// Each post that returns `false` has changed nothing, and leaves the work or the error to frames.
 impl<P: Platform> Engine<P> {
+    /// Whether a post is worth trying through a mapping. It may serve the link, so no slice of lent memory may exist yet.
+    #[inline(always)]
+    pub(super) fn may_visit(&mut self, endpoint: EndpointId, operation: &Operation) -> bool {
+        self.regions.has_mappings() && {
+            self.take_acknowledgements(endpoint, operation);
+            true
+        }
+    }
+
+    /// A framed inject makes no entry, so its caller has no reason to look for its end.
+    #[inline(never)]
+    fn take_acknowledgements(&mut self, endpoint: EndpointId, operation: &Operation) {
+        let route = self.routes.get(&self.directory, &self.limits, (endpoint, operation.peer, operation.lane));
+        let session = route.and_then(|route| self.directory.peer(route.peer).session());
+        if let Some(session) = session.filter(|session| session.pending.in_flight() > 0) {
+            self.service(session.link);
+        }
+    }
+
     #[inline(never)]
     pub(super) fn write_mapped(&mut self, by: (EndpointId, &Operation), from: &[u8], to: &RemoteRange) -> bool {
         let is_allowed = !by.1.flags.contains(Flags::INJECT) || from.len() <= self.limits.inject_bytes;
