@@ -267,7 +267,13 @@ fn all_name_a_member_that_is_killed_in_a_collective() {
 
 #[test]
 fn a_member_that_gives_up_is_named_and_its_slice_is_its_own_again() {
-    for way in ["drop", "forget", "deadline", "argument"] {
+    // A forgotten future leaks what it holds, so that way has a process to itself.
+    if !is_child() {
+        let mut command = child("groups::a_member_that_gives_up_is_named_and_its_slice_is_its_own_again");
+        let output = command.env("ASAN_OPTIONS", "detect_leaks=0").output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+    }
+    for &way in if is_child() { &["forget"][..] } else { &["drop", "deadline", "argument"] } {
         watched(move || {
             let given_up = Barrier::new(4);
             let member = |mut group: Group| {
