@@ -11,9 +11,17 @@ use crate::world::{Go, LONG, Side, World, assert_pattern, patience, pattern};
 crate::cases! {
     EVERY: a_receive_times_out_however_it_is_started, a_deadline_wakes_a_sleeper,
         a_deadline_ends_a_wait_for_room;
-    LINKED: a_deadline_leaves_the_level_alone, a_send_that_times_out_arrives_whole_or_not_at_all,
-        a_half_received_message_goes_to_the_next_receive, one_sided_operations_give_their_buffers_back,
-        deferred_work_times_out, short_deadlines_do_not_starve_a_long_message;
+    LINKED: a_deadline_leaves_the_level_alone, deferred_work_times_out, a_long_write_gives_its_buffer_back;
+}
+
+/// The link outlives these deadlines, which it does not where a device moves the bytes.
+pub mod by_frames {
+    use super::*;
+
+    crate::cases! {
+        LINKED: a_send_that_times_out_arrives_whole_or_not_at_all, a_half_received_message_goes_to_the_next_receive,
+            one_sided_operations_give_their_buffers_back, short_deadlines_do_not_starve_a_long_message;
+    }
 }
 
 const SOON: Duration = Duration::from_millis(5);
@@ -157,6 +165,14 @@ fn one_sided_operations_give_their_buffers_back(world: &World) {
     assert!(buffer[..] == vec![0; HUGE][..], "a read went on into its buffer");
     assert_pattern(&region.close(), HUGE, 1);
     assert_eq!((a.writes.value(), a.writes.errors(), a.reads.value(), a.reads.errors()), (0, 1, 1, 2));
+}
+
+fn a_long_write_gives_its_buffer_back(world: &World) {
+    let (a, b) = world.pair();
+    world.exchange(&a, &b);
+    let region = b.domain.region(Buffer::zeroed(1 << 20)).access(Access::WRITE).register().unwrap();
+    assert_pattern(&time_out(a.endpoint.write(a.peer, region.remote(), pattern(1 << 20, 1))), 1 << 20, 1);
+    assert_eq!((a.writes.value(), a.writes.errors()), (0, 1));
 }
 
 fn deferred_work_times_out(world: &World) {

@@ -62,6 +62,7 @@ fn main() {
         connections::CASES,
         datagrams::CASES,
         deadlines::CASES,
+        deadlines::by_frames::CASES,
         futures::CASES,
         matching::CASES,
         memory::CASES,
@@ -83,6 +84,9 @@ fn main() {
         for &kind in kinds {
             // Datagrams take UDP whatever the list of transports says, so one list is enough.
             for &link in if kind == Kind::Datagram { &links[..1] } else { &links } {
+                if name.contains("::by_frames::") && link.to_string() == "verbs" {
+                    continue;
+                }
                 for hooks in ["plain", "hooked"] {
                     let label = if kind == Kind::Datagram { "udp".into() } else { link.to_string() };
                     trials.push(Trial::test(format!("{label}/{kind:?}/{hooks}/{name}").to_lowercase(), move || {

@@ -49,7 +49,7 @@ impl<'a, K: Single, T: Threading> Operation<'a, K, T> {
     ///
     /// What cannot be stopped goes on in a copy, of which a domain keeps at most 1 GiB. Making it holds up the
     /// domain, for about a millisecond for each MiB. Past that limit, or if an RDMA device
-    /// is moving the bytes, the link is dropped, and all else that uses it fails.
+    /// is moving the bytes, the link is dropped, and the message in it and all else that uses it fail.
     pub fn deadline(self, deadline: impl Into<Deadline>) -> Self {
         Self { deadline: deadline.into().instant(Instant::now()), ..self }
     }
