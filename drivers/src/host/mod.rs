@@ -3,6 +3,7 @@
 mod address;
 mod interface;
 mod link;
+mod named_window;
 mod network;
 mod peers;
 mod port;

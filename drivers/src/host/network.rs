@@ -11,6 +11,7 @@ use ringfab_core::{Fault, log};
 use ringfab_std::sys::{Barrier, Event, coarse_monotonic, monotonic};
 
 use super::link::Kind;
+use super::settings::WINDOW;
 use super::{HostLink, HostPort, NetworkSettings, PortKind, Transports, address};
 use crate::local::{LocalLink, SelfLink};
 use crate::os::socket::Reserve;
@@ -124,6 +125,26 @@ impl HostNetwork {
         Ok(())
     }
 
+    /// The window that leads to `device`. One that a setting names is opened now, and stays with the port.
+    fn window_to<'p>(&self, port: &'p mut HostPort, device: SocketAddr) -> Result<Option<&'p WindowFile>, Fault> {
+        let device = address::canonical(device);
+        let leads_there = |window: &&WindowFile| address::canonical(window.device()) == device;
+        if let Some(named) = self.settings.windows.iter().find(|named| named.device == device)
+            && !port.windows.iter().any(|window| leads_there(&window))
+        {
+            let window = named.open().map_err(|error| {
+                log::warn!("cannot reach {device}: {WINDOW}: {error}");
+                let is_taken = error.kind() == std::io::ErrorKind::AddrInUse;
+                let (fault, code) =
+                    if is_taken { (Fault::Refused, libc::EBUSY) } else { (Fault::Unreachable, libc::EINVAL) };
+                port.peers.note_failure(port.peers.name_of(device), fault, error.raw_os_error().unwrap_or(code));
+                fault
+            })?;
+            port.windows.push(window);
+        }
+        Ok(port.windows.iter().find(leads_there))
+    }
+
     /// Makes [`is_collect_due`](Network::is_collect_due) true until the next collection: for an owner that has
     /// seen the descriptor readable.
     #[inline]
@@ -197,7 +218,7 @@ impl Network for HostNetwork {
     const REPORTS_READY: bool = true;
 
     fn dial(&mut self, from: &mut HostPort, to: SocketAddr, attempt: u32) -> Result<HostLink, Fault> {
-        if let Some(window) = from.windows.iter().find(|window| window.device() == to) {
+        if let Some(window) = self.window_to(from, to)? {
             return Ok(HostLink(Kind::Window(window.dial(self.settings.peer_timeout())?)));
         }
         let (to, transports) = (address::canonical(to), from.transports);

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use ringfab_core::link::Transport;
 
+use super::named_window::NamedWindow;
 use super::{Interface, typed};
 use crate::os::SetupError;
 use crate::{shm, verbs};
@@ -99,6 +100,7 @@ pub(super) const IFACE: &str = "FI_RINGFAB_IFACE";
 const PORTS: &str = "FI_RINGFAB_PORTS";
 const PEER_TIMEOUT: &str = "FI_RINGFAB_PEER_TIMEOUT";
 const SHM_DIR: &str = "FI_RINGFAB_SHM_DIR";
+pub(super) const WINDOW: &str = "FI_RINGFAB_WINDOW";
 const VERBS_DEVICE: &str = "FI_RINGFAB_VERBS_DEVICE";
 const VERBS_PORT: &str = "FI_RINGFAB_VERBS_PORT";
 const VERBS_GID: &str = "FI_RINGFAB_VERBS_GID";
@@ -130,6 +132,7 @@ pub struct NetworkSettings {
     pub(super) ports: Option<RangeInclusive<u16>>,
     peer_timeout: Duration,
     pub(super) shm_dir: Option<PathBuf>,
+    pub(super) windows: Vec<NamedWindow>,
     verbs: verbs::Settings,
 }
 
@@ -142,6 +145,7 @@ impl Default for NetworkSettings {
             ports: None,
             peer_timeout: Duration::from_secs(30),
             shm_dir: None,
+            windows: Vec::new(),
             verbs: verbs::Settings::default(),
         }
     }
@@ -165,6 +169,10 @@ impl NetworkSettings {
             "Directory in which containers with no common network namespace meet to share memory (default: none)",
         ),
         (
+            WINDOW,
+            "Memory windows to firmware: PATH,device=ADDRESS:PORT[,offset=N][,length=N][,interrupt=PATH], with ; between two (default: none)",
+        ),
+        (
             VERBS_DEVICE,
             "RDMA device to use, such as mlx5_0 (default: the one with the link's address, else InfiniBand)",
         ),
@@ -183,13 +191,14 @@ impl NetworkSettings {
 
     fn from_variables(get: impl Fn(&str) -> Option<OsString>) -> Result<Self, SetupError> {
         type Apply = fn(NetworkSettings, &str) -> Result<NetworkSettings, SetupError>;
-        let steps: [(&str, Apply); 8] = [
+        let steps: [(&str, Apply); 9] = [
             (TRANSPORTS, |settings, text| Ok(settings.with_transports(text.parse::<Transports>()?))),
             (IFACE, |settings, text| {
                 Ok(Self { is_interface_from_env: true, ..settings.with_interface(text.parse()?) })
             }),
             (PORTS, |settings, text| Ok(settings.with_ports(parse_ports(text)?))),
             (PEER_TIMEOUT, |settings, text| Ok(settings.with_peer_timeout(parse_seconds(text)?))),
+            (WINDOW, |settings, text| Ok(Self { windows: NamedWindow::parse_list(text)?, ..settings })),
             (VERBS_DEVICE, |mut settings, text| {
                 settings.verbs.device = Some(text.into());
                 Ok(settings)
@@ -271,13 +280,14 @@ impl NetworkSettings {
         self.peer_timeout
     }
 
-    /// Whether this host has the interface and the directory that the settings name.
+    /// Whether this host has the interface, the directory and the windows that the settings name.
     #[doc(hidden)]
     pub fn check_host(&self) -> Result<(), SetupError> {
         if self.interface.is_some() {
             self.addresses()?;
         }
         self.check_shm_dir(self.transports)?;
+        self.windows.iter().try_for_each(NamedWindow::check).map_err(|error| error.within(WINDOW))?;
         let given = self.transports;
         let why = match given.iter().all(|it| [Transport::Udp, Transport::Verbs].contains(&it)) {
             true if given.contains(Transport::Verbs) => self.probe_verbs().err(),
@@ -361,6 +371,53 @@ mod tests {
         for text in ["120", "120s", "2 MIN", "2m", "120000ms "] {
             assert_eq!(with(PEER_TIMEOUT, text).unwrap().peer_timeout(), Duration::from_secs(120));
         }
+    }
+
+    #[test]
+    fn windows_are_read_as_people_type_them() {
+        let text = "/sys/0000:03:00.0/resource2, Device = 10.0.2.15:7000, offset=0x1_0000, length=64K; /b=c,[::1]:2;";
+        let shown = format!("{:?}", with(WINDOW, text).unwrap().windows);
+        for part in ["00.0/resource2\"", "10.0.2.15:7000", "offset: 65536, len: Some(65536)", "\"/b=c\"", "[::1]:2"] {
+            assert!(shown.contains(part), "{part} in {shown}");
+        }
+        let mistakes = [
+            ("/a", "needs its device's address"),
+            ("device=10.0.0.1:1", "needs a path"),
+            ("/a,device=10.0.0.1", "an address and a port"),
+            ("/a,device=", "is empty"),
+            ("/a,10.0.0.1:1,ofset=4", "no ofset"),
+            ("/a,10.0.0.1:1,offset=-4", "number of bytes"),
+            ("/a,10.0.0.1:1,/b,10.0.0.1:2", "a semicolon"),
+            ("/a,10.0.0.1:1;/b,10.0.0.1:1", "two windows lead"),
+        ];
+        for (text, cause) in mistakes {
+            let error = with(WINDOW, text).unwrap_err().to_string();
+            assert!(error.starts_with(WINDOW) && error.contains(cause), "{error}");
+        }
+        let missing = with(WINDOW, "/nonexistent/window,10.0.0.1:1").unwrap().check_host().unwrap_err().to_string();
+        assert!(missing.starts_with(WINDOW) && missing.contains("/nonexistent/window"), "{missing}");
+    }
+
+    #[test]
+    fn a_named_window_is_taken_only_by_a_port_that_dials_its_device() {
+        use std::os::fd::AsRawFd;
+
+        use ringfab_core::link::{Link, Network};
+
+        let file = rustix::fs::memfd_create("window", rustix::fs::MemfdFlags::CLOEXEC).unwrap();
+        rustix::fs::ftruncate(&file, 4096).unwrap();
+        let settings = with(WINDOW, &format!("/proc/self/fd/{},127.0.0.1:1", file.as_raw_fd())).unwrap();
+        let mut network = crate::HostNetwork::new(settings.clone()).unwrap();
+        let [here, device] = [0, 1].map(|port| std::net::SocketAddr::from(([127, 0, 0, 1], port)));
+        let [mut first, mut second] =
+            [(); 2].map(|()| network.open_port(crate::PortKind::Listener, Some(here), None).unwrap());
+        for _ in 0..2 {
+            assert_eq!(network.dial(&mut second, device, 0).unwrap().transport(), Transport::Window);
+            assert_eq!(network.dial(&mut first, device, 0).err(), Some(ringfab_core::Fault::Refused));
+        }
+        settings.check_host().unwrap();
+        drop(second);
+        assert_eq!(network.dial(&mut first, device, 0).unwrap().transport(), Transport::Window);
     }
 
     #[test]

@@ -80,3 +80,22 @@ fn set_option(socket: impl AsFd, level: libc::c_int, name: libc::c_int, value: l
     // SAFETY: `value` has `len` readable bytes.
     check(unsafe { libc::setsockopt(fd, level, name, (&raw const value).cast(), len) }).map(drop)
 }
+
+pub(crate) fn page_size() -> u64 {
+    // SAFETY: it only reads a constant of the system.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
+
+/// Takes or gives up the lock on some bytes, for the open file and not for the process. It does not wait.
+pub(crate) fn lock_range(file: impl AsFd, range: &std::ops::Range<u64>, is_held: bool) -> io::Result<()> {
+    let offset = |value: u64| libc::off_t::try_from(value).map_err(|_| io::Error::from_raw_os_error(libc::EOVERFLOW));
+    // SAFETY: it holds only integers.
+    let mut lock: libc::flock = unsafe { std::mem::zeroed() };
+    lock.l_type = if is_held { libc::F_WRLCK } else { libc::F_UNLCK } as _;
+    (lock.l_start, lock.l_len) = (offset(range.start)?, offset(range.end - range.start)?);
+    // SAFETY: the command reads one `flock`.
+    match unsafe { libc::fcntl(file.as_fd().as_raw_fd(), libc::F_OFD_SETLK, &raw const lock) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

@@ -1,32 +1,34 @@
 //! The Linux host's side of a window: a mapped file or BAR, and an interrupt or a timer.
 
 use std::fmt;
-use std::fs::{File, TryLockError};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use ringfab_core::Fault;
 use ringfab_core::link::{Inbound, Link, Transport};
 use ringfab_core::unwinding::contain;
+use ringfab_core::{Fault, log};
 use ringfab_std::sys::{Interest, monotonic};
-use rustix::io::Errno;
 
+use super::extent::{Extent, Mapped, Source};
 use super::heartbeat::look_interval;
-use super::{Bus, MAX_WINDOW, MIN_WINDOW, Window, WindowLink};
-use crate::os::{Alarm, Mapping, SetupError, Watch, Watcher, fault, sys};
+use super::interrupt::{Reenable, acknowledge};
+use super::{Bus, Window, WindowLink};
+use crate::os::{Alarm, SetupError, Watch, Watcher, fault, sys};
 
 type Doorbell = Arc<dyn Fn() + Send + Sync>;
 
 /// How a host reaches a device through a window.
 #[derive(Clone)]
 pub struct WindowSettings {
-    path: PathBuf,
+    extent: Extent,
     device: SocketAddr,
     interrupt: Option<Arc<OwnedFd>>,
+    reenable: Option<Reenable>,
     doorbell: Option<Doorbell>,
     poll_interval: Duration,
 }
@@ -35,13 +37,58 @@ impl WindowSettings {
     /// The window is the start of the file at `path`, such as a BAR's `resource2` in sysfs. Whatever is sent to the
     /// address `device` goes through it; no packet is ever sent to that address.
     pub fn new(path: impl Into<PathBuf>, device: SocketAddr) -> Self {
-        Self { path: path.into(), device, interrupt: None, doorbell: None, poll_interval: Duration::from_millis(1) }
+        Self::of(Source::Path(path.into()), device)
+    }
+
+    /// The window is the `length` bytes at `offset` in `fd`, as VFIO describes a BAR. `device` is as for
+    /// [`new`](Self::new). Several windows may lie in one descriptor, each given a duplicate.
+    pub fn from_fd(fd: OwnedFd, offset: u64, length: u64, device: SocketAddr) -> Self {
+        Self::of(Source::Descriptor(Arc::new(fd)), device).with_offset(offset).with_length(length)
+    }
+
+    fn of(source: Source, device: SocketAddr) -> Self {
+        Self {
+            extent: Extent { source, offset: 0, len: None },
+            device,
+            interrupt: None,
+            reenable: None,
+            doorbell: None,
+            poll_interval: Duration::from_millis(1),
+        }
+    }
+
+    /// The window starts at `offset` in the file: any multiple of 4.
+    #[must_use]
+    pub fn with_offset(mut self, offset: u64) -> Self {
+        self.extent.offset = offset;
+        self
+    }
+
+    /// The window has `length` bytes, and does not run to the file's end.
+    #[must_use]
+    pub fn with_length(mut self, length: u64) -> Self {
+        self.extent.len = Some(length);
+        self
+    }
+
+    pub(crate) fn check(&self) -> Result<(), SetupError> {
+        self.extent.check()
     }
 
     /// The device's doorbell arrives on `fd`: a UIO device, or an eventfd that was given to VFIO.
     #[must_use]
     pub fn with_interrupt(self, fd: OwnedFd) -> Self {
         Self { interrupt: Some(Arc::new(fd)), ..self }
+    }
+
+    /// `reenable` lets the next interrupt come: it might clear the cause in the device, or unmask a VFIO INTx line. It
+    /// is called before a link's first interrupt, after each, and at times in between. If it fails, that is logged
+    /// and the link is polled.
+    ///
+    /// Without it, an eventfd is only read, and a UIO device is unmasked: `uio_pci_generic` in its config space.
+    #[must_use]
+    pub fn with_reenable(self, reenable: impl Fn() -> io::Result<()> + Send + Sync + 'static) -> Self {
+        Self { reenable: Some(Arc::new(reenable)), ..self }
     }
 
     /// `ring` interrupts the device. Without it, the firmware must poll.
@@ -60,7 +107,7 @@ impl WindowSettings {
 impl fmt::Debug for WindowSettings {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("WindowSettings")
-            .field("path", &self.path)
+            .field("extent", &self.extent)
             .field("device", &self.device)
             .finish_non_exhaustive()
     }
@@ -69,9 +116,23 @@ impl fmt::Debug for WindowSettings {
 #[derive(Debug)]
 struct FileBus {
     settings: WindowSettings,
-    _mapping: Mapping,
-    /// Locked, so that no other endpoint dials through the same window.
-    _file: File,
+    _memory: Mapped,
+    has_warned: AtomicBool,
+}
+
+impl FileBus {
+    /// Says whether the next interrupt will come.
+    fn acknowledge(&self, interrupt: &OwnedFd) -> bool {
+        let Err(error) = acknowledge(interrupt, self.settings.reenable.as_ref()) else { return true };
+        // Relaxed: it guards nothing but the log line.
+        if !self.has_warned.swap(true, Relaxed) {
+            log::warn!(
+                "polling the window {}, since its interrupt cannot be re-enabled: {error}",
+                self.settings.extent
+            );
+        }
+        false
+    }
 }
 
 impl Bus for FileBus {
@@ -93,6 +154,7 @@ impl Drop for FileBus {
     fn drop(&mut self) {
         // The engine drops its ports and links half-way through a close.
         contain(|| self.settings.doorbell = None);
+        contain(|| self.settings.reenable = None);
     }
 }
 
@@ -102,30 +164,27 @@ pub(crate) struct WindowFile(Arc<Window<FileBus>>);
 
 impl WindowFile {
     pub(crate) fn open(settings: WindowSettings) -> Result<Self, SetupError> {
-        let path = settings.path.display().to_string();
-        let failed = |error| SetupError::system(format_args!("use the window {path}"), error);
+        Self::open_with(settings, Ok)
+    }
+
+    /// `complete` adds to the settings what only the window's one user may open.
+    pub(crate) fn open_with(
+        settings: WindowSettings,
+        complete: impl FnOnce(WindowSettings) -> Result<WindowSettings, SetupError>,
+    ) -> Result<Self, SetupError> {
         if settings.poll_interval.is_zero() {
             return Err(SetupError::invalid("a window's poll interval must be above zero"));
         }
-        let file = File::options().read(true).write(true).open(&settings.path).map_err(failed)?;
-        file.try_lock().map_err(|error| match error {
-            TryLockError::Error(error) => failed(error),
-            TryLockError::WouldBlock => {
-                SetupError::new(ErrorKind::AddrInUse, format!("another endpoint uses the window {path}"))
-            }
-        })?;
-        let len = file.metadata().map_err(failed)?.len().min(MAX_WINDOW as u64) as usize;
-        if len < MIN_WINDOW {
-            return Err(SetupError::invalid(format!("the window {path} has {len} bytes, and needs {MIN_WINDOW}")));
-        }
+        let memory = settings.extent.map()?;
+        let settings = complete(settings)?;
         if let Some(interrupt) = &settings.interrupt {
-            rustix::io::ioctl_fionbio(interrupt, true).map_err(|error| failed(error.into()))?;
+            rustix::io::ioctl_fionbio(interrupt, true).map_err(|error| settings.extent.failed(error.into()))?;
         }
-        let mapping = Mapping::new(&file, len).map_err(failed)?;
-        let start = mapping.start().as_ptr();
+        let (start, len) = (memory.start(), memory.len());
+        let bus = FileBus { settings, _memory: memory, has_warned: AtomicBool::new(false) };
         #[allow(unsafe_code)]
-        // SAFETY: the mapping is aligned and `len` bytes long, and the window owns it.
-        let window = unsafe { Window::new(start, len, FileBus { settings, _mapping: mapping, _file: file }) };
+        // SAFETY: the memory is aligned and `len` bytes long, and the window owns it.
+        let window = unsafe { Window::new(start, len, bus) };
         Ok(Self(Arc::new(window)))
     }
 
@@ -137,38 +196,40 @@ impl WindowFile {
         let (settings, timeout) = (&self.0.bus().settings, timeout.as_nanos() as u64);
         let interrupt = settings.interrupt.as_deref().map(OwnedFd::try_clone).transpose();
         let interrupt = interrupt.map_err(|error| fault("duplicate a window's interrupt", error))?;
-        interrupt.iter().for_each(acknowledge);
+        let is_enabled = interrupt.as_ref().is_some_and(|fd| self.0.bus().acknowledge(fd));
         let heartbeat = Duration::from_nanos(look_interval(timeout));
-        let interval = if interrupt.is_some() { heartbeat } else { heartbeat.min(settings.poll_interval) };
         let link = Box::new(WindowLink::dial(self.0.clone(), timeout));
-        Ok(FileLink { link, watch: None, interrupt, alarm: None, interval })
-    }
-}
-
-/// Quietens an interrupt. An eventfd gives 8 bytes; a UIO device gives only 4, and must then be unmasked.
-fn acknowledge(interrupt: &OwnedFd) {
-    if rustix::io::read(interrupt, &mut [0; 8]) == Err(Errno::INVAL) {
-        _ = rustix::io::read(interrupt, &mut [0; 4]);
-        _ = rustix::io::write(interrupt, &1u32.to_ne_bytes());
+        Ok(FileLink { link, window: self.0.clone(), watch: None, interrupt, is_enabled, alarm: None, heartbeat })
     }
 }
 
 /// A window link that gets itself reported.
 pub(crate) struct FileLink {
     link: Box<WindowLink<FileBus, Arc<Window<FileBus>>>>,
+    window: Arc<Window<FileBus>>,
     watch: Option<Watch>,
     /// A duplicate, since epoll takes a descriptor only once and an old link may outlast the next.
     interrupt: Option<OwnedFd>,
+    /// Whether the interrupt can be relied on. If not, the link is polled.
+    is_enabled: bool,
     alarm: Option<Alarm>,
-    interval: Duration,
+    heartbeat: Duration,
 }
 
 impl FileLink {
     pub(crate) fn watch(&mut self, watcher: &Watcher) -> io::Result<()> {
         // By its edge: the descriptor of a device that was removed is ready for ever.
-        self.watch = self.interrupt.as_ref().map(|fd| watcher.add(fd, Interest::READ | Interest::EDGE)).transpose()?;
-        self.alarm.insert(watcher.alarm()).set_after(self.interval);
+        let interrupt = self.interrupt.as_ref().filter(|_| self.is_enabled);
+        self.watch = interrupt.map(|fd| watcher.add(fd, Interest::READ | Interest::EDGE)).transpose()?;
+        self.alarm = Some(watcher.alarm());
+        self.set_alarm();
         Ok(())
+    }
+
+    fn set_alarm(&mut self) {
+        let poll_interval = self.window.bus().settings.poll_interval;
+        let interval = if self.is_enabled { self.heartbeat } else { self.heartbeat.min(poll_interval) };
+        self.alarm.iter_mut().for_each(|alarm| alarm.set_after(interval));
     }
 
     pub(crate) fn unwatch(&mut self) {
@@ -222,8 +283,10 @@ impl Link for FileLink {
     }
 
     fn notify(&mut self) {
-        self.interrupt.iter().for_each(acknowledge);
-        self.alarm.iter_mut().for_each(|alarm| alarm.set_after(self.interval));
+        if self.is_enabled && !self.interrupt.as_ref().is_some_and(|fd| self.window.bus().acknowledge(fd)) {
+            (self.is_enabled, self.watch) = (false, None);
+        }
+        self.set_alarm();
     }
 
     fn is_drained(&mut self) -> bool {

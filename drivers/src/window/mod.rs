@@ -32,8 +32,14 @@
 
 mod bus;
 #[cfg(feature = "std")]
+mod claim;
+#[cfg(feature = "std")]
+mod extent;
+#[cfg(feature = "std")]
 pub(crate) mod file;
 mod heartbeat;
+#[cfg(feature = "std")]
+mod interrupt;
 mod layout;
 mod link;
 mod memory;

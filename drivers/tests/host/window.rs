@@ -46,10 +46,16 @@ fn file(len: usize) -> (File, WindowSettings) {
 }
 
 fn device_side(file: &File) -> Window<Board> {
+    device_side_at(file, 0)
+}
+
+fn device_side_at(file: &File, offset: u64) -> Window<Board> {
+    let lead = offset as usize % (64 << 10);
     // SAFETY: the kernel chooses the place, and the mapping is never undone.
     unsafe {
-        let start = mmap(std::ptr::null_mut(), LEN, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, file, 0);
-        Window::new(start.unwrap().cast(), LEN, Board(EventFd::new().unwrap()))
+        let rights = ProtFlags::READ | ProtFlags::WRITE;
+        let start = mmap(std::ptr::null_mut(), lead + LEN, rights, MapFlags::SHARED, file, offset - lead as u64);
+        Window::new(start.unwrap().byte_add(lead).cast(), LEN, Board(EventFd::new().unwrap()))
     }
 }
 
@@ -152,5 +158,97 @@ fn a_window_that_cannot_be_used_gets_a_clear_error() {
     for (settings, kind, cause) in cases {
         let error = node.network.attach_window(&mut node.port, settings).unwrap_err();
         assert!(error.kind() == kind && error.to_string().contains(cause), "{error}");
+    }
+}
+
+fn part(file: &File, offset: u64, len: u64) -> WindowSettings {
+    WindowSettings::from_fd(file.try_clone().unwrap().into(), offset, len, DEVICE)
+}
+
+fn refusal(window: WindowSettings) -> ringfab_drivers::SetupError {
+    let mut node = Node::open(settings(Transport::Window), PortKind::Listener, None);
+    node.network.attach_window(&mut node.port, window).unwrap_err()
+}
+
+#[test]
+fn windows_share_a_descriptor_at_any_offset_and_each_has_one_user() {
+    const FIRST: u64 = (2 << 40) + 260;
+    let ((file, by_path), len) = (file(0), LEN as u64);
+    file.set_len(FIRST + 2 * len).unwrap();
+    let mut ends = [FIRST, FIRST + len].map(|at| (at, host(part(&file, at, len), PATIENCE).dial(DEVICE)));
+    for (at, end) in &mut ends {
+        let window = device_side_at(&file, *at);
+        let mut device = boot(&window, end);
+        assert!(device.write_whole(&at.to_le_bytes(), &[]) && device.flush());
+        assert_eq!(end.receive(8), at.to_le_bytes());
+    }
+    for overlapping in [part(&file, FIRST, len), part(&file, FIRST - 1020, 1024), by_path.with_offset(FIRST + len)] {
+        assert_eq!(refusal(overlapping).kind(), ErrorKind::AddrInUse);
+    }
+    drop(ends);
+    host(part(&file, FIRST, 2 * len), PATIENCE);
+}
+
+#[test]
+fn the_first_release_and_this_one_keep_each_other_out() {
+    let (file, settings) = file(LEN);
+    file.try_lock().unwrap();
+    assert_eq!(refusal(settings.clone()).kind(), ErrorKind::AddrInUse);
+    file.unlock().unwrap();
+    let _host = host(settings, PATIENCE);
+    assert!(file.try_lock().is_err());
+}
+
+#[test]
+fn a_bad_offset_or_length_gets_a_clear_error() {
+    let ((file, by_path), zero) = (file(LEN), File::options().read(true).write(true).open("/dev/zero").unwrap());
+    let cases = [
+        (part(&file, 2, 1024), "multiple of 4"),
+        (part(&file, 4, LEN as u64), "past the end"),
+        (part(&file, u64::MAX - 3, u64::MAX), "past the end"),
+        (by_path.with_offset(1 << 20), "past the end"),
+        (part(&file, 0, 0), "needs 1024"),
+        (part(&zero, 1 << 63, 4096), "highest offset"),
+        (WindowSettings::new("/dev/zero", DEVICE), "needs a length"),
+    ];
+    for (settings, cause) in cases {
+        let error = refusal(settings);
+        assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn an_interrupt_is_reenabled_and_once_that_fails_the_window_is_polled() {
+    let ((file, settings), successes) = (file(LEN), Arc::new(AtomicUsize::new(usize::MAX)));
+    let (window, left, line) = (device_side(&file), successes.clone(), EventFd::new().unwrap());
+    let reenable = move || match left.try_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)) {
+        Ok(_) => Ok(()),
+        Err(_) => Err(ErrorKind::Unsupported.into()),
+    };
+    // The device's doorbell does not reach this line.
+    let settings = settings.with_interrupt(line.as_fd().try_clone_to_owned().unwrap()).with_reenable(reenable);
+    let mut end = host(settings, Duration::from_secs(3600)).dial(DEVICE);
+    let mut network = WindowNetwork::new([&window]);
+    let mut device = loop {
+        line.set();
+        end.collect();
+        _ = end.link.fetch();
+        if let Some(link) = network.accept(&mut network.port(DEVICE)) {
+            break link;
+        }
+    };
+    successes.store(1, Ordering::Relaxed);
+    line.set();
+    assert!(end.collect() && successes.load(Ordering::Relaxed) == 0);
+    end.settle(false);
+    assert!(is_quiet(&end.node.network));
+
+    line.set();
+    assert!(end.collect());
+    for _ in 0..2 {
+        end.settle(false);
+        assert!(device.write_whole(b"poll", &[]) && device.flush());
+        assert!(is_readable(&end.node.network, PATIENCE));
+        assert_eq!(end.receive(4), b"poll");
     }
 }
