@@ -1,6 +1,15 @@
 //! The firmware endpoint and board glue, run on the host: two endpoints on the two sides of one window.
 #![allow(unsafe_code)]
 
+#[path = "device/budget.rs"]
+mod budget;
+#[path = "device/counters.rs"]
+mod counters;
+#[path = "device/peers.rs"]
+mod peers;
+#[path = "device/several.rs"]
+mod several;
+
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::future::poll_fn;
@@ -157,11 +166,22 @@ fn bytes(content: &[u8]) -> &'static mut [u8] {
     content.to_vec().leak()
 }
 
+fn port_named(name: &str) -> WindowPort {
+    // SAFETY: the memory is leaked, and only this window knows of it.
+    let window = unsafe { Window::new(vec![0u32; 1024].leak().as_mut_ptr().cast(), 4096, Board(None)) };
+    WindowNetwork::new([&window]).port(name.parse().unwrap())
+}
+
 struct Pair<F: Features + 'static> {
     host: &'static mut Host,
     device: &'static mut Device<F>,
     to_device: Request,
     wire: &'static Wire,
+}
+
+thread_local! {
+    /// The host's side of the newest pair's window.
+    static HOST_WINDOW: Cell<Option<&'static Window<Board>>> = const { Cell::new(None) };
 }
 
 impl<F: Features> Pair<F> {
@@ -180,6 +200,7 @@ impl<F: Features> Pair<F> {
         let [host_name, device_name] = ["192.0.2.1:1", "192.0.2.2:1"].map(|name| name.parse().unwrap());
         let (host_port, device_port) = (network.port(host_name), network.port(device_name));
         let (place, dialler) = (leak(MaybeUninit::uninit()), Dialler(window(Some(Doorbell::new(wire)))));
+        HOST_WINDOW.set(Some(dialler.0));
         let host = match host_key {
             Some(key) => Host::open_with_key(place, dialler, host_port, key).unwrap(),
             None => Host::open(place, dialler, host_port).unwrap(),
@@ -200,6 +221,13 @@ impl<F: Features> Pair<F> {
             on_device.extend(self.device.poll());
         }
         (on_host, on_device)
+    }
+
+    /// Another host takes over the newest pair's window, and the old one is never heard of again.
+    fn reset_host(&mut self) {
+        let dialler = Dialler(HOST_WINDOW.get().unwrap());
+        self.host = Host::open(leak(MaybeUninit::uninit()), dialler, port_named("192.0.2.1:1")).unwrap();
+        self.to_device = Request::new(self.host.insert("192.0.2.2:1".parse().unwrap()).unwrap());
     }
 
     fn host_result(&mut self) -> Finished {

@@ -48,6 +48,8 @@ pub enum Fault {
     Io,
     /// The `faults` hook made this error up.
     Injected,
+    /// When a triggered operation fell due, its address had been removed, or the sender that it named had gone.
+    UnknownAddress,
 }
 
 impl fmt::Display for Fault {
@@ -73,6 +75,7 @@ impl fmt::Display for Fault {
             Self::NoResources => "out of memory or file descriptors",
             Self::Io => "the device or the operating system reported an error",
             Self::Injected => "an error injected by the faults hook",
+            Self::UnknownAddress => "the address was removed, or its sender has gone",
         })
     }
 }

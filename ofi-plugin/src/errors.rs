@@ -11,7 +11,7 @@ use crate::abi::*;
 use crate::boundary::{Array, Errno, or_on_panic, require};
 use crate::libfabric::c_string;
 
-const FAULTS: [(Fault, c_int); 20] = [
+const FAULTS: [(Fault, c_int); 21] = [
     (Fault::Truncated, FI_ETRUNC),
     (Fault::Canceled, FI_ECANCELED),
     (Fault::NoMessage, FI_ENOMSG),
@@ -32,6 +32,7 @@ const FAULTS: [(Fault, c_int); 20] = [
     (Fault::NoResources, FI_ENOMEM),
     (Fault::Io, FI_EIO),
     (Fault::Injected, FI_EIO),
+    (Fault::UnknownAddress, FI_EADDRNOTAVAIL),
 ];
 
 /// The `err` and `prov_errno` of an error entry.

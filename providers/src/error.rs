@@ -33,6 +33,8 @@ pub enum PostError {
     /// The operation uses a span of a region that is locked.
     #[cfg(not(target_os = "none"))]
     RegionLocked,
+    /// The endpoint has no place for another counter.
+    TooManyCounters,
 }
 
 impl fmt::Display for PostError {
@@ -52,6 +54,7 @@ impl fmt::Display for PostError {
             Self::ReadOnly => "the operation would write memory that is read-only",
             #[cfg(not(target_os = "none"))]
             Self::RegionLocked => "the span's region is locked: drop its guard first",
+            Self::TooManyCounters => "the endpoint has no place for another counter: raise OBJECTS",
         })
     }
 }

@@ -18,6 +18,8 @@ pub struct Event<'a> {
     pub name: SocketAddr,
     /// The other side's address, on a connectionless endpoint.
     pub peer: Addr,
+    /// The place of the peer's record, if it has one. Unlike its address, it stays the same from up to down.
+    pub slot: Option<u32>,
     /// The user data of a request, an acceptance or a rejection.
     pub data: &'a [u8],
 }

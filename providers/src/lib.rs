@@ -25,7 +25,7 @@ pub use config::{
     Access, Bindings, Counted, CounterId, EndpointConfig, EndpointId, EndpointKind, EventsId, QueueBinding, QueueId,
     Receiver, RegionConfig, RegionId, RequestId, SharedReceiveId, Traffic, VectorId,
 };
-pub use engine::{Engine, Outstanding, Promised, Request, Usage};
+pub use engine::{Budget, Engine, Outstanding, Promised, Request, Usage};
 pub use error::{PostError, SetupError};
 pub use event::{Event, EventKind};
 pub use limits::{CELL, Limits, MAX_ATOMIC_BYTES, MAX_CONNECTION_DATA, MAX_DATAGRAM, MAX_SEGMENTS};

@@ -40,6 +40,8 @@ pub trait Platform {
     /// Links may gather bursts: the owner [flushes](crate::Engine::flush) soon after the engine comes to
     /// [owe](crate::Engine::owes) something, whatever its caller does.
     const GATHERS: bool = false;
+    /// The engine does only the work that its owner has [allowed](crate::Engine::allow). For fixed tables.
+    const METERED: bool = false;
 }
 
 /// Takes completions.

@@ -5,6 +5,7 @@
 //! | finishing work in an interrupt or on another core | [`CompletionQueue`], [`Counter`], [`StaticPollSet`] in statics |
 //! | sleeping on those | [`CpuSignal`] over the board's [`Alarm`], [`DelaySignal`], or any `async` executor |
 //! | talking to a host | an [`Endpoint`] on a [`WindowNetwork`] or, with the `smoltcp` feature, a `TcpStack` |
+//! | sleeping on endpoints, queues, counters and a timer at once | [`wait_any`], or [`Endpoint::arm`] in an RTOS's own wait |
 //! | barriers, caches and interrupt lines | [`Bus`], [`Doorbell`], [`InterruptLine`] |
 
 mod cpu;
@@ -15,7 +16,10 @@ mod misuse;
 mod signal;
 
 pub use cpu::device_barrier;
-pub use endpoint::{DeviceNetwork, Endpoint, Features, Finished, Messages, Refused, Remote, Request};
+pub use endpoint::{
+    Armed, DeviceNetwork, Endpoint, Features, Finished, Messages, PeerEvent, Polled, Ready, Refused, Remote, Request,
+    Sleeper, wait_any,
+};
 pub use line::{Doorbell, InterruptLine};
 pub use ringfab_core::{
     Addr, Clock, Completion, CompletionFlags, CompletionQueue, ContextEntry, Counter, DataEntry, Fault, Full,
@@ -26,5 +30,5 @@ pub use ringfab_core::{
 #[cfg(feature = "smoltcp")]
 pub use ringfab_drivers::smoltcp::{TcpConfig, TcpStack};
 pub use ringfab_drivers::window::{Bus, Window, WindowNetwork};
-pub use ringfab_providers::{Access, AtomicOp, Counted, Datatype, PostError, SetupError};
+pub use ringfab_providers::{Access, AtomicOp, Budget, Counted, Datatype, PostError, SetupError};
 pub use signal::{Alarm, CpuSignal, DelaySignal, WakeFlag};

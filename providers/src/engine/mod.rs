@@ -2,8 +2,9 @@
 //!
 //! Each module imports only those in the groups above its own. `docs/architecture.md` has the map.
 
-// Records, and the count of debts.
+// Records, and the counts of debts and of work.
 mod debts;
+mod meter;
 mod op;
 
 // Memory.
@@ -35,6 +36,7 @@ mod fixtures;
 
 pub use coordinator::{Engine, Request, Usage};
 pub use debts::{Outstanding, Promised};
+pub use meter::Budget;
 
 type LinkOf<P> = <<P as crate::Platform>::Network as ringfab_core::link::Network>::Link;
 

@@ -198,6 +198,11 @@ impl<S: Storage> Schedule<S> {
         self.watch(id).is_touched || self.watch(id).wants_room
     }
 
+    /// Whether its owner has something to do that needs no news from the link.
+    pub(super) fn is_touched(&self, id: LinkId) -> bool {
+        self.watches[id.index()].is_touched
+    }
+
     fn move_to(&mut self, id: LinkId, position: u32) {
         let (other, from) = (self.link_at(position), self.watch(id).position);
         self.order.swap(position as usize, from as usize);

@@ -1,10 +1,13 @@
 //! A reliable, connectionless endpoint with all its storage inside it.
 #![allow(unsafe_code)]
 
+mod counters;
 mod loan;
 mod one_sided;
+mod peers;
 mod platform;
 mod request;
+mod several;
 mod waiting;
 
 use core::mem::MaybeUninit;
@@ -13,14 +16,17 @@ use core::net::SocketAddr;
 use ringfab_core::link::Network;
 use ringfab_core::{Addr, Counter};
 use ringfab_providers::{
-    Counted, CounterId, EndpointConfig, EndpointId, EndpointKind, Engine, Fixed, JobKey, Limits, Operation, PostError,
-    QueueBinding, QueueId, Receiver, RegionId, Segment, SetupError, Trigger, VectorId, Work,
+    Budget, CounterId, EndpointConfig, EndpointId, EndpointKind, Engine, Fixed, JobKey, Limits, Operation, PostError,
+    QueueBinding, QueueId, Receiver, RegionId, Segment, SetupError, VectorId, Work,
 };
 
 use loan::Loan;
+pub use peers::PeerEvent;
 pub use platform::{DeviceNetwork, Features, Messages};
-use platform::{Firmware, StaticCounter, Tray};
-pub use request::{Finished, Refused, Remote, Request};
+use platform::{Firmware, Tray};
+pub use request::{Finished, Polled, Refused, Remote, Request};
+pub use several::{Ready, Sleeper, wait_any};
+pub use waiting::Armed;
 
 /// A reliable, connectionless endpoint with no heap.
 ///
@@ -31,7 +37,7 @@ pub use request::{Finished, Refused, Remote, Request};
 /// - Four fifths of `OPERATIONS` can be posted, and the rest holds what peers send ahead of a receive.
 ///   It is at least 5 × `PEERS`.
 /// - `CELLS` of 256 bytes hold copies: half for unexpected messages, and a quarter each for injects and atomics.
-/// - `OBJECTS` bounds the counters that it has used, and the open regions.
+/// - `OBJECTS` bounds the counters that are bound or waited for at one time, and the open regions.
 ///
 /// ```
 /// use core::mem::MaybeUninit;
@@ -162,16 +168,6 @@ impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize
         self.engine.remove_address(self.vector, address)
     }
 
-    /// Counts the operations of one kind on `counter`, which may be in a poll set or have triggers.
-    ///
-    /// # Errors
-    /// If `OBJECTS` other counters are in use.
-    pub fn count(&mut self, kind: Counted, counter: &'static Counter) -> Result<(), SetupError> {
-        let mut bindings = self.engine.bindings(self.id).ok_or(SetupError::NotFound)?;
-        bindings.counters[kind as usize] = Some(self.counter_id(counter)?);
-        self.engine.rebind(self.id, &bindings)
-    }
-
     /// Sends the first `len` bytes of `buffer`.
     ///
     /// # Errors
@@ -209,11 +205,13 @@ impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize
             return Err(PostError::Unsupported);
         }
         request.operation.context = 0;
+        self.start_call();
         self.engine.inject(self.id, &request.operation, bytes)
     }
 
     /// Asks one operation with this context to end as cancelled, and says whether one will.
     pub fn cancel(&mut self, context: u64) -> bool {
+        self.start_call();
         let mut matching = (1..).zip(&self.pending).filter(|(_, entry)| matches!(entry, Some((_, c)) if *c == context));
         matching.any(|(number, _)| self.engine.cancel(Receiver::Endpoint(self.id), number))
     }
@@ -232,7 +230,42 @@ impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize
 
     /// Does a round of the endpoint's work, and takes the next operation that has ended.
     pub fn poll(&mut self) -> Option<Finished> {
+        self.work();
+        self.take_from_tray()
+    }
+
+    /// [`poll`](Self::poll) with at most this much work. It needs [`Features::BUDGET`].
+    pub fn poll_within(&mut self, budget: Budget) -> Polled {
+        const { assert!(F::BUDGET.is_some(), "a poll with a budget needs Features::BUDGET") };
+        self.engine.allow(budget);
         self.engine.progress();
+        Polled { finished: self.take_from_tray(), has_more: self.engine.is_behind() || self.engine.is_holding() }
+    }
+
+    /// Takes the next operation that has ended, and does no other work.
+    pub fn next_finished(&mut self) -> Option<Finished> {
+        self.engine.retry_completions();
+        self.take_from_tray()
+    }
+
+    /// Each call that may work has the whole of [`Features::BUDGET`].
+    fn start_call(&mut self) {
+        const {
+            if let Some(Budget { frames, bytes, triggers, .. }) = F::BUDGET {
+                assert!(frames > 0 && bytes > 0 && triggers > 0, "no wait would end with a 0 in Features::BUDGET");
+            }
+        }
+        if let Some(budget) = F::BUDGET {
+            self.engine.allow(budget);
+        }
+    }
+
+    fn work(&mut self) {
+        self.start_call();
+        self.engine.progress();
+    }
+
+    fn take_from_tray(&mut self) -> Option<Finished> {
         let mut completion = self.engine.queue_mut(self.queue)?.0.take()?;
         let entry = self.pending.get_mut((completion.context as usize).wrapping_sub(1)).and_then(Option::take);
         let buffer = entry.map_or(&mut [][..], |(loan, context)| {
@@ -261,33 +294,10 @@ impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize
         let bytes = Segment { len, ..loan.segment() };
         // In its place before the post, so that not even a panic in a link can make its number mean another buffer.
         self.pending[index] = Some((loan, context));
+        self.start_call();
         post(self, &request.operation, bytes).map_err(|error| {
             // SAFETY: the engine keeps nothing of what it refuses.
             Refused { error, buffer: self.pending[index].take().map_or(&mut [], |(loan, _)| unsafe { loan.end() }) }
         })
-    }
-
-    /// # Safety
-    /// The memory of `work` must be on loan.
-    unsafe fn defer(
-        &mut self,
-        operation: &Operation,
-        work: Work<'_>,
-        (counter, threshold): (&'static Counter, u64),
-    ) -> Result<(), PostError> {
-        if !F::TRIGGERS {
-            return Err(PostError::Unsupported);
-        }
-        let trigger = Trigger::new(self.counter_id(counter).map_err(|_| PostError::Unsupported)?, threshold);
-        // SAFETY: the caller's promise.
-        unsafe { self.engine.defer(self.id, operation, work, &trigger) }
-    }
-
-    fn counter_id(&mut self, counter: &'static Counter) -> Result<CounterId, SetupError> {
-        let is_usable = |entry: &&mut Option<(&Counter, _)>| entry.is_none_or(|(own, _)| core::ptr::eq(own, counter));
-        match self.counters.iter_mut().find(is_usable).ok_or(SetupError::NoResources)? {
-            Some((_, id)) => Ok(*id),
-            vacant => Ok(vacant.insert((counter, self.engine.add_counter(StaticCounter(counter))?)).1),
-        }
     }
 }

@@ -1,7 +1,6 @@
 //! Regions, remote reads and writes, and atomics.
 #![allow(unsafe_code)]
 
-use ringfab_core::Counter;
 use ringfab_core::link::Network;
 use ringfab_providers::{
     Access, Atomic, AtomicOp, Datatype, Operation, PostError, RegionConfig, RemoteRange, Segment, SetupError, Work,
@@ -50,17 +49,6 @@ impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize
         let region = self.regions.iter_mut().flatten().find(|region| region.key == key)?;
         // SAFETY: the result borrows the endpoint, and with it the engine.
         Some(unsafe { region.memory.bytes() })
-    }
-
-    /// Counts peers' operations on a region, of the kinds in `access`, on `counter`. An atomic operation that
-    /// fetches counts as a read only.
-    ///
-    /// # Errors
-    /// If there is no such region, or `OBJECTS` other counters are in use.
-    pub fn count_region(&mut self, key: u64, access: Access, counter: &'static Counter) -> Result<(), SetupError> {
-        let region = self.regions.iter().flatten().find(|region| region.key == key).ok_or(SetupError::NotFound)?.id;
-        let counter = self.counter_id(counter)?;
-        self.engine.bind_region(region, access, counter)
     }
 
     /// Closes a region, and gives its memory back. Peers' operations on it then fail.

@@ -5,7 +5,9 @@ use core::marker::PhantomData;
 use ringfab_core::link::Network;
 use ringfab_core::{Completion, Counter};
 use ringfab_drivers::window::{Bus, WindowNetwork};
-use ringfab_providers::{CompletionSink, CounterSink, Platform, Storage};
+use ringfab_providers::{Budget, CompletionSink, CounterSink, Platform, Storage};
+
+use super::peers::PeerLog;
 
 /// What an [`Endpoint`](super::Endpoint) does beyond messages and tags. The linker drops the rest, and a peer that
 /// asks for it gets [`Fault::Unsupported`](ringfab_core::Fault::Unsupported).
@@ -18,6 +20,11 @@ pub trait Features {
     const TRIGGERS: bool = false;
     /// A job key that peers must prove.
     const JOB_KEY: bool = false;
+    /// [Events](super::Endpoint::watch_peers) for peers that come and go.
+    const PEER_EVENTS: bool = false;
+    /// The most work that a post, a poll or one round of a wait may do; no part of it may be 0.
+    /// [`poll_within`](super::Endpoint::poll_within) needs it, and takes a budget of its own.
+    const BUDGET: Option<Budget> = None;
 }
 
 /// Messages and tags alone.
@@ -52,12 +59,13 @@ impl<N: Network, S: Storage, F: Features> Platform for Firmware<N, S, F> {
     type Storage = S;
     type Queue = Tray;
     type Counter = StaticCounter;
-    type Events = ();
+    type Events = PeerLog<F>;
 
     const RMA: bool = F::RMA;
     const ATOMICS: bool = F::ATOMICS;
     const AUTH: bool = F::JOB_KEY;
     const DEFERRED: bool = F::TRIGGERS;
+    const METERED: bool = F::BUDGET.is_some();
     const DATAGRAMS: bool = false;
     const CONNECTIONS: bool = false;
     /// Only the engine touches buffers, and only inside a call, so the endpoint can lend them out in between.

@@ -10,7 +10,15 @@ use ringfab_providers::{Flags, Operation, PostError};
 #[must_use]
 pub struct Request {
     pub(super) operation: Operation,
-    pub(super) trigger: Option<(&'static Counter, u64)>,
+    pub(super) trigger: Option<After>,
+}
+
+/// What an operation waits for.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct After {
+    pub counter: &'static Counter,
+    pub threshold: u64,
+    pub counts_errors: bool,
 }
 
 impl Request {
@@ -54,9 +62,16 @@ impl Request {
     }
 
     /// Starts once `counter` has reached `threshold`, and leaves the buffer alone until then.
-    /// It needs [`Features::TRIGGERS`](super::Features::TRIGGERS).
+    /// It needs [`Features::TRIGGERS`](super::Features::TRIGGERS). Only successes count: see
+    /// [`after_outcomes`](Self::after_outcomes).
     pub const fn after(mut self, counter: &'static Counter, threshold: u64) -> Self {
-        self.trigger = Some((counter, threshold));
+        self.trigger = Some(After { counter, threshold, counts_errors: false });
+        self
+    }
+
+    /// As [`after`](Self::after), but errors count too, so a predecessor that fails does not leave it waiting.
+    pub const fn after_outcomes(mut self, counter: &'static Counter, threshold: u64) -> Self {
+        self.trigger = Some(After { counter, threshold, counts_errors: true });
         self
     }
 
@@ -85,6 +100,19 @@ pub struct Finished {
     pub completion: Completion,
     /// The whole buffer that was posted. It is empty for a peer's write with data, and for a failed inject.
     pub buffer: &'static mut [u8],
+}
+
+/// What [`Endpoint::poll_within`](super::Endpoint::poll_within) came to.
+#[derive(Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+#[must_use]
+pub struct Polled {
+    /// The next operation that has ended.
+    pub finished: Option<Finished>,
+    /// Work or completions are left, so poll again before you sleep. It is also set when the input used up the budget
+    /// exactly, and after a link was made or lost.
+    pub has_more: bool,
 }
 
 /// A call that did nothing, with the buffer that it was given.

@@ -60,6 +60,13 @@ impl<'a, K: Single, T: Threading> Operation<'a, K, T> {
         Self { trigger: Some(Trigger::new(&trigger.raw, threshold)), ..self }
     }
 
+    /// Like [`after`](Self::after), but errors count too, so a predecessor that fails does not leave it waiting.
+    pub fn after_outcomes(self, trigger: &'a Counter<T>, threshold: u64) -> Self {
+        let mut trigger = Trigger::new(&trigger.raw, threshold);
+        trigger.counts_errors = true;
+        Self { trigger: Some(trigger), ..self }
+    }
+
     /// Like [`after`](Self::after), by the rules of deferred work: the trigger's errors count towards
     /// the threshold too, and `done` counts the operation in place of the endpoint's counters.
     pub fn deferred(self, trigger: &'a Counter<T>, threshold: u64, done: Option<&'a Counter<T>>) -> Self {

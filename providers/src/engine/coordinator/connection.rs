@@ -13,7 +13,7 @@ use crate::engine::budget::Account;
 use crate::engine::connect::{Handshake, Step};
 use crate::engine::directory::{Endpoint, Life};
 use crate::engine::op::PeerId;
-use crate::table::Cursor;
+use crate::table::{Cursor, Id};
 use crate::{EndpointId, EndpointKind, Event, EventKind, MAX_CONNECTION_DATA, Platform, RequestId, SetupError};
 
 /// A connection request on its way from a listener to the endpoint that accepts it, which may be
@@ -123,7 +123,8 @@ impl<P: Platform> Engine<P> {
             && let Some((kind, (cell, len))) = peer.notices.first(endpoint.kind)
         {
             let data = self.budget.cells().piece(Cursor::at_start(cell), len.into());
-            let event = Event { context: endpoint.context, kind, name: identity.name, peer: identity.address, data };
+            let (name, slot) = (identity.name, Some(id.index() as u32));
+            let event = Event { context: endpoint.context, kind, name, peer: identity.address, slot, data };
             if !self.reporter.tell(endpoint.bindings.events, &event) {
                 return;
             }
@@ -137,7 +138,7 @@ impl<P: Platform> Engine<P> {
         let endpoint = &self.directory.endpoints()[call.endpoint];
         let is_told = match (caller_name(&call.handshake, &self.links[call.link]), call.handshake.greeting()) {
             (Ok(name), Ok((.., data))) if endpoint.bindings.events.is_some() => {
-                let event = Event { context: endpoint.context, kind, name, peer: Addr::ANY, data };
+                let event = Event { context: endpoint.context, kind, name, peer: Addr::ANY, slot: None, data };
                 self.reporter.tell(endpoint.bindings.events, &event)
             }
             _ => {

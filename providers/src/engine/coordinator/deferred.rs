@@ -5,6 +5,7 @@ use ringfab_core::Fault;
 use super::Engine;
 use super::send::Refusal;
 use crate::engine::op::{Action, Mode, OpId, Posting, Role, Update};
+use crate::table::Id;
 use crate::{CounterId, CounterSink, CounterUpdate, Flags, Platform, PostError, Trigger};
 
 impl<P: Platform> Engine<P> {
@@ -124,6 +125,9 @@ impl<P: Platform> Engine<P> {
                 moved.unwatch(counter);
             }
         }
+        for at in self.meter.in_turn(if P::METERED { self.triggers.counters().count() } else { 0 }) {
+            has_run |= self.run_work_on(CounterId::at(at));
+        }
         while self.reporter.moved().is_none() && self.triggers.counters().any(|counter| self.run_work_on(counter)) {
             has_run = true;
         }
@@ -135,7 +139,9 @@ impl<P: Platform> Engine<P> {
 
     fn run_work_on(&mut self, counter: CounterId) -> bool {
         let mut has_run = false;
-        while let Some(id) = self.triggers.next_due(&self.ops, counter, |errors| self.reporter.read(counter, errors)) {
+        while let Some(id) = self.triggers.next_due(&self.ops, counter, |errors| self.reporter.read(counter, errors))
+            && (!P::METERED || self.meter.take_trigger())
+        {
             has_run = true;
             self.remove_deferred(id);
             self.start_work(id);
@@ -159,7 +165,21 @@ impl<P: Platform> Engine<P> {
             request.body.fill_copy(self.budget.cells_mut(), operands);
         }
         if let Err(error) = self.launch(id, Refusal::Never) {
-            self.fail(id, if error == PostError::Busy { Fault::NoResources } else { Fault::Unreachable });
+            self.fail(id, self.cause_of_refusal(id, error));
+        }
+    }
+
+    /// Why work that was accepted could not start when it fell due.
+    fn cause_of_refusal(&self, id: OpId, error: PostError) -> Fault {
+        let connection = || self.directory.endpoints()[self.ops[id].request().posting.endpoint?].connection;
+        match error {
+            PostError::Busy => Fault::NoResources,
+            PostError::UnknownAddress => Fault::UnknownAddress,
+            PostError::NotConnected if P::CONNECTIONS => {
+                connection().and_then(|peer| self.directory.peer(peer).loss()).unwrap_or(Fault::Closed)
+            }
+            PostError::Closed => Fault::Closed,
+            _ => Fault::Unsupported,
         }
     }
 }

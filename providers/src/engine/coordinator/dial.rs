@@ -138,7 +138,7 @@ impl<P: Platform> Engine<P> {
 
     pub(super) fn accept_links(&mut self, port: PortId, root: EndpointId) -> bool {
         let (most, mut has_accepted) = (self.limits.handshakes.max(1), false);
-        for _ in 0..ACCEPTS_PER_TURN.min(most.div_ceil(2)) {
+        for _ in 0..if P::METERED { 1 } else { ACCEPTS_PER_TURN.min(most.div_ceil(2)) } {
             let Some(link) = self.network.accept(&mut self.ports[port].0) else { break };
             has_accepted = true;
             let handshake = Handshake::incoming(self.directory.endpoints()[root].job_key);
@@ -171,15 +171,17 @@ impl<P: Platform> Engine<P> {
         let mut has_moved = false;
         loop {
             let call = self.calls.get_mut(id).ok_or(Fault::Closed)?;
+            let peer = call.peer;
             let turn = call.handshake.advance::<P>(&mut self.links[call.link], &mut self.network, &mut has_moved)?;
             self.schedule.after_writing(call.link, call.handshake.wants_room(), false);
             match turn {
                 Turn::Wait => return Ok(has_moved),
+                Turn::Judge if P::METERED && self.waits_for_old_link(id)? => return Ok(true),
                 Turn::Judge => self.admit(id)?,
                 Turn::Refuse(fault) => self.refuse(id, fault),
                 Turn::Answered { refusal, is_proved } => {
-                    if let Some(peer) = call.peer.filter(|_| P::CONNECTIONS) {
-                        let data = if is_proved { call.handshake.greeting()?.2 } else { &[] };
+                    if let Some(peer) = peer.filter(|_| P::CONNECTIONS) {
+                        let data = if is_proved { self.calls[id].handshake.greeting()?.2 } else { &[] };
                         self.directory.peer_mut(peer).notices.keep_answer(self.budget.cells_mut(), data);
                     }
                     return refusal.map_or_else(|| self.complete_handshake(id), Err);
@@ -297,8 +299,8 @@ impl<P: Platform> Engine<P> {
         let (name, endpoint) =
             (caller_name(&call.handshake, link).unwrap_or(stand_in), &self.directory.endpoints()[call.endpoint]);
         if matches!(fault, Fault::WrongJobKey | Fault::Version) {
-            let event =
-                Event { context: endpoint.context, kind: EventKind::Refused(fault), name, peer: Addr::ANY, data: &[] };
+            let kind = EventKind::Refused(fault);
+            let event = Event { context: endpoint.context, kind, name, peer: Addr::ANY, slot: None, data: &[] };
             self.reporter.tell(endpoint.bindings.events, &event);
         }
         self.answer(id, Some(fault), [&[], &[]]);

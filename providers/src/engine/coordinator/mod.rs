@@ -17,6 +17,7 @@ mod finish;
 mod hold;
 mod lend;
 mod mapped;
+mod metered;
 mod objects;
 #[cfg(not(target_os = "none"))]
 mod parting;
@@ -36,6 +37,7 @@ use super::budget::Budget;
 use super::connect::Calls;
 use super::directory::{Directory, PortId};
 use super::matching::Matcher;
+use super::meter::Meter;
 use super::op::{Pool, Role};
 use super::peer::LinkId;
 use super::region::Regions;
@@ -70,6 +72,7 @@ pub struct Engine<P: Platform> {
     calls: Calls<P::Storage>,
     schedule: Schedule<P::Storage>,
     routes: Routes,
+    meter: Meter,
     room_changes: u32,
     traffic: [Traffic; Transport::ALL.len()],
 }
@@ -113,6 +116,7 @@ impl<P: Platform> Engine<P> {
             calls: Calls::new(),
             schedule: Schedule::new(),
             routes: Routes::NONE,
+            meter: Meter::EMPTY,
             room_changes: 0,
             traffic: [Traffic::NONE; Transport::ALL.len()],
         }

@@ -266,6 +266,18 @@ impl<P: Platform> Engine<P> {
         Ok(())
     }
 
+    /// Undoes [`bind_region`](Self::bind_region) for these ways. Returns what counted reads, and what counted writes.
+    ///
+    /// # Errors
+    /// If the region is closed.
+    pub fn unbind_region(&mut self, region: RegionId, access: Access) -> Result<[Option<CounterId>; 2], SetupError> {
+        let [reads, writes] = self.regions.counters_mut(region).ok_or(SetupError::NotFound)?;
+        let old =
+            [(reads, Access::READ), (writes, Access::WRITE)].map(|(it, way)| it.take_if(|_| access.contains(way)));
+        old.into_iter().for_each(|counter| self.reporter.count_counter_users(counter, -1));
+        Ok(old)
+    }
+
     /// Closes a region. Requests that are under way fail, and nothing touches its memory again.
     ///
     /// # Errors
@@ -339,6 +351,11 @@ impl<P: Platform> Engine<P> {
     /// If the table of them is full.
     pub fn add_events(&mut self, sink: P::Events) -> Result<EventsId, SetupError> {
         self.reporter.add_events(sink)
+    }
+
+    /// The sink of an event queue.
+    pub fn events_mut(&mut self, events: EventsId) -> Option<&mut P::Events> {
+        self.reporter.events_mut(events)
     }
 
     /// Forgets an event queue.

@@ -24,6 +24,9 @@ impl<P: Platform> Engine<P> {
     /// Does what can be done without waiting, and says whether there was anything.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn progress(&mut self) -> bool {
+        if P::METERED {
+            return self.progress_metered();
+        }
         self.schedule.start_round();
         self.retry_completions();
         let mut is_busy = if P::Network::REPORTS_READY { false } else { self.collect() };
@@ -48,7 +51,7 @@ impl<P: Platform> Engine<P> {
     /// Makes progress, then arms every link. After `true` the owner may sleep on the network, once
     /// it has looked at its queues again. `false` means that there is more to do first.
     pub fn arm(&mut self) -> bool {
-        if P::Network::REPORTS_READY {
+        if P::Network::REPORTS_READY && !P::METERED {
             self.collect();
         }
         self.progress();
@@ -82,7 +85,7 @@ impl<P: Platform> Engine<P> {
 
     /// Ends the sends whose time is up, and dials the peers whose pause is over. Says whether there were any.
     #[inline(never)]
-    fn run_timers(&mut self) -> bool {
+    pub(super) fn run_timers(&mut self) -> bool {
         let (now, mut is_busy) = (self.network.now(), false);
         if self.timers.has_rung(now) {
             self.schedule.disarm();
@@ -137,7 +140,7 @@ impl<P: Platform> Engine<P> {
         is_busy
     }
 
-    fn service_port(&mut self, port: PortId) -> bool {
+    pub(super) fn service_port(&mut self, port: PortId) -> bool {
         let Some(&(_, Some(root))) = self.ports.get(port) else { return false };
         match self.directory.endpoints()[root].kind {
             EndpointKind::Datagram => P::DATAGRAMS && self.receive_datagrams(port, root),
@@ -227,7 +230,8 @@ impl<P: Platform> Engine<P> {
     /// Handles what has come from a peer, and says whether anything had.
     #[inline(always)]
     fn read_input(&mut self, id: LinkId, peer: PeerId, mut was_declined: bool) -> Result<bool, Fault> {
-        let Some(session) = self.directory.peer(peer).session() else { return Ok(false) };
+        let is_spent = |engine: &Self| P::METERED && engine.meter.input.is_spent();
+        let Some(session) = self.directory.peer(peer).session().filter(|_| !is_spent(self)) else { return Ok(false) };
         let (mut steps, mut is_between_frames) = (0, session.reader.is_between_frames());
         if session.reader.body().is_none()
             && let Err(fault) = self.links[id].fetch()
@@ -236,11 +240,11 @@ impl<P: Platform> Engine<P> {
         {
             return Err(fault);
         }
-        while steps < STEPS_PER_TURN {
+        while steps < STEPS_PER_TURN && !is_spent(self) {
             if is_between_frames {
                 match self.links[id].input().first() {
                     None => break,
-                    Some([frame::MESSAGE]) if !core::mem::take(&mut was_declined) => {
+                    Some([frame::MESSAGE]) if !P::METERED && !core::mem::take(&mut was_declined) => {
                         let delivered = self.deliver_run(id, peer, STEPS_PER_TURN - steps);
                         steps += delivered.count;
                         if delivered.is_drained {
@@ -268,9 +272,13 @@ impl<P: Platform> Engine<P> {
         {
             self.trim_departed(0);
         }
+        let mut left = self.meter.input;
         let Some(mut reader) = self.reader(id, peer) else { return Ok(None) };
-        let outcome = reader.read_frame();
+        let outcome = reader.read_frame(&mut left);
         let stall = if Self::GROWS { reader.peer.session.take_stall() } else { None };
+        if P::METERED {
+            self.meter.input = left;
+        }
         self.settle();
         stall.into_iter().for_each(|are_we_stalled| log_stall(are_we_stalled, self.directory.identity(peer).name));
         outcome

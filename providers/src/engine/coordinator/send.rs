@@ -31,6 +31,9 @@ impl<P: Platform> Engine<P> {
         if flags.intersects(NOT_PLAIN) || operation.timeout != 0 {
             return decline();
         }
+        if P::METERED && (self.meter.output.is_spent() || bytes.len() > self.meter.output.bytes()) {
+            return decline();
+        }
         let Some(route) = self.routes.get(&self.directory, &self.limits, (endpoint, address, lane)) else {
             return decline();
         };
@@ -51,6 +54,9 @@ impl<P: Platform> Engine<P> {
         let link = &mut self.links[route.link];
         if !link.write_whole(header.to_words().as_bytes(), bytes) {
             return decline();
+        }
+        if P::METERED {
+            self.meter.output.spend(bytes.len());
         }
         peer.session.flow.spend(cells);
         peer.session.writer.promise();
@@ -186,13 +192,13 @@ impl<P: Platform> Engine<P> {
     /// Says whether it wrote any bytes.
     #[inline(never)]
     pub(super) fn pump(&mut self, id: PeerId) -> bool {
-        let Self { links, directory, ops, budget, matcher, traffic, limits, .. } = self;
+        let Self { links, directory, ops, budget, matcher, traffic, limits, meter, .. } = self;
         let peers = directory.peer_count();
         let Some(peer) = directory.peer_mut(id).open_mut() else { return false };
         let (link, traffic) = (peer.session.link, &mut traffic[peer.session.transport as usize]);
         let mut transmitter =
             Transmitter::<P> { link: &mut links[link], peer, ops, budget, matcher, traffic, limits, peers };
-        let written = transmitter.pump();
+        let written = transmitter.pump(&mut meter.output);
         self.schedule.after_writing(link, written.wants_room, written.has_more);
         if Self::GROWS
             && let Some(are_we_stalled) = transmitter.peer.session.take_stall()

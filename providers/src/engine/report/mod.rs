@@ -132,6 +132,10 @@ impl<P: Platform> Reporter<P> {
         self.events.insert(Used { sink, users: 0 }).ok_or(SetupError::NoResources)
     }
 
+    pub(super) fn events_mut(&mut self, id: EventsId) -> Option<&mut P::Events> {
+        Some(&mut self.events.get_mut(id)?.sink)
+    }
+
     pub(super) fn remove_events(&mut self, id: EventsId) -> Result<P::Events, SetupError> {
         Ok(self.events.remove_unused(id, |events| events.users)?.sink)
     }

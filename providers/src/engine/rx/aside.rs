@@ -75,7 +75,7 @@ impl<P: Platform> Receiver<'_, P> {
     fn take_piece(&mut self) -> Result<bool, Fault> {
         if let Some(carried) = self.peer.session.reader.body() {
             // The link fails again once what came before the failure has been served.
-            return Ok(self.read_body(carried) == Ok(true));
+            return Ok(matches!(self.read_body(carried), Ok(1..)));
         }
         if !self.regions.spool.has_room(self.limits) {
             return Ok(false);

@@ -18,6 +18,7 @@ pub(super) use run::{Delivered, deliver_run};
 use super::LinkOf;
 use super::budget::Credit;
 use super::directory::{Endpoints, Identity};
+use super::meter::Allowance;
 use super::op::{Arrival, Form, OpId, PeerId, Role, SHORT, Stage};
 use super::peer::{Carried, Open, Session};
 use super::region::Regions;
@@ -48,7 +49,7 @@ impl<P: Platform> Receiver<'_, P> {
 
     /// Reads some of one frame, and says whether that ends it; `None` if there was nothing.
     #[inline]
-    pub(super) fn read_frame(&mut self) -> Result<Option<bool>, Fault> {
+    pub(super) fn read_frame(&mut self, left: &mut Allowance) -> Result<Option<bool>, Fault> {
         #[cfg(not(target_os = "none"))]
         if self.peer.session.reader.is_diverted() {
             return Ok(self.read_aside()?.then_some(false));
@@ -59,8 +60,16 @@ impl<P: Platform> Receiver<'_, P> {
         if let Some(head) = &whole {
             self.handle_frame(head)?;
         }
-        if let Some(carried) = self.peer.session.reader.body() {
-            has_read |= self.read_body(carried)?;
+        let mut count = 0;
+        if let Some(mut carried) = self.peer.session.reader.body() {
+            if P::METERED {
+                carried.left = carried.left.min(left.bytes() as u64);
+            }
+            count = self.read_body(carried)?;
+            has_read |= count > 0;
+        }
+        if P::METERED && has_read {
+            left.spend(count);
         }
         Ok(has_read.then_some(self.peer.session.reader.is_between_frames()))
     }
@@ -106,7 +115,7 @@ impl<P: Platform> Receiver<'_, P> {
         }
     }
 
-    fn read_body(&mut self, carried: Carried) -> Result<bool, Fault> {
+    fn read_body(&mut self, carried: Carried) -> Result<usize, Fault> {
         let (body, cells) = (self.inbox.ops[carried.op].body(), self.inbox.budget.cells_mut());
         let most = usize::try_from(carried.left).unwrap_or(usize::MAX);
         let count = if let room @ [_, ..] = body.room(most) {
@@ -126,7 +135,7 @@ impl<P: Platform> Receiver<'_, P> {
             self.peer.session.reader.note_headway();
         }
         self.advance_body(carried.op, count);
-        Ok(count > 0)
+        Ok(count)
     }
 
     /// The next `len` bytes go to `id`.

@@ -6,6 +6,7 @@ use ringfab_core::link::{Direction, Link, Start};
 use crate::engine::LinkOf;
 use crate::engine::budget::{Account, Budget, Credit, FLOOR};
 use crate::engine::matching::Matcher;
+use crate::engine::meter::Allowance;
 use crate::engine::op::{Action, Arrival, Clearance, OneSided, OpId, Path, Pool, Request, Role, Stage};
 use crate::engine::peer::{Open, Session, Shutdown};
 use crate::limits::cells_for;
@@ -84,19 +85,25 @@ pub(crate) fn header_of(kind: OneSided, flags: Flags, lane: u8, wire_id: u64, da
 impl<P: Platform> Transmitter<'_, P> {
     const GROWS: bool = <P::Storage as Storage>::GROWS;
 
-    /// Writes frames until there is none to write, or no room.
+    /// Writes frames until there is none to write, no room or, if metered, nothing `left`.
     #[inline]
-    pub(crate) fn pump(&mut self) -> Written {
+    pub(crate) fn pump(&mut self, left: &mut Allowance) -> Written {
         let mut written = 0;
         let wants_room = loop {
+            if P::METERED && left.is_spent() {
+                let writer = &self.peer.session.writer;
+                let has_more = writer.is_busy() || writer.shutdown() == Shutdown::Due || self.peer.may_have_output();
+                return Written { any: written > 0, wants_room: false, has_more };
+            }
             if self.peer.session.writer.is_busy() {
-                let count = self.write_some();
+                let count = self.write_some(left);
                 written += count;
                 if count == 0 || written >= BYTES_PER_TURN {
                     break true;
                 }
             } else {
                 match self.start_frame() {
+                    Step::Moved if P::METERED && !self.peer.session.writer.is_busy() => left.spend(0),
                     Step::Moved => {}
                     Step::Idle => break false,
                     Step::Blocked => break true,
@@ -106,18 +113,25 @@ impl<P: Platform> Transmitter<'_, P> {
         Written { any: written > 0, wants_room, has_more: written >= BYTES_PER_TURN }
     }
 
-    fn write_some(&mut self) -> usize {
+    fn write_some(&mut self, left: &mut Allowance) -> usize {
         /// Stands in for the rest of a region that was closed in the middle of a frame.
         static FILLER: [u8; 256] = [0; 256];
         let writer = &mut self.peer.session.writer;
-        let Some(carried) = writer.body() else { return writer.write(self.link, &[]).0 };
-        let (op, most) = (&mut self.ops[carried.op], carried.left.min(BYTES_PER_TURN as u64) as usize);
+        let most = if P::METERED { left.bytes().min(BYTES_PER_TURN) } else { BYTES_PER_TURN };
+        let mut spend = |(count, of_body)| {
+            if P::METERED && count > 0 {
+                left.spend(of_body);
+            }
+            (count, of_body)
+        };
+        let Some(carried) = writer.body() else { return spend(writer.write(self.link, &[])).0 };
+        let (op, most) = (&mut self.ops[carried.op], carried.left.min(most as u64) as usize);
         let (is_severed, body) = (P::RMA && op.fault.is_some(), op.body());
         let bytes = match body.unsent(self.budget.cells(), most) {
             [] if is_severed => &FILLER[..most.min(FILLER.len())],
             bytes => bytes,
         };
-        let (count, of_body) = writer.write(self.link, bytes);
+        let (count, of_body) = spend(writer.write(self.link, bytes));
         body.advance(self.budget.cells(), of_body);
         if !writer.is_busy() {
             self.end_frame(carried.op);
