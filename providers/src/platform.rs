@@ -30,6 +30,8 @@ pub trait Platform {
     const DATAGRAMS: bool = true;
     /// Connected endpoints and listeners.
     const CONNECTIONS: bool = true;
+    /// Event queues.
+    const EVENTS: bool = true;
     /// Deferred work.
     const DEFERRED: bool = true;
     /// The owner [tells](crate::Engine::counter_changed) the engine whenever it changes a counter that work waits for.
@@ -104,6 +106,9 @@ pub unsafe trait Store<T>: DerefMut<Target = [T]> {
     /// A table with no items.
     const EMPTY: Self;
 
+    /// It never holds more items than this.
+    const MOST: usize = usize::MAX;
+
     /// Appends an item; `false` if there is no memory for it.
     fn try_push(&mut self, item: T) -> bool;
 }
@@ -112,6 +117,7 @@ pub unsafe trait Store<T>: DerefMut<Target = [T]> {
 // SAFETY: a vector keeps its items in order.
 unsafe impl<T, const N: usize> Store<T> for heapless::Vec<T, N> {
     const EMPTY: Self = Self::new();
+    const MOST: usize = N;
 
     fn try_push(&mut self, item: T) -> bool {
         self.push(item).is_ok()
@@ -123,6 +129,20 @@ pub trait Storage {
     /// Whether the tables grow as they are used. Records are then charged to the budget, peers share it as they need
     /// it, and the engine speaks the parts of the protocol that go with that.
     const GROWS: bool = false;
+
+    /// There are so few operations that matching walks them, and hashes none.
+    #[doc(hidden)]
+    const WALKS: bool = false;
+
+    /// Endpoints are reliable, with one lane, a queue of their own and no options. There are no multi-receive buffers,
+    /// peeks or time-outs. The engine refuses the rest, so the linker drops it.
+    #[doc(hidden)]
+    const PLAIN: bool = false;
+
+    /// As well as that, there is one endpoint and one link, which a peer has to dial. There are no address vectors,
+    /// counters, statistics, goodbyes or fast paths, and the [`Platform`] opts into nothing.
+    #[doc(hidden)]
+    const MINIMAL: bool = false;
 
     /// An item for each pending operation, ours or a peer's.
     type Operations<T>: Store<T>;

@@ -17,8 +17,8 @@ mod signal;
 
 pub use cpu::device_barrier;
 pub use endpoint::{
-    Armed, DeviceNetwork, Endpoint, Features, Finished, Messages, PeerEvent, Polled, Ready, Refused, Remote, Request,
-    Sleeper, wait_any,
+    Armed, DeviceNetwork, Endpoint, Features, Finished, Messages, Minimal, PeerEvent, Polled, Ready, Refused, Remote,
+    Request, Sleeper, wait_any,
 };
 pub use line::{Doorbell, InterruptLine};
 pub use ringfab_core::{

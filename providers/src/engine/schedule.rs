@@ -11,7 +11,7 @@ use super::debts::Debts;
 use super::op::PeerId;
 use super::peer::LinkId;
 use crate::config::HandshakeId;
-use crate::table::{Aid, Id, PerPeer};
+use crate::table::{Aid, Id, PerPeer, place_in};
 use crate::{Flags, Storage, Store};
 
 /// Up to this many links stay hot through a round trip's worth of idle rounds; more do not.
@@ -61,6 +61,7 @@ impl Watch {
 
 /// - A link that is touched or dirty is hot, unless it is armed.
 /// - `is_armed` is cleared by whatever undoes the arming of a link.
+/// - The one link of a [minimal](Storage::MINIMAL) engine is always hot, and `order` is not kept.
 pub(super) struct Schedule<S: Storage> {
     watches: PerPeer<S, Watch>,
     /// The hot links, then the warm ones, then all others.
@@ -104,7 +105,8 @@ impl<S: Storage> Schedule<S> {
 
     #[inline(always)]
     fn watch(&mut self, id: LinkId) -> &mut Watch {
-        &mut self.watches[id.index()]
+        let place = place_in(&self.watches, id);
+        &mut self.watches[place]
     }
 
     /// Starts watching a link, as hot. `false` if there is no memory.
@@ -121,6 +123,13 @@ impl<S: Storage> Schedule<S> {
             is_owing: false,
             wants_room,
         };
+        if S::MINIMAL {
+            (self.hot, self.warm_end) = (1, 1);
+            let Some(own) = crate::table::grow_to(&mut self.watches, 0, || watch(owner, 0)) else { return false };
+            *own = watch(owner, 0);
+            self.touch(id);
+            return true;
+        }
         while self.watches.len() <= id.index() {
             let next = self.watches.len();
             let is_ordered = self.order.len() > next || self.order.try_push(LinkId::at(next));
@@ -136,6 +145,10 @@ impl<S: Storage> Schedule<S> {
 
     /// Returns its owner.
     pub(super) fn remove(&mut self, id: LinkId) -> Owner {
+        if S::MINIMAL {
+            (self.hot, self.warm_end) = (0, 0);
+            return core::mem::replace(&mut self.watch(id).owner, Owner::Nobody);
+        }
         self.park(id);
         self.debts.set(&mut self.watches[id.index()].is_owing, false);
         self.with_syscalls -= u32::from(self.watch(id).needs_syscall);
@@ -150,7 +163,7 @@ impl<S: Storage> Schedule<S> {
     /// The link at a place in the order: below `hot` the hot ones, below `polled` the warm ones.
     #[inline]
     pub(super) fn link_at(&self, position: u32) -> LinkId {
-        self.order[position as usize]
+        if S::MINIMAL { LinkId::FIRST } else { self.order[position as usize] }
     }
 
     #[inline]
@@ -176,7 +189,7 @@ impl<S: Storage> Schedule<S> {
 
     #[inline]
     pub(super) fn next_warm(&mut self) -> Option<LinkId> {
-        if self.warm_end == self.hot {
+        if S::MINIMAL || self.warm_end == self.hot {
             return None;
         }
         self.warm_turn =
@@ -213,9 +226,12 @@ impl<S: Storage> Schedule<S> {
     /// Makes a link hot.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn heat(&mut self, id: LinkId) {
+        if S::MINIMAL {
+            return;
+        }
         let watch = &mut self.watches[id.index()];
         watch.idle = 0;
-        if watch.position >= self.hot {
+        if !S::MINIMAL && watch.position >= self.hot {
             self.promote(id);
         }
     }
@@ -276,6 +292,9 @@ impl<S: Storage> Schedule<S> {
     /// A poll has found nothing.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn note_idle(&mut self, id: LinkId, link: &mut impl Link) {
+        if S::MINIMAL {
+            return;
+        }
         let watch = &mut self.watches[id.index()];
         watch.idle = watch.idle.saturating_add(1);
         if !watch.needs_syscall {
@@ -332,7 +351,7 @@ impl<S: Storage> Schedule<S> {
         watch.set_dirty(is_dirty, &mut self.debts);
         (watch.is_armed, self.is_armed) = (false, false);
         watch.idle = 0;
-        if watch.position >= self.hot {
+        if !S::MINIMAL && watch.position >= self.hot {
             self.promote(id);
         }
     }
@@ -369,7 +388,7 @@ impl<S: Storage> Schedule<S> {
             (watch.is_armed, self.is_armed) = (false, false);
         }
         watch.idle = 0;
-        if watch.position >= self.hot {
+        if !S::MINIMAL && watch.position >= self.hot {
             self.promote(id);
         }
     }

@@ -24,6 +24,9 @@ pub(crate) struct Index<S> {
 }
 
 impl<I: Id, S: Store<Node<I>> + core::ops::Deref<Target = [Node<I>]>> Index<S> {
+    /// So few items are not chained, and a search asks about each.
+    const WALKS: bool = S::MOST <= 4;
+
     pub(crate) const fn new() -> Self {
         Self { nodes: S::EMPTY }
     }
@@ -53,9 +56,13 @@ impl<I: Id, S: Store<Node<I>> + core::ops::Deref<Target = [Node<I>]>> Index<S> {
             if !self.nodes.try_push(Node { hash: 0, next: None, head: None, previous }) {
                 return false;
             }
-            if self.nodes.len().is_power_of_two() {
+            if !Self::WALKS && self.nodes.len().is_power_of_two() {
                 self.rehash();
             }
+        }
+        if Self::WALKS {
+            self.nodes[item.index()].previous = None;
+            return true;
         }
         self.remove(item);
         self.nodes[item.index()].hash = hash;
@@ -75,7 +82,7 @@ impl<I: Id, S: Store<Node<I>> + core::ops::Deref<Target = [Node<I>]>> Index<S> {
     pub(crate) fn remove(&mut self, item: I) {
         let node = &mut self.nodes[item.index()];
         let (hash, next, previous) = (node.hash, node.next, node.previous.replace(item));
-        if previous == Some(item) {
+        if Self::WALKS || previous == Some(item) {
             return;
         }
         let bucket = self.bucket(hash);
@@ -89,6 +96,10 @@ impl<I: Id, S: Store<Node<I>> + core::ops::Deref<Target = [Node<I>]>> Index<S> {
     /// The first item with this hash that `is_wanted`.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn find(&self, hash: u32, mut is_wanted: impl FnMut(I) -> bool) -> Option<I> {
+        if Self::WALKS {
+            return I::below(self.nodes.len())
+                .find(|item| self.nodes[item.index()].previous.is_none() && is_wanted(*item));
+        }
         let mut at = self.nodes.get(self.bucket(hash))?.head?;
         while self.nodes[at.index()].hash != hash || !is_wanted(at) {
             at = self.nodes[at.index()].next?;

@@ -29,3 +29,16 @@ pub(crate) fn grow_to<T>(table: &mut impl Store<T>, index: usize, fill: impl Fn(
     while table.len() <= index && table.try_push(fill()) {}
     table.get_mut(index)
 }
+
+/// Where the item is that an id of the engine's own names. In a table of one that is known, which saves much code.
+#[inline(always)]
+pub(crate) fn place_in<T, S: Store<T>>(_table: &S, id: impl Id) -> usize {
+    debug_assert!(id.index() < S::MOST);
+    if S::MOST == 1 { 0 } else { id.index() }
+}
+
+/// The length of a table, in a form that tells the optimiser if it cannot pass one.
+#[inline(always)]
+pub(crate) fn len_of<T, S: Store<T>>(table: &S) -> usize {
+    if S::MOST == 1 { usize::from(!table.is_empty()) } else { table.len() }
+}

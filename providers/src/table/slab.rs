@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 use core::ops::{Index, IndexMut};
 
-use super::Id;
+use super::{Id, len_of, place_in};
 use crate::{SetupError, Store};
 
 pub(crate) enum Slot<T> {
@@ -29,7 +29,12 @@ impl<I: Id, T, S: Store<Slot<T>>> Slab<I, T, S> {
             self.slots.try_push(Slot::Vacant { next: 0 }).then_some(())?;
             self.vacant = self.slots.len() as u32;
         }
-        Some(I::at(self.vacant as usize - 1))
+        Some(self.own(I::at(self.vacant as usize - 1)))
+    }
+
+    #[inline(always)]
+    fn own(&self, id: I) -> I {
+        if S::MOST == 1 { I::at(place_in(&self.slots, id)) } else { id }
     }
 
     pub(crate) fn insert(&mut self, item: T) -> Option<I> {
@@ -76,7 +81,7 @@ impl<I: Id, T, S: Store<Slot<T>>> Slab<I, T, S> {
 
     /// Every id given out so far, vacant ones too. It does not borrow the slab.
     pub(crate) fn ids(&self) -> impl Iterator<Item = I> + use<I, T, S> {
-        I::below(self.slots.len())
+        I::below(len_of(&self.slots))
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (I, &T)> {
@@ -94,13 +99,13 @@ impl<I: Id, T, S: Store<Slot<T>>> Index<I> for Slab<I, T, S> {
 
     #[inline]
     fn index(&self, id: I) -> &T {
-        self.get(id).unwrap_or_else(|| vacant())
+        self.get(self.own(id)).unwrap_or_else(|| vacant())
     }
 }
 
 impl<I: Id, T, S: Store<Slot<T>>> IndexMut<I> for Slab<I, T, S> {
     #[inline]
     fn index_mut(&mut self, id: I) -> &mut T {
-        self.get_mut(id).unwrap_or_else(|| vacant())
+        self.get_mut(self.own(id)).unwrap_or_else(|| vacant())
     }
 }

@@ -8,6 +8,7 @@ mod peers;
 mod platform;
 mod request;
 mod several;
+mod tables;
 mod waiting;
 
 use core::mem::MaybeUninit;
@@ -16,16 +17,17 @@ use core::net::SocketAddr;
 use ringfab_core::link::Network;
 use ringfab_core::{Addr, Counter};
 use ringfab_providers::{
-    Budget, CounterId, EndpointConfig, EndpointId, EndpointKind, Engine, Fixed, JobKey, Limits, Operation, PostError,
-    QueueBinding, QueueId, Receiver, RegionId, Segment, SetupError, VectorId, Work,
+    Budget, CounterId, EndpointConfig, EndpointId, EndpointKind, Engine, JobKey, Operation, PostError, QueueBinding,
+    QueueId, Receiver, RegionId, Segment, SetupError, VectorId, Work,
 };
 
 use loan::Loan;
 pub use peers::PeerEvent;
-pub use platform::{DeviceNetwork, Features, Messages};
+pub use platform::{DeviceNetwork, Features, Messages, Minimal};
 use platform::{Firmware, Tray};
 pub use request::{Finished, Polled, Refused, Remote, Request};
 pub use several::{Ready, Sleeper, wait_any};
+use tables::Tables;
 pub use waiting::Armed;
 
 /// A reliable, connectionless endpoint with no heap.
@@ -73,10 +75,10 @@ pub struct Endpoint<
     F: Features = Messages,
     const OBJECTS: usize = 1,
 > {
-    engine: Engine<Firmware<N, Fixed<PEERS, OPERATIONS, CELLS, 1, OBJECTS>, F>>,
+    engine: Engine<Firmware<N, Tables<PEERS, OPERATIONS, CELLS, F, OBJECTS>, F>>,
     id: EndpointId,
     queue: QueueId,
-    vector: VectorId,
+    vector: Option<VectorId>,
     /// Each operation's buffer and the caller's context. The engine's context is one more than the index; 0 is none.
     pending: [Option<(Loan, u64)>; OPERATIONS],
     counters: [Option<(&'static Counter, CounterId)>; OBJECTS],
@@ -92,14 +94,6 @@ struct Region {
 impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize, F: Features, const OBJECTS: usize>
     Endpoint<N, PEERS, OPERATIONS, CELLS, F, OBJECTS>
 {
-    const LIMITS: Limits = {
-        assert!(PEERS > 0 && OPERATIONS >= 5 * PEERS && OBJECTS > 0, "too few peers, operations or objects");
-        let mut limits = Fixed::<PEERS, OPERATIONS, CELLS>::LIMITS;
-        limits.announcements = (OPERATIONS / 5 / PEERS) as u32;
-        limits.operations = OPERATIONS as u32 - limits.announcements * PEERS as u32;
-        limits
-    };
-
     /// Builds an endpoint on `port` in `place`, which may be static, so that it never passes through the stack.
     ///
     /// # Errors
@@ -131,14 +125,16 @@ impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize
         let this = place.as_mut_ptr();
         // SAFETY: the field lies in `place`, and is written before it is borrowed.
         let engine = unsafe {
-            (&raw mut (*this).engine).write(Engine::new(network, Self::LIMITS));
+            (&raw mut (*this).engine)
+                .write(Engine::new(network, Tables::<PEERS, OPERATIONS, CELLS, F, OBJECTS>::LIMITS));
             &mut (*this).engine
         };
-        let (queue, vector) = (engine.add_queue(Tray(None))?, engine.open_vector()?);
+        let queue = engine.add_queue(Tray(None))?;
+        let vector = if F::MINIMAL { None } else { Some(engine.open_vector()?) };
         let mut config = EndpointConfig::new(EndpointKind::Reliable);
         let binding = Some(QueueBinding { queue, selective: false });
         (config.bindings.transmit, config.bindings.receive) = (binding, binding);
-        (config.vector, config.job_key) = (Some(vector), job_key);
+        (config.vector, config.job_key) = (vector, job_key);
         let id = engine.open_endpoint(&config, Some(port))?;
         // SAFETY: these are all the other fields.
         unsafe {
@@ -155,9 +151,9 @@ impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize
     /// The address of the peer that is called `name`. To answer a peer, a completion's `source` will do.
     ///
     /// # Errors
-    /// If `PEERS` names are in use.
+    /// If `PEERS` names are in use, or the endpoint is [`Minimal`].
     pub fn insert(&mut self, name: SocketAddr) -> Result<Addr, SetupError> {
-        self.engine.insert_address(self.vector, name)
+        self.engine.insert_address(self.vector.ok_or(SetupError::Unsupported)?, name)
     }
 
     /// Undoes one [`insert`](Self::insert).
@@ -165,7 +161,7 @@ impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize
     /// # Errors
     /// If the address is not in use.
     pub fn remove(&mut self, address: Addr) -> Result<(), SetupError> {
-        self.engine.remove_address(self.vector, address)
+        self.engine.remove_address(self.vector.ok_or(SetupError::Unsupported)?, address)
     }
 
     /// Sends the first `len` bytes of `buffer`.

@@ -25,6 +25,8 @@ pub trait Features {
     /// The most work that a post, a poll or one round of a wait may do; no part of it may be 0.
     /// [`poll_within`](super::Endpoint::poll_within) needs it, and takes a budget of its own.
     const BUDGET: Option<Budget> = None;
+    /// Leaves out what [`Minimal`] does. `PEERS` must be 1, and `RMA`, `ATOMICS` and `TRIGGERS` off.
+    const MINIMAL: bool = false;
 }
 
 /// Messages and tags alone.
@@ -32,6 +34,18 @@ pub trait Features {
 pub struct Messages;
 
 impl Features for Messages {}
+
+/// Messages and tags for one host at a time, in the least code and memory. `PEERS` must be 1.
+///
+/// The endpoint only answers: the host dials, and its address is the `source` of a completion. So there is no
+/// [`insert`](super::Endpoint::insert), and no message to itself. Nor are there counters. Each message takes the
+/// general path, which costs more instructions than that of [`Messages`].
+#[derive(Debug)]
+pub struct Minimal;
+
+impl Features for Minimal {
+    const MINIMAL: bool = true;
+}
 
 /// A network that firmware can sleep beside.
 pub trait DeviceNetwork: Network {
@@ -66,6 +80,7 @@ impl<N: Network, S: Storage, F: Features> Platform for Firmware<N, S, F> {
     const AUTH: bool = F::JOB_KEY;
     const DEFERRED: bool = F::TRIGGERS;
     const METERED: bool = F::BUDGET.is_some();
+    const EVENTS: bool = F::PEER_EVENTS;
     const DATAGRAMS: bool = false;
     const CONNECTIONS: bool = false;
     /// Only the engine touches buffers, and only inside a call, so the endpoint can lend them out in between.

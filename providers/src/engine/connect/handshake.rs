@@ -10,7 +10,7 @@ use crate::auth::Proof;
 use crate::engine::op::PeerId;
 use crate::wire::greeting::{self, Greeting, MAX_MESSAGE, NONCE, PREFIX, PROOF_AT};
 use crate::wire::{fault_of, status_of};
-use crate::{JobKey, Platform};
+use crate::{JobKey, Platform, Storage};
 
 /// Past the hello, an acceptor's buffer has room for a challenge or a response.
 const ASIDE: usize = MAX_MESSAGE;
@@ -183,9 +183,11 @@ impl Handshake {
             let has_message = !self.wants_room && is_reading && self.read(link)?;
             *has_moved |= has_message || before != (self.unsent.start, self.received);
             let turn = match self.step {
-                Step::AwaitAnswer { was_challenged } if has_message => self.handle_answer::<P>(was_challenged)?,
+                Step::AwaitAnswer { was_challenged } if has_message && !<P::Storage as Storage>::MINIMAL => {
+                    self.handle_answer::<P>(was_challenged)?
+                }
                 Step::AwaitHello if has_message => self.handle_hello::<P>(network)?,
-                Step::AwaitResponse if has_message => self.handle_response::<P>()?,
+                Step::AwaitResponse if has_message && P::AUTH => self.handle_response::<P>()?,
                 Step::Proved => Some(Turn::Judge),
                 Step::Welcoming if !self.wants_room => Some(Turn::Welcomed),
                 Step::Refusing if !self.wants_room => return Err(Fault::Closed),

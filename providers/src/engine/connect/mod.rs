@@ -50,6 +50,12 @@ impl<S: Storage> Calls<S> {
         self.calls.insert(Call { link, endpoint, peer, handshake, is_incoming: peer.is_none(), serial: self.serial });
     }
 
+    /// As [`remove`](Self::remove), with no copy of the call.
+    pub(super) fn discard(&mut self, id: HandshakeId) {
+        self.incoming -= u32::from(self.calls.get(id).is_some_and(|call| call.is_incoming));
+        self.calls.remove(id);
+    }
+
     pub(super) fn remove(&mut self, id: HandshakeId) -> Option<Call> {
         self.calls.remove(id).inspect(|call| self.incoming -= u32::from(call.is_incoming))
     }
@@ -77,6 +83,9 @@ impl<S: Storage> Calls<S> {
 
     /// The link of the oldest caller that has not been let in.
     pub(super) fn oldest_unfinished(&self) -> Option<LinkId> {
+        if S::MINIMAL {
+            return self.calls.iter().next().map(|(_, call)| call.link);
+        }
         let calls = self.calls.iter().map(|(_, call)| call);
         let is_unfinished = |call: &&Call| {
             call.is_incoming && !matches!(call.handshake.step(), Step::Requested { .. } | Step::Welcoming)
@@ -85,7 +94,7 @@ impl<S: Storage> Calls<S> {
     }
 
     pub(super) fn find(&self, step: Step) -> Option<HandshakeId> {
-        (self.incoming > 0)
+        (!S::MINIMAL && self.incoming > 0)
             .then(|| self.calls.iter().find(|(_, call)| call.handshake.step() == step))?
             .map(|(id, _)| id)
     }

@@ -98,7 +98,7 @@ impl<P: Platform> Engine<P> {
         if !(is_clear
             && session.terms.is_brief()
             && session.flow.can_spend(0)
-            && session.pending.may_launch(&request()))
+            && session.pending.may_launch::<P::Storage>(&request()))
         {
             return decline();
         }

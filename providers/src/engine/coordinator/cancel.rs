@@ -138,7 +138,9 @@ impl<P: Platform> Engine<P> {
     pub(super) fn withdraw(&mut self, id: OpId, fault: Fault) {
         let Some(peer) = self.ops[id].peer else { return };
         let (ops, record) = (&mut self.ops, self.directory.peer_mut(peer));
-        self.timers.stop(ops, id);
+        if !Self::PLAIN {
+            self.timers.stop(ops, id);
+        }
         if ops[id].stage == Stage::Queued {
             record.backlog.remove(ops, id);
             ops.end(id, Some(fault));

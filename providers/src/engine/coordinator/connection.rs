@@ -110,7 +110,7 @@ impl<P: Platform> Engine<P> {
 
     /// Notes that a peer is up, or with a fault down, unless its endpoint is shutting down.
     pub(super) fn notice(&mut self, id: PeerId, change: Option<Fault>) {
-        if self.directory.endpoint_of(id).life == Life::Open {
+        if P::EVENTS && self.directory.endpoint_of(id).life == Life::Open {
             self.directory.peer_mut(id).notices.record(change);
         }
     }
@@ -118,9 +118,10 @@ impl<P: Platform> Engine<P> {
     /// Offers the pending events about a peer.
     pub(super) fn tell_about(&mut self, id: PeerId) {
         let (peer, identity, endpoints) = self.directory.peer_in_context(id);
-        while !peer.notices.is_empty()
+        while P::EVENTS
+            && !peer.notices.is_empty()
             && let endpoint = &endpoints[identity.endpoint]
-            && let Some((kind, (cell, len))) = peer.notices.first(endpoint.kind)
+            && let Some((kind, (cell, len))) = peer.notices.first(endpoint.kind::<P::Storage>())
         {
             let data = self.budget.cells().piece(Cursor::at_start(cell), len.into());
             let (name, slot) = (identity.name, Some(id.index() as u32));

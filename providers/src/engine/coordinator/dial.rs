@@ -34,6 +34,9 @@ pub(super) fn caller_name(handshake: &Handshake, link: &impl Link) -> Result<Soc
 impl<P: Platform> Engine<P> {
     /// Starts a link to a peer that has none. If that fails, so do the peer's operations.
     pub(super) fn dial(&mut self, id: PeerId) {
+        if Self::MINIMAL {
+            return self.lose_peer(id, Fault::Unreachable);
+        }
         while let Err(fault) = self.try_dial(id) {
             if let Err(fault) = if Self::GROWS { self.try_next_address(id, fault) } else { Err(fault) } {
                 return self.lose_peer(id, fault);
@@ -67,7 +70,7 @@ impl<P: Platform> Engine<P> {
             name = self.ports[port].0.address_of(name);
         }
         let mut hello = policy::introduce::<P>(endpoint, name, self.calls.dials(), &self.limits);
-        if endpoint.kind == EndpointKind::Reliable && canonical(name) == canonical(endpoint.name) {
+        if endpoint.kind::<P::Storage>() == EndpointKind::Reliable && canonical(name) == canonical(endpoint.name) {
             let link = self.network.loopback()?;
             let link = self.add_link(link, Owner::Nobody)?;
             self.open_peer(id, link, policy::terms_of(&hello, &self.limits, true));
@@ -110,7 +113,7 @@ impl<P: Platform> Engine<P> {
     }
 
     fn add_link(&mut self, mut link: LinkOf<P>, owner: Owner) -> Result<LinkId, Fault> {
-        let id = self.reserve_link()?;
+        let id = if Self::MINIMAL { self.links.reserve().ok_or(Fault::NoResources)? } else { self.reserve_link()? };
         self.network.watch_link(&mut link, id.index() as u32)?;
         self.schedule
             .add(id, owner, link.is_costly())
@@ -130,18 +133,23 @@ impl<P: Platform> Engine<P> {
         peer: Option<PeerId>,
         handshake: Handshake,
     ) -> Result<HandshakeId, Fault> {
-        let id = self.reserve_link().ok().and_then(|_| self.calls.reserve()).ok_or(Fault::NoResources)?;
+        let has_link = Self::MINIMAL || self.reserve_link().is_ok();
+        let id = has_link.then(|| self.calls.reserve()).flatten().ok_or(Fault::NoResources)?;
         let link = self.add_link(link, Owner::Handshake(id))?;
         self.calls.insert(link, root, peer, handshake);
         Ok(id)
     }
 
     pub(super) fn accept_links(&mut self, port: PortId, root: EndpointId) -> bool {
-        let (most, mut has_accepted) = (self.limits.handshakes.max(1), false);
+        // With one link, a host that has restarted waits until the end of its old one has been read.
+        if Self::MINIMAL && matches!(self.schedule.owner(LinkId::FIRST), Owner::Peer(_)) {
+            return false;
+        }
+        let (most, mut has_accepted) = (if Self::MINIMAL { 1 } else { self.limits.handshakes.max(1) }, false);
         for _ in 0..if P::METERED { 1 } else { ACCEPTS_PER_TURN.min(most.div_ceil(2)) } {
             let Some(link) = self.network.accept(&mut self.ports[port].0) else { break };
             has_accepted = true;
-            let handshake = Handshake::incoming(self.directory.endpoints()[root].job_key);
+            let handshake = Handshake::incoming(if P::AUTH { self.directory.endpoints()[root].job_key } else { None });
             let has_room = self.calls.incoming() < most || self.has_room_beside_requests(most) || self.evict_caller();
             match if has_room { self.add_call(link, root, None, handshake) } else { Err(Fault::NoResources) } {
                 Ok(call) => _ = self.service(self.calls[call].link),
@@ -176,9 +184,10 @@ impl<P: Platform> Engine<P> {
             self.schedule.after_writing(call.link, call.handshake.wants_room(), false);
             match turn {
                 Turn::Wait => return Ok(has_moved),
-                Turn::Judge if P::METERED && self.waits_for_old_link(id)? => return Ok(true),
+                Turn::Judge if P::METERED && !Self::MINIMAL && self.waits_for_old_link(id)? => return Ok(true),
                 Turn::Judge => self.admit(id)?,
                 Turn::Refuse(fault) => self.refuse(id, fault),
+                Turn::Answered { .. } if Self::MINIMAL => return Err(Fault::Protocol),
                 Turn::Answered { refusal, is_proved } => {
                     if let Some(peer) = peer.filter(|_| P::CONNECTIONS) {
                         let data = if is_proved { self.calls[id].handshake.greeting()?.2 } else { &[] };
@@ -198,8 +207,12 @@ impl<P: Platform> Engine<P> {
         // The hello of a caller that has hung up since must not displace a link that works.
         self.links[call.link].fetch()?;
         let (root, endpoint) = (call.endpoint, &self.directory.endpoints()[call.endpoint]);
-        let outcome = match (endpoint.kind, hello.mode) {
+        let outcome = match (endpoint.kind::<P::Storage>(), hello.mode) {
             _ if endpoint.life != Life::Open => Err(Fault::Closed),
+            // It has the only link, so there is no rival.
+            (EndpointKind::Reliable, greeting::MODE_RELIABLE) if Self::MINIMAL => {
+                self.add_peer(root, name).and_then(|peer| self.welcome(id, peer, &[]))
+            }
             (EndpointKind::Reliable, greeting::MODE_RELIABLE) => {
                 let is_unlisted = || endpoint.vector.is_some_and(|it| self.directory.find_address(it, name).is_none());
                 if Self::GROWS
@@ -237,8 +250,8 @@ impl<P: Platform> Engine<P> {
 
     fn terms_of_caller(&self, id: HandshakeId) -> Result<Terms, Fault> {
         let (call, hello) = (&self.calls[id], self.calls[id].handshake.greeting()?.0);
-        let is_name_proved =
-            policy::proves_name(&self.directory.endpoints()[call.endpoint], &hello, &self.links[call.link]);
+        let is_name_proved = !Self::MINIMAL
+            && policy::proves_name(&self.directory.endpoints()[call.endpoint], &hello, &self.links[call.link]);
         Ok(policy::terms_of(&hello, &self.limits, is_name_proved))
     }
 
@@ -323,9 +336,10 @@ impl<P: Platform> Engine<P> {
         let ((welcome, upgrade, _), link, peer) =
             (call.handshake.greeting()?, call.link, call.peer.ok_or(Fault::Protocol)?);
         self.links[link].finish_upgrade(upgrade)?;
-        self.calls.remove(id);
+        self.calls.discard(id);
         let terms = match self.directory.peer(peer).state() {
             State::Accepting(_, terms) => *terms,
+            _ if Self::MINIMAL => return Err(Fault::Protocol),
             _ => policy::terms_of(&welcome, &self.limits, true),
         };
         self.open_peer(peer, link, terms);
@@ -334,7 +348,9 @@ impl<P: Platform> Engine<P> {
 
     fn open_peer(&mut self, id: PeerId, link: LinkId, terms: Terms) {
         // What an earlier link has left is not this one's to pay for.
-        self.disown(id);
+        if !Self::MINIMAL {
+            self.disown(id);
+        }
         self.directory.note_open(id);
         if Self::GROWS {
             self.ask_port(id, |port, name| port.note_reached(name));
@@ -342,7 +358,7 @@ impl<P: Platform> Engine<P> {
         let (life, peer, carrier) =
             (self.directory.endpoint_of(id).life, self.directory.peer_mut(id), &self.links[link]);
         peer.open(link, carrier.transport(), terms);
-        if let Some(open) = peer.open_mut().filter(|_| life == Life::Draining) {
+        if let Some(open) = peer.open_mut().filter(|_| !Self::MINIMAL && life == Life::Draining) {
             open.session.writer.begin_shutdown();
         }
         // The link may have moved to a path with another cost.

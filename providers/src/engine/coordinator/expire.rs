@@ -30,7 +30,9 @@ impl<P: Platform> Engine<P> {
     fn find_pending(&mut self, receiver: Receiver, context: u64) -> Option<OpId> {
         let (endpoint, queue) = self.receiver(receiver)?;
         self.ops.find(context, |op: &Op| match &op.role {
-            Role::Receive(it) => it.filter.wanted.queue == queue && it.mode != Mode::Abandoned && !it.is_multi(),
+            Role::Receive(it) => {
+                it.filter.wanted.queue == queue && it.mode != Mode::Abandoned && !it.is_multi::<P::Storage>()
+            }
             Role::Request(it) => endpoint.is_some() && it.posting.endpoint == endpoint,
             _ => false,
         })

@@ -19,6 +19,9 @@ use crate::{Bindings, CounterSink, EndpointId, Platform, QueueId, Storage};
 fn bindings<S: Storage>(endpoints: &Endpoints<S>, lane: Option<EndpointId>, shared: Option<MatchQueueId>) -> &Bindings {
     let own = lane.map(|lane| &endpoints[lane]).filter(|endpoint| endpoint.life != Life::Closing);
     let stand_in = || {
+        if S::PLAIN {
+            return None;
+        }
         let sharers = endpoints.iter().map(|(_, endpoint)| endpoint).filter(|endpoint| Some(endpoint.queue) == shared);
         sharers.min_by_key(|endpoint| endpoint.life == Life::Closing)
     };
@@ -98,12 +101,12 @@ impl<P: Platform> Engine<P> {
         let (op, endpoints) = (&self.ops[id], self.directory.endpoints());
         let report = match &op.role {
             Role::Request(request) => {
-                Report::of_request(request, op.fault, bindings(endpoints, request.posting.endpoint, None))
+                Report::of_request::<P::Storage>(request, op.fault, bindings(endpoints, request.posting.endpoint, None))
             }
             Role::Receive(receive) => {
                 let shared = receive.is_shared.then_some(receive.filter.wanted.queue);
                 let to = bindings(endpoints, receive.posting.endpoint, shared);
-                self.with_fallback(Report::of_receive(receive, op.fault, to), to, shared)
+                self.with_fallback(Report::of_receive::<P::Storage>(receive, op.fault, to), to, shared)
             }
             // It wanted no bytes, so no frame has completed it.
             Role::Message(message) if message.arrival != Arrival::Whole && op.fault.is_none() => {
@@ -123,11 +126,12 @@ impl<P: Platform> Engine<P> {
     pub(super) fn report_of_message(&self, receive: OpId, id: OpId, stored: usize) -> Report {
         let (receive, message, endpoints) =
             (self.ops[receive].receive(), self.ops[id].message(), self.directory.endpoints());
-        let flags_sender = |lane| message.envelope.sender.index().is_none() && endpoints[lane].flags_unknown_senders;
+        let flags_sender =
+            |lane| !Self::PLAIN && message.envelope.sender.index().is_none() && endpoints[lane].flags_unknown_senders;
         let fault = self.ops[id].fault.or(message.endpoint.is_some_and(flags_sender).then_some(Fault::UnknownSender));
         let shared = receive.is_shared.then_some(message.envelope.queue);
         let to = bindings(endpoints, message.endpoint, shared);
-        self.with_fallback(Report::of_message(receive, message, (stored, fault), to), to, shared)
+        self.with_fallback(Report::of_message::<P::Storage>(receive, message, (stored, fault), to), to, shared)
     }
 
     #[inline(always)]
@@ -141,7 +145,7 @@ impl<P: Platform> Engine<P> {
     /// Moves a payload that waited elsewhere into its receive's buffer, and reports that.
     fn deliver(&mut self, id: OpId, receive: OpId) {
         let message = self.ops[id].message();
-        let (body, mut room) = (&message.body, self.ops[receive].receive().room(message));
+        let (body, mut room) = (&message.body, self.ops[receive].receive().room::<P::Storage>(message));
         let short = message.short.as_ref().filter(|_| Self::GROWS);
         let has_bytes = match body.copy() {
             Some(_) => body.done(),
@@ -172,7 +176,7 @@ impl<P: Platform> Engine<P> {
     #[inline(always)]
     fn report_delivery(&mut self, id: OpId, receive: OpId, mut report: Report) {
         let taker = &mut self.ops[receive];
-        let Mode::Multi { arriving, .. } = &mut taker.receive_mut().mode else {
+        let (false, Mode::Multi { arriving, .. }) = (Self::PLAIN, &mut taker.receive_mut().mode) else {
             self.report(receive, &report);
             return self.discard(id);
         };
@@ -225,10 +229,14 @@ impl<P: Platform> Engine<P> {
         match &mut op.role {
             Role::Request(request) => {
                 release_copies(request, &mut self.budget);
-                if let Action::OneSided { operands: Some(holder), .. } = request.action {
+                if P::ATOMICS
+                    && let Action::OneSided { operands: Some(holder), .. } = request.action
+                {
                     self.ops.free(holder);
                 }
-                self.timers.stop(&mut self.ops, id);
+                if !Self::PLAIN {
+                    self.timers.stop(&mut self.ops, id);
+                }
                 self.end_debt(id);
             }
             Role::Message(message) => {

@@ -28,7 +28,9 @@ impl<P: Platform> Engine<P> {
         operation: &Operation,
         from: &[Segment],
     ) -> Result<(), PostError> {
-        if let [_] | [] = from {
+        if !Self::MINIMAL
+            && let [_] | [] = from
+        {
             // SAFETY: the caller's promise.
             let buffer = unsafe { Buffer::new(from) }?;
             if self.send_at_once(endpoint, operation, buffer.piece(0, usize::MAX)) {
@@ -66,7 +68,7 @@ impl<P: Platform> Engine<P> {
         operation: &Operation,
         into: &[Segment],
     ) -> Result<(), PostError> {
-        if let (Receiver::Endpoint(endpoint), [segment]) = (receiver, into)
+        if !Self::MINIMAL && let (Receiver::Endpoint(endpoint), [segment]) = (receiver, into)
             && segment.len <= isize::MAX as usize
             // SAFETY: the caller's promise.
             && self.receive_at_once(endpoint, operation, unsafe { Buffer::single(*segment) })

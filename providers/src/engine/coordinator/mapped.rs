@@ -124,7 +124,7 @@ impl<P: Platform> Engine<P> {
         self.traffic[route.transport as usize].count_sent(range.len as u64);
         let action = Action::OneSided { kind, form: Form::Brief, ranges: 1, extension: None, operands: None };
         let request = Request::new(endpoint, operation, action, Body::new(Buffer::EMPTY, 0, None));
-        let report = Report::of_request(&request, fault, &self.directory.endpoints()[endpoint].bindings);
+        let report = Report::of_request::<P::Storage>(&request, fault, &self.directory.endpoints()[endpoint].bindings);
         if let Some(queue) = self.reporter.submit(&report) {
             let id = self.ops.take(Role::Free, None);
             self.reporter.hold(&mut self.ops, id, report.entry, queue);

@@ -54,7 +54,7 @@ impl<P: Platform> Engine<P> {
         for at in self.meter.in_turn(links + 1) {
             is_busy |= if at < links { self.serve_in_turn(LinkId::at(at)) } else { self.accept_in_turn() };
         }
-        if !self.timers.is_empty() {
+        if !Self::MINIMAL && !self.timers.is_empty() {
             is_busy |= self.run_timers();
         }
         self.run_deferred() | is_busy

@@ -46,8 +46,8 @@ use super::schedule::Schedule;
 use super::timers::Timers;
 use super::triggers::Triggers;
 use super::tx::Routes;
-use crate::table::{EndpointSlab, PeerSlab, Slab};
-use crate::{CELL, EndpointId, Limits, Platform, Storage, Traffic};
+use crate::table::{EndpointSlab, PeerSlab, PerPeer, Slab};
+use crate::{CELL, EndpointId, Limits, Platform, Storage, Store, Traffic};
 
 type PortOf<P> = <<P as Platform>::Network as Network>::Port;
 
@@ -97,9 +97,20 @@ pub struct Usage {
 
 impl<P: Platform> Engine<P> {
     const GROWS: bool = <P::Storage as Storage>::GROWS;
+    const PLAIN: bool = <P::Storage as Storage>::PLAIN;
+    const MINIMAL: bool = <P::Storage as Storage>::MINIMAL;
 
     /// An engine with no endpoints.
     pub const fn new(network: P::Network, limits: Limits) -> Self {
+        const {
+            let has_one_link = <PerPeer<P::Storage, ()> as Store<()>>::MOST == 1;
+            let has_options = P::RMA || P::ATOMICS || P::DEFERRED || P::DIRECT;
+            assert!(!(Self::PLAIN && Self::GROWS), "plain tables are fixed");
+            assert!(
+                !Self::MINIMAL || (Self::PLAIN && has_one_link && !has_options),
+                "a minimal engine has one peer, and only messages"
+            );
+        }
         Self {
             links: Slab::new(),
             ports: Slab::new(),

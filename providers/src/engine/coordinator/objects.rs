@@ -36,18 +36,25 @@ impl<P: Platform> Engine<P> {
             self.ports[id].1 = Some(root);
             self.network.watch_port(&mut self.ports[id].0, id.index() as u32).map_err(|_| SetupError::NoResources)
         });
-        let lanes =
-            watched.and_then(|()| (1..config.lanes).try_fold(root, |last, _| self.add_lane(config, place, Some(last))));
+        let lanes = watched.and_then(|()| {
+            (1..if Self::PLAIN { 1 } else { config.lanes })
+                .try_fold(root, |last, _| self.add_lane(config, place, Some(last)))
+        });
         lanes.map(|_| root).inspect_err(|_| self.remove_endpoint(root))
     }
 
     fn check_config(&mut self, config: &EndpointConfig, has_port: bool) -> Result<(), SetupError> {
         let is_opted_into = match config.kind {
             EndpointKind::Reliable => true,
+            _ if Self::PLAIN => false,
             EndpointKind::Datagram => P::DATAGRAMS,
             EndpointKind::Connected | EndpointKind::Listener => P::CONNECTIONS,
         };
-        if !is_opted_into || (config.job_key.is_some() && !P::AUTH) {
+        let has_options = config.lanes > 1
+            || config.shared_receive.is_some()
+            || config.flag_unknown_senders
+            || config.keep_receives_on_close;
+        if !is_opted_into || (Self::PLAIN && has_options) || (config.job_key.is_some() && !P::AUTH) {
             return Err(SetupError::Unsupported);
         }
         if config.lanes == 0 || !(has_port || config.kind == EndpointKind::Connected) {
@@ -134,6 +141,9 @@ impl<P: Platform> Engine<P> {
     /// # Errors
     /// If the table of them is full.
     pub fn open_shared_receive(&mut self) -> Result<SharedReceiveId, SetupError> {
+        if Self::PLAIN {
+            return Err(SetupError::Unsupported);
+        }
         self.matcher.open_queue().map(SharedReceiveId)
     }
 

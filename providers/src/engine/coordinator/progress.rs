@@ -29,7 +29,7 @@ impl<P: Platform> Engine<P> {
         }
         self.schedule.start_round();
         self.retry_completions();
-        let mut is_busy = if P::Network::REPORTS_READY { false } else { self.collect() };
+        let mut is_busy = if P::Network::REPORTS_READY || Self::MINIMAL { false } else { self.collect() };
         // Backwards, because a link that leaves the hot ones swaps places with the last of them.
         let mut position = self.schedule.hot();
         while position > 0 {
@@ -42,7 +42,11 @@ impl<P: Platform> Engine<P> {
         if P::Network::REPORTS_READY && self.schedule.should_collect(is_busy, &mut self.network) {
             is_busy |= self.collect();
         }
-        if !self.timers.is_empty() {
+        // Last, so that a caller is taken in the round in which the only link has ended.
+        if Self::MINIMAL && !P::Network::REPORTS_READY {
+            is_busy |= self.collect();
+        }
+        if !Self::MINIMAL && !self.timers.is_empty() {
             is_busy |= self.run_timers();
         }
         self.run_deferred() | is_busy
@@ -64,7 +68,9 @@ impl<P: Platform> Engine<P> {
                 return false;
             }
         }
-        self.timers.set_alarm(&self.ops, |time| self.network.wake_at(time));
+        if !Self::MINIMAL {
+            self.timers.set_alarm(&self.ops, |time| self.network.wake_at(time));
+        }
         self.schedule.note_armed();
         !self.has_moved_counters()
     }
@@ -90,7 +96,9 @@ impl<P: Platform> Engine<P> {
         if self.timers.has_rung(now) {
             self.schedule.disarm();
         }
-        while let Some(id) = self.timers.first_expired(&self.ops, now) {
+        while !Self::PLAIN
+            && let Some(id) = self.timers.first_expired(&self.ops, now)
+        {
             is_busy = true;
             self.withdraw(id, Fault::TimedOut);
         }
@@ -142,7 +150,7 @@ impl<P: Platform> Engine<P> {
 
     pub(super) fn service_port(&mut self, port: PortId) -> bool {
         let Some(&(_, Some(root))) = self.ports.get(port) else { return false };
-        match self.directory.endpoints()[root].kind {
+        match self.directory.endpoints()[root].kind::<P::Storage>() {
             EndpointKind::Datagram => P::DATAGRAMS && self.receive_datagrams(port, root),
             _ => self.accept_links(port, root),
         }
@@ -152,6 +160,7 @@ impl<P: Platform> Engine<P> {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn poll_link(&mut self, id: LinkId) -> bool {
         if P::Network::REPORTS_READY
+            && !Self::MINIMAL
             && let Some(peer) = self.schedule.plain_peer(id)
         {
             let link = &mut self.links[id];
@@ -244,7 +253,7 @@ impl<P: Platform> Engine<P> {
             if is_between_frames {
                 match self.links[id].input().first() {
                     None => break,
-                    Some([frame::MESSAGE]) if !P::METERED && !core::mem::take(&mut was_declined) => {
+                    Some([frame::MESSAGE]) if !P::METERED && !Self::MINIMAL && !core::mem::take(&mut was_declined) => {
                         let delivered = self.deliver_run(id, peer, STEPS_PER_TURN - steps);
                         steps += delivered.count;
                         if delivered.is_drained {
@@ -298,7 +307,7 @@ impl<P: Platform> Engine<P> {
         let Self { links, directory, ops, budget, matcher, regions, timers, traffic, limits, reporter, .. } = self;
         let (peer, identity, endpoints) = directory.peer_in_context(id);
         let (peer, inbox) = (peer.open_mut()?, Inbox { ops, budget, matcher });
-        let traffic = &mut traffic[peer.session.transport as usize];
+        let traffic = &mut traffic[if Self::MINIMAL { 0 } else { peer.session.transport as usize }];
         let link = &mut links[link];
         Some((rx::Receiver { link, id, peer, identity, endpoints, inbox, regions, timers, traffic, limits }, reporter))
     }

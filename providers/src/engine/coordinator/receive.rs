@@ -8,7 +8,7 @@ use crate::config::MatchQueueId;
 use crate::engine::budget::Credit;
 use crate::engine::directory::{Endpoint, Life, is_reply_address};
 use crate::engine::op::{Arrival, Body, Envelope, Message, Mode, OpId, Payer, PeerId, Receive, Role, Stage};
-use crate::{EndpointId, Flags, Operation, Peek, Platform, PostError, Receiver};
+use crate::{EndpointId, Flags, Operation, Peek, Platform, PostError, Receiver, Storage};
 
 impl<P: Platform> Engine<P> {
     /// Posts a plain receive for which no message can be waiting. `false` if nothing has changed.
@@ -31,6 +31,7 @@ impl<P: Platform> Engine<P> {
     pub(super) fn receiver(&self, receiver: Receiver) -> Option<(Option<EndpointId>, MatchQueueId)> {
         match receiver {
             Receiver::Endpoint(id) => Some((Some(id), self.directory.endpoints().get(id)?.queue)),
+            Receiver::Shared(_) if Self::PLAIN => None,
             Receiver::Shared(shared) => self.matcher.min_multi_receive(shared.0).map(|_| (None, shared.0)),
         }
     }
@@ -47,7 +48,7 @@ impl<P: Platform> Engine<P> {
             receive.filter.wanted.sender =
                 source.or_else(|error| may_be_stray().then_some(operation.peer).ok_or(error))?;
         }
-        receive.is_shared = endpoint.is_none_or(|endpoint| endpoint.shares_queue);
+        receive.is_shared = !Self::PLAIN && endpoint.is_none_or(|endpoint| endpoint.shares_queue);
         Ok(receive)
     }
 
@@ -59,6 +60,9 @@ impl<P: Platform> Engine<P> {
     ) -> Result<OpId, PostError> {
         let mut receive = self.new_receive(receiver, operation, into)?;
         if operation.flags.contains(Flags::MULTI_RECEIVE) {
+            if Self::PLAIN {
+                return Err(PostError::Unsupported);
+            }
             into.contiguous().ok_or(PostError::TooManySegments)?;
             receive.mode = Mode::Multi { used: 0, arriving: 0 };
         }
@@ -79,10 +83,10 @@ impl<P: Platform> Engine<P> {
 
     /// Matches a prepared receive with what has arrived, or posts it, unless nothing can ever come.
     pub(super) fn launch_receive(&mut self, id: OpId) {
-        if self.ops[id].receive().posting.flags.contains(Flags::FAIL) {
+        if !Self::PLAIN && self.ops[id].receive().posting.flags.contains(Flags::FAIL) {
             return self.fail(id, Fault::Injected);
         }
-        let only_from = self.only_sender(id);
+        let only_from = if <P::Storage as Storage>::WALKS { None } else { self.only_sender(id) };
         self.matcher.post(&mut self.ops, id, only_from);
         if self.ops[id].stage == Stage::Posted {
             self.check_source(id);
@@ -96,7 +100,7 @@ impl<P: Platform> Engine<P> {
         let Some((endpoint, sender)) = self.source_of(id) else { return };
         let is_shut = endpoint.life != Life::Open;
         let mut fault = if is_shut { Some(Fault::Closed) } else { self.directory.loss_of_source(endpoint, sender) };
-        if fault.is_none() && self.directory.has_died(endpoint, sender) {
+        if !Self::MINIMAL && fault.is_none() && self.directory.has_died(endpoint, sender) {
             let (root, name) = (endpoint.root, self.directory.name_at(endpoint.vector, sender));
             match self.directory.known_peer(endpoint, sender).or_else(|| self.add_peer(root, name?).ok()) {
                 Some(peer) if self.directory.peer(peer).is_idle() => self.dial(peer),
@@ -122,6 +126,9 @@ impl<P: Platform> Engine<P> {
     /// # Errors
     /// As for a receive.
     pub fn peek(&mut self, receiver: Receiver, operation: &Operation, peek: Peek) -> Result<(), PostError> {
+        if Self::PLAIN {
+            return Err(PostError::Unsupported);
+        }
         self.progress();
         let receive = Receive { mode: Mode::Look, ..self.new_receive(receiver, operation, Buffer::EMPTY)? };
         let id = self.ops.post(Role::Receive(receive))?;
@@ -149,6 +156,9 @@ impl<P: Platform> Engine<P> {
         operation: &Operation,
         into: Option<Buffer>,
     ) -> Result<(), PostError> {
+        if Self::PLAIN {
+            return Err(PostError::Unsupported);
+        }
         let operation = Operation { peer: Addr::ANY, ..*operation };
         let mode = if into.is_some() { Mode::Claim } else { Mode::Look };
         let receive = Receive { mode, ..self.new_receive(receiver, &operation, into.unwrap_or(Buffer::EMPTY))? };
@@ -207,6 +217,9 @@ impl<P: Platform> Engine<P> {
         bytes: Buffer,
         rank: u64,
     ) -> Result<(), PostError> {
+        if Self::PLAIN {
+            return Err(PostError::Unsupported);
+        }
         let is_tagged = entry.flags.contains(CompletionFlags::TAGGED);
         let holder = self.new_receive(receiver, &Operation::new(Addr::ANY, entry.context), bytes)?;
         // Which endpoint of a shared queue it came to is not known.

@@ -88,7 +88,7 @@ impl<P: Platform> Engine<P> {
             return Ok(());
         };
         let (to, flags, action) = (request.to, request.posting.flags, request.action);
-        if flags.contains(Flags::FAIL) {
+        if !Self::PLAIN && flags.contains(Flags::FAIL) {
             self.fail(id, Fault::Injected);
             return Ok(());
         }
@@ -110,7 +110,9 @@ impl<P: Platform> Engine<P> {
         {
             return self.launch(id, refusal);
         }
-        let Some(peer) = known.or_else(|| self.add_peer(root, self.directory.name_at(vector, to)?).ok()) else {
+        let Some(peer) =
+            known.or_else(|| self.add_peer(root, self.directory.name_at(vector.filter(|_| !Self::MINIMAL), to)?).ok())
+        else {
             self.fail(id, Fault::NoResources);
             return Ok(());
         };
@@ -130,7 +132,10 @@ impl<P: Platform> Engine<P> {
         if let Some(fault) = record.take_failed_dial() {
             self.fail(id, fault);
             self.directory.reap(peer);
-        } else if record.open_mut().is_some_and(|open| open.is_clear() && may_leave_whole(request, open.session)) {
+        } else if record
+            .open_mut()
+            .is_some_and(|open| open.is_clear() && may_leave_whole::<P::Storage>(request, open.session))
+        {
             self.enqueue(id, peer, flags, action);
         } else {
             if record.want_for_inject() {
@@ -166,13 +171,15 @@ impl<P: Platform> Engine<P> {
     #[inline]
     fn enqueue(&mut self, id: OpId, peer: PeerId, flags: Flags, action: Action) {
         self.ops[id].peer = Some(peer);
-        if let Action::Send { timeout: timeout @ 1.., .. } = action {
+        if !Self::PLAIN
+            && let Action::Send { timeout: timeout @ 1.., .. } = action
+        {
             self.timers.start(&mut self.ops, id, self.network.now().saturating_add(timeout));
             self.schedule.disarm();
         }
         let record = self.directory.peer_mut(peer);
         record.backlog.add(&mut self.ops, id, false);
-        if matches!(record.state(), State::Idle) {
+        if !Self::MINIMAL && matches!(record.state(), State::Idle) {
             self.dial(peer)
         } else {
             self.kick(peer, flags)
@@ -195,7 +202,8 @@ impl<P: Platform> Engine<P> {
         let Self { links, directory, ops, budget, matcher, traffic, limits, meter, .. } = self;
         let peers = directory.peer_count();
         let Some(peer) = directory.peer_mut(id).open_mut() else { return false };
-        let (link, traffic) = (peer.session.link, &mut traffic[peer.session.transport as usize]);
+        let (link, traffic) =
+            (peer.session.link, &mut traffic[if Self::MINIMAL { 0 } else { peer.session.transport as usize }]);
         let mut transmitter =
             Transmitter::<P> { link: &mut links[link], peer, ops, budget, matcher, traffic, limits, peers };
         let written = transmitter.pump(&mut meter.output);

@@ -34,7 +34,12 @@ impl<P: Platform> Engine<P> {
             self.kick(id, Flags::INJECT);
             let peer = self.directory.peer(id);
             is_drained &= peer.session().map_or(peer.backlog.len() == 0, |session| {
-                let has_left = session.writer.shutdown() == Shutdown::Started && !session.writer.is_busy();
+                let is_over = if Self::MINIMAL {
+                    peer.next_under_way().is_none()
+                } else {
+                    session.writer.shutdown() == Shutdown::Started
+                };
+                let has_left = is_over && !session.writer.is_busy();
                 has_left && self.links[session.link].is_drained()
             });
         }
@@ -54,7 +59,9 @@ impl<P: Platform> Engine<P> {
     pub fn abort(&mut self, endpoint: EndpointId) -> Result<(), SetupError> {
         let root = self.directory.set_life(endpoint, Life::Draining)?;
         self.end_operations(root);
-        if let Some(id) = self.directory.endpoints()[root].connection {
+        if P::EVENTS
+            && let Some(id) = self.directory.endpoints()[root].connection
+        {
             self.directory.peer_mut(id).notices.record_abort();
             self.tell_about(id);
         }
@@ -144,9 +151,11 @@ impl<P: Platform> Engine<P> {
     /// Takes a link out of every table, and leaves its peer as it is.
     pub(super) fn take_link(&mut self, id: LinkId) -> Option<LinkOf<P>> {
         if let Owner::Handshake(call) = self.schedule.remove(id) {
-            self.calls.remove(call);
+            self.calls.discard(call);
         }
-        self.routes.forget();
+        if !Self::MINIMAL {
+            self.routes.forget();
+        }
         self.links.remove(id)
     }
 
@@ -172,11 +181,14 @@ impl<P: Platform> Engine<P> {
             }
             return;
         };
+        if Self::MINIMAL {
+            return self.lose_peer(id, fault);
+        }
         let peer = self.directory.peer(id);
         // A peer that hangs up on our goodbye has not failed: it is we who end what is pending.
         let has_said_goodbye = peer.session().is_some_and(|session| session.writer.shutdown() == Shutdown::Started);
         let fault = if fault == Fault::Reset && has_said_goodbye { Fault::Canceled } else { fault };
-        if policy::should_redial(peer, self.directory.endpoint_of(id).kind, fault) {
+        if policy::should_redial(peer, self.directory.endpoint_of(id).kind::<P::Storage>(), fault) {
             return self.redial(id);
         }
         let is_dialling = matches!(peer.state(), State::Dialling(_));
@@ -213,7 +225,7 @@ impl<P: Platform> Engine<P> {
         self.regions.spool.clear(id);
         self.budget.change_promise(self.directory.peer_mut(id).close(fault), Credit::NONE);
         let (endpoint, address) = (self.directory.endpoint_of(id), self.directory.identity(id).address);
-        let is_news = was_open || endpoint.kind == EndpointKind::Connected;
+        let is_news = was_open || endpoint.kind::<P::Storage>() == EndpointKind::Connected;
         if is_news || self.directory.has_died(endpoint, address) {
             let has_died = self.fail_receives_from(id, fault);
             self.directory.note_loss(id, has_died);
@@ -253,12 +265,14 @@ impl<P: Platform> Engine<P> {
     fn fail_receives_from(&mut self, id: PeerId, fault: Fault) -> bool {
         let (directory, address) = (&self.directory, self.directory.identity(id).address);
         let endpoint = directory.endpoint_of(id);
-        let has_other_link = directory.peers_at(endpoint, address).any(|peer| directory.peer(peer).session().is_some());
-        let is_kept = endpoint.shares_queue || has_other_link || (fault == Fault::Closed && endpoint.keeps_receives);
+        let has_other_link = !Self::MINIMAL
+            && directory.peers_at(endpoint, address).any(|peer| directory.peer(peer).session().is_some());
+        let is_kept = has_other_link
+            || (!Self::PLAIN && (endpoint.shares_queue || (fault == Fault::Closed && endpoint.keeps_receives)));
         let mut next = Some(endpoint.root).filter(|_| !is_kept);
         while let Some(lane) = next.map(|lane| &directory.endpoints()[lane]) {
             self.matcher.fail_receives(&mut self.ops, lane.queue, Some(address), fault);
-            next = lane.next_lane;
+            next = lane.next_lane.filter(|_| !Self::PLAIN);
         }
         !is_kept && endpoint.life == Life::Open
     }

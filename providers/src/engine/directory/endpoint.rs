@@ -52,6 +52,29 @@ pub(crate) struct Endpoint {
     pub(crate) job_key: Option<JobKey>,
 }
 
+/// What a [plain](Storage::PLAIN) engine knows without a look.
+impl Endpoint {
+    #[inline(always)]
+    pub(crate) fn kind<S: Storage>(&self) -> EndpointKind {
+        if S::PLAIN { EndpointKind::Reliable } else { self.kind }
+    }
+
+    #[inline(always)]
+    pub(crate) fn connection<S: Storage>(&self) -> Option<PeerId> {
+        if S::PLAIN { None } else { self.connection }
+    }
+
+    #[inline(always)]
+    pub(crate) fn shares_queue<S: Storage>(&self) -> bool {
+        !S::PLAIN && self.shares_queue
+    }
+
+    #[inline(always)]
+    pub(crate) fn vector<S: Storage>(&self) -> Option<VectorId> {
+        if S::MINIMAL { None } else { self.vector }
+    }
+}
+
 /// The lanes of an endpoint form a chain from its root, and agree on all but their bindings and queues.
 pub(crate) struct Endpoints<S: Storage>(EndpointSlab<S, EndpointId, Endpoint>);
 
@@ -75,6 +98,9 @@ impl<S: Storage> Endpoints<S> {
 
     #[inline]
     pub(crate) fn lane(&self, root: EndpointId, index: u8) -> Option<EndpointId> {
+        if S::PLAIN {
+            return (index == 0).then_some(root);
+        }
         (0..index).try_fold(root, |lane, _| self.0[lane].next_lane)
     }
 

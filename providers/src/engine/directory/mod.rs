@@ -56,12 +56,14 @@ impl<S: Storage> Directory<S> {
         last: Option<EndpointId>,
     ) -> Result<EndpointId, SetupError> {
         let id = self.endpoints.insert(config, place, queue, last)?;
-        config.vector.into_iter().for_each(|vector| self.vectors[vector].users += 1);
+        config.vector.filter(|_| !S::MINIMAL).into_iter().for_each(|vector| self.vectors[vector].users += 1);
         Ok(id)
     }
 
     pub(super) fn remove_lane(&mut self, id: EndpointId) -> Option<Endpoint> {
-        self.endpoints.remove(id).inspect(|lane| lane.vector.into_iter().for_each(|it| self.vectors[it].users -= 1))
+        self.endpoints
+            .remove(id)
+            .inspect(|lane| lane.vector::<S>().into_iter().for_each(|it| self.vectors[it].users -= 1))
     }
 
     /// Returns the bindings that it had.
@@ -109,6 +111,9 @@ impl<S: Storage> Directory<S> {
     }
 
     pub(super) fn open_vector(&mut self) -> Result<VectorId, SetupError> {
+        if S::MINIMAL {
+            return Err(SetupError::Unsupported);
+        }
         self.vectors.insert(Vector::new()).ok_or(SetupError::NoResources)
     }
 
@@ -117,7 +122,7 @@ impl<S: Storage> Directory<S> {
     }
 
     pub(super) fn has_vector(&self, vector: VectorId) -> bool {
-        self.vectors.get(vector).is_some()
+        !S::MINIMAL && self.vectors.get(vector).is_some()
     }
 
     /// Gives `name` the lowest free index, unless it has one, and tells `moved` of each peer that gets it.
@@ -130,7 +135,8 @@ impl<S: Storage> Directory<S> {
         let table = self.vectors.get_mut(vector).ok_or(SetupError::NotFound)?;
         let address = table.insert(name)?;
         // The peer of a connection never gets an index.
-        let uses_it = |endpoint: &Endpoint| endpoint.vector == Some(vector) && endpoint.kind != EndpointKind::Connected;
+        let uses_it =
+            |endpoint: &Endpoint| endpoint.vector == Some(vector) && endpoint.kind::<S>() != EndpointKind::Connected;
         for endpoint in self.endpoints.ids() {
             let is_misplaced =
                 |directory: &Self, id| directory.identity(id).address.index().is_some() == directory.has_rival(id);
@@ -162,7 +168,7 @@ impl<S: Storage> Directory<S> {
 
     #[inline]
     fn entry(&self, vector: Option<VectorId>, address: Addr) -> Option<&Entry> {
-        self.vectors.get(vector?)?.entry(address)
+        self.vectors.get(vector.filter(|_| !S::MINIMAL)?)?.entry(address)
     }
 
     #[inline]
@@ -176,7 +182,7 @@ impl<S: Storage> Directory<S> {
 
     /// The name behind an index or a reply address; on a connected endpoint, that of its peer.
     pub(super) fn peer_name(&self, endpoint: &Endpoint, address: Addr) -> Option<SocketAddr> {
-        let peer = endpoint.connection.or_else(|| self.peers.at_reply_address(endpoint.root, address));
+        let peer = endpoint.connection::<S>().or_else(|| self.peers.at_reply_address(endpoint.root, address));
         peer.map(|id| self.identity(id).name).or_else(|| self.name_at(endpoint.vector, address))
     }
 
@@ -222,7 +228,7 @@ impl<S: Storage> Directory<S> {
 
     pub(super) fn add_peer(&mut self, root: EndpointId, name: SocketAddr) -> Result<PeerId, Fault> {
         let id = (!self.is_full()).then(|| self.peers.insert(root, name)).flatten().ok_or(Fault::NoResources)?;
-        if self.endpoints[root].kind != EndpointKind::Connected {
+        if S::PLAIN || self.endpoints[root].kind != EndpointKind::Connected {
             self.assign_address(id);
         }
         Ok(id)
@@ -252,7 +258,7 @@ impl<S: Storage> Directory<S> {
     /// A peer's link has opened. If it had one before, its old reply address goes stale.
     pub(super) fn note_open(&mut self, id: PeerId) {
         self.set_died(id, false);
-        if self.peer(id).loss().is_some() && self.identity(id).address.index().is_some() {
+        if !S::MINIMAL && self.peer(id).loss().is_some() && self.identity(id).address.index().is_some() {
             self.peers.expire(id);
         }
     }
@@ -265,7 +271,8 @@ impl<S: Storage> Directory<S> {
     }
 
     fn set_died(&mut self, id: PeerId, has_died: bool) {
-        let (vector, address) = (self.endpoint_of(id).vector, self.identity(id).address);
+        let (vector, address) =
+            (if S::MINIMAL { None } else { self.endpoint_of(id).vector }, self.identity(id).address);
         if let Some(entry) = vector.and_then(|vector| self.vectors[vector].entry_mut(address)) {
             entry.has_died = has_died;
         }
@@ -289,7 +296,8 @@ impl<S: Storage> Directory<S> {
 
     /// Gives a new or unknown peer its index, if its name has one, or else its reply address.
     fn assign_address(&mut self, id: PeerId) -> Addr {
-        let (reply_address, vector) = (self.peers.reply_address(id), self.endpoint_of(id).vector);
+        let (reply_address, vector) =
+            (self.peers.reply_address(id), if S::MINIMAL { None } else { self.endpoint_of(id).vector });
         let identity = &mut self.peers[id].identity;
         let table = vector.map(|vector| &mut self.vectors[vector]);
         let address = table.as_ref().and_then(|table| table.find(identity.name)).unwrap_or(reply_address);
@@ -322,13 +330,17 @@ impl<S: Storage> Directory<S> {
         if record.peer.is_in_use() || record.is_free || record.identity.is_pinned {
             return;
         }
-        self.unchain(id);
+        if !S::MINIMAL {
+            self.unchain(id);
+        }
         self.peers.remove(id);
     }
 
     fn unchain(&mut self, id: PeerId) {
         let (next, address) = (self.peers[id].next.take(), self.identity(id).address);
-        if let Some(entry) = self.endpoint_of(id).vector.and_then(|vector| self.vectors[vector].entry_mut(address)) {
+        if !S::MINIMAL
+            && let Some(entry) = self.endpoint_of(id).vector.and_then(|vector| self.vectors[vector].entry_mut(address))
+        {
             Self::relink(&mut self.peers, entry, Some(id), next);
         }
     }
@@ -367,12 +379,12 @@ impl<S: Storage> Directory<S> {
     /// The peer that operations to `address` go to, if it has a record.
     #[inline]
     pub(super) fn known_peer(&self, endpoint: &Endpoint, address: Addr) -> Option<PeerId> {
-        if endpoint.kind == EndpointKind::Connected {
-            return endpoint.connection;
+        if endpoint.kind::<S>() == EndpointKind::Connected {
+            return endpoint.connection::<S>();
         }
         let is_usable = |id: &PeerId| !self.peer(*id).is_idle() || !self.identity(*id).is_extra;
-        self.peers_at(endpoint, address).find(is_usable).or_else(|| {
-            let is_datagram = endpoint.kind == EndpointKind::Datagram;
+        (!S::MINIMAL).then(|| self.peers_at(endpoint, address).find(is_usable)).flatten().or_else(|| {
+            let is_datagram = endpoint.kind::<S>() == EndpointKind::Datagram;
             self.stranger(endpoint, address).filter(|id| is_datagram || self.peer(*id).session().is_some())
         })
     }
@@ -385,7 +397,7 @@ impl<S: Storage> Directory<S> {
     /// Whether operations can be addressed so, and the peer if it has a record.
     pub(super) fn destination(&self, endpoint: &Endpoint, address: Addr) -> Result<Option<PeerId>, PostError> {
         let peer = self.known_peer(endpoint, address);
-        match endpoint.kind {
+        match endpoint.kind::<S>() {
             EndpointKind::Listener => Err(PostError::Unsupported),
             EndpointKind::Connected if peer.is_none_or(|id| self.peer(id).is_idle()) => Err(PostError::NotConnected),
             _ if peer.is_some() || self.entry(endpoint.vector, address).is_some() => Ok(peer),
@@ -395,7 +407,7 @@ impl<S: Storage> Directory<S> {
 
     /// The address that messages from `address` will carry.
     pub(super) fn source(&self, endpoint: &Endpoint, address: Addr) -> Result<Addr, PostError> {
-        match endpoint.kind {
+        match endpoint.kind::<S>() {
             EndpointKind::Connected => Ok(Addr::ANY),
             _ if address == Addr::ANY || self.entry(endpoint.vector, address).is_some() => Ok(address),
             // A stranger that has gone may have left messages behind.
@@ -407,26 +419,27 @@ impl<S: Storage> Directory<S> {
     #[inline(always)]
     pub(super) fn is_lasting_source(&self, endpoint: &Endpoint, address: Addr) -> bool {
         if address == Addr::ANY {
-            return endpoint.connection.is_none_or(|id| !self.peer(id).is_idle());
+            return endpoint.connection::<S>().is_none_or(|id| !self.peer(id).is_idle());
         }
-        endpoint.kind != EndpointKind::Connected && self.entry(endpoint.vector, address).is_some_and(|it| !it.has_died)
+        endpoint.kind::<S>() != EndpointKind::Connected
+            && self.entry(endpoint.vector, address).is_some_and(|it| !it.has_died)
     }
 
     /// The fault for a receive from a stranger or a connection that has gone.
     pub(super) fn loss_of_source(&self, endpoint: &Endpoint, address: Addr) -> Option<Fault> {
-        let peer = endpoint.connection.or_else(|| self.stranger(endpoint, address));
+        let peer = endpoint.connection::<S>().or_else(|| self.stranger(endpoint, address));
         let fault = match peer.map(|id| self.peer(id)) {
-            _ if endpoint.kind == EndpointKind::Datagram => None,
+            _ if endpoint.kind::<S>() == EndpointKind::Datagram => None,
             Some(peer) => peer.loss().filter(|_| peer.is_idle()),
             None => is_reply_address(address).then_some(Fault::Closed),
         };
-        fault.filter(|fault| *fault != Fault::Closed || !endpoint.keeps_receives)
+        fault.filter(|fault| S::PLAIN || *fault != Fault::Closed || !endpoint.keeps_receives)
     }
 
     /// The one peer whose messages carry `address`, if there is just one.
     pub(super) fn only_sender(&self, endpoint: &Endpoint, address: Addr) -> Option<PeerId> {
         let mut peers = self.peers_at(endpoint, address);
-        peers.next().filter(|_| !endpoint.shares_queue && peers.next().is_none())
+        peers.next().filter(|_| !endpoint.shares_queue::<S>() && peers.next().is_none())
     }
 
     /// The peer for a sender of datagrams. It may take the place of an earlier one.

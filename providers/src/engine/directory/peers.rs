@@ -8,7 +8,7 @@ use ringfab_core::Addr;
 use super::vector::{canonical, name_hash};
 use crate::engine::op::PeerId;
 use crate::engine::peer::Peer;
-use crate::table::{Id, Index, Node, PerPeer};
+use crate::table::{Id, Index, Node, PerPeer, len_of, place_in};
 use crate::{EndpointId, Storage, Store};
 
 const REPLY_BIT: u64 = 1 << 62;
@@ -60,7 +60,7 @@ impl<S: Storage> Peers<S> {
 
     /// How many records there are, free ones too.
     pub(super) fn end(&self) -> usize {
-        self.records.len()
+        len_of(&self.records)
     }
 
     pub(super) fn insert(&mut self, endpoint: EndpointId, name: SocketAddr) -> Option<PeerId> {
@@ -70,8 +70,10 @@ impl<S: Storage> Peers<S> {
             let record = Record { identity: identity(), peer: Peer::new(), next: None, is_free: true, generation: 0 };
             self.free = self.records.try_push(record).then_some((id, id));
         }
-        let (id, newest) = self.free.filter(|(id, _)| self.by_name.insert(*id, name_hash(name, endpoint.number())))?;
-        let record = &mut self.records[id.index()];
+        let (id, newest) =
+            self.free.filter(|(id, _)| S::MINIMAL || self.by_name.insert(*id, name_hash(name, endpoint.number())))?;
+        let place = place_in(&self.records, id);
+        let record = &mut self.records[place];
         self.free = record.next.take().map(|oldest| (oldest, newest));
         (record.identity, record.peer, record.is_free) = (identity(), Peer::new(), false);
         record.generation = record.generation.wrapping_add(1);
@@ -80,10 +82,12 @@ impl<S: Storage> Peers<S> {
     }
 
     pub(super) fn remove(&mut self, id: PeerId) {
-        self.by_name.remove(id);
+        if !S::MINIMAL {
+            self.by_name.remove(id);
+        }
         self.len -= 1;
         self[id].is_free = true;
-        if let Some((_, newest)) = self.free {
+        if let Some((_, newest)) = self.free.filter(|_| !S::MINIMAL) {
             self[newest].next = Some(id);
         }
         self.free = Some((self.free.map_or(id, |(oldest, _)| oldest), id));
@@ -124,13 +128,14 @@ impl<S: Storage> IndexBy<PeerId> for Peers<S> {
 
     #[inline]
     fn index(&self, id: PeerId) -> &Record {
-        &self.records[id.index()]
+        &self.records[place_in(&self.records, id)]
     }
 }
 
 impl<S: Storage> IndexMut<PeerId> for Peers<S> {
     #[inline]
     fn index_mut(&mut self, id: PeerId) -> &mut Record {
-        &mut self.records[id.index()]
+        let place = place_in(&self.records, id);
+        &mut self.records[place]
     }
 }

@@ -123,22 +123,25 @@ impl<S: Storage> Receives<'_, S> {
 
 impl Half {
     #[inline(always)]
-    fn add_receive(&mut self, ops: &mut [Op], id: OpId, ignore: u64, serial: &mut u64) {
+    fn add_receive<S: Storage>(&mut self, ops: &mut [Op], id: OpId, ignore: u64, serial: &mut u64) {
         *serial += 1;
         ops[id].order = *serial;
         self.posted.add(ops, id);
-        self.unexpected.expect_ignored(ignore);
+        if !S::WALKS {
+            self.unexpected.expect_ignored(ignore);
+        }
     }
 
     #[inline]
-    fn find_posted(
+    fn find_posted<S: Storage>(
         &mut self,
         ops: &mut [Op],
-        buckets: &mut Buckets<impl Storage>,
+        buckets: &mut Buckets<S>,
         envelope: &Envelope,
         message: Option<OpId>,
     ) -> Option<OpId> {
-        let is_free = |ops: &[Op], filter: &_| message.is_none_or(|id| self.unexpected.is_in_turn(ops, id, filter));
+        let is_free =
+            |ops: &[Op], filter: &_| S::PLAIN || message.is_none_or(|id| self.unexpected.is_in_turn(ops, id, filter));
         if self.posted.is_empty() { None } else { self.posted.find(ops, buckets, envelope, is_free) }
     }
 }
@@ -168,7 +171,7 @@ impl<S: Storage> Matcher<S> {
     pub(super) fn open_queue(&mut self) -> Result<MatchQueueId, SetupError> {
         let halves = [Half { posted: Posted::EMPTY, unexpected: Unexpected::EMPTY }; 2];
         let queue = Queue { halves, min_multi_receive: 64, users: 0, fallback: None };
-        let has_buckets = self.posted.reserve() && self.unexpected.buckets.reserve();
+        let has_buckets = (S::WALKS && S::PLAIN) || (self.posted.reserve() && self.unexpected.buckets.reserve());
         has_buckets.then(|| self.queues.insert(queue)).flatten().ok_or(SetupError::NoResources)
     }
 
@@ -213,13 +216,13 @@ impl<S: Storage> Matcher<S> {
         }
         let (ops, free) = ops.split();
         let id = free.take(ops, Role::Receive(receive), None);
-        half.add_receive(ops, id, ignore, &mut self.serial);
+        half.add_receive::<S>(ops, id, ignore, &mut self.serial);
         true
     }
 
     /// Posts a receive, and gives it what has arrived. Only messages of `only_from` can suit it, if that is given.
     pub(super) fn post(&mut self, ops: &mut Pool<S>, id: OpId, only_from: Option<PeerId>) {
-        if !ops[id].receive().is_multi()
+        if !ops[id].receive().is_multi::<S>()
             && let Some(message) = self.find_unexpected(ops, id, only_from)
         {
             self.serial += 1;
@@ -227,8 +230,8 @@ impl<S: Storage> Matcher<S> {
             return self.take(ops, id, message);
         }
         let filter = ops[id].receive().filter;
-        half::<S>(&mut self.queues, &filter.wanted).add_receive(ops, id, filter.ignore, &mut self.serial);
-        if ops[id].receive().is_multi() {
+        half::<S>(&mut self.queues, &filter.wanted).add_receive::<S>(ops, id, filter.ignore, &mut self.serial);
+        if ops[id].receive().is_multi::<S>() {
             self.fill(ops, id, only_from);
         }
     }
@@ -246,6 +249,9 @@ impl<S: Storage> Matcher<S> {
     pub(super) fn find_unexpected(&mut self, ops: &mut [Op], receive: OpId, only_from: Option<PeerId>) -> Option<OpId> {
         let filter = &ops[receive].receive().filter;
         let unexpected = &self.queues[filter.wanted.queue].halves[usize::from(filter.wanted.is_tagged)].unexpected;
+        if S::WALKS && S::PLAIN {
+            return unexpected.messages().iter(ops).find(|id| filter.takes(&ops[*id].message().envelope));
+        }
         unexpected.first()?;
         let mut candidates = unexpected.candidates(&self.unexpected, filter);
         if let Some(views) = self.unexpected.views.get_mut().filter(|_| unexpected.needs_view(ops, filter)) {
@@ -346,7 +352,7 @@ impl<S: Storage> Matcher<S> {
     pub(super) fn unlist(&mut self, ops: &mut [Op], id: OpId) {
         let envelope = ops[id].message().envelope;
         match ops[id].stage {
-            Stage::Claimed => self.unexpected.buckets.remove(ops, id),
+            Stage::Claimed if !S::PLAIN => self.unexpected.buckets.remove(ops, id),
             Stage::Unexpected => {
                 half::<S>(&mut self.queues, &envelope).unexpected.remove(ops, &mut self.unexpected, id)
             }
@@ -365,7 +371,9 @@ impl<S: Storage> Matcher<S> {
         let (len, endpoint) = (ops[id].message().body.len, ops[id].message().endpoint);
         let taker = ops[receive].receive_mut();
         let (mut offset, mut is_spent) = (0, true);
-        if let Mode::Multi { used, arriving } = &mut taker.mode {
+        if !S::PLAIN
+            && let Mode::Multi { used, arriving } = &mut taker.mode
+        {
             let left = (taker.buffer.len() - *used).saturating_sub(usize::try_from(len).unwrap_or(usize::MAX));
             offset = core::mem::replace(used, taker.buffer.len() - left);
             *arriving += 1;
@@ -384,11 +392,13 @@ impl<S: Storage> Matcher<S> {
         if is_spent && ops[receive].stage == Stage::Posted {
             self.unpost(ops, receive);
         }
-        ops[id].message_mut().offset = offset;
-        let room = ops[receive].receive().room(ops[id].message());
+        if !S::PLAIN {
+            ops[id].message_mut().offset = offset;
+        }
+        let room = ops[receive].receive().room::<S>(ops[id].message());
         let message = ops[id].message_mut();
         message.receive = Some(receive);
-        if message.holder.is_none() {
+        if S::PLAIN || message.holder.is_none() {
             message.body.buffer = room;
         }
         match message.arrival {
@@ -417,6 +427,9 @@ impl<S: Storage> Matcher<S> {
 
     /// Retires a multi-receive buffer that is in use and too full for `message`.
     fn makes_way(&mut self, ops: &mut Pool<S>, id: OpId, message: OpId) -> bool {
+        if S::PLAIN {
+            return false;
+        }
         let (receive, len) = (ops[id].receive(), ops[message].message().body.len);
         let is_too_full = matches!(receive.mode, Mode::Multi { used: used @ 1.., .. }
             if len > (receive.buffer.len() - used) as u64);
@@ -430,7 +443,7 @@ impl<S: Storage> Matcher<S> {
     pub(super) fn retire(&mut self, ops: &mut Pool<S>, id: OpId, fault: Option<Fault>) {
         self.unpost(ops, id);
         ops[id].fault = fault;
-        if !matches!(ops[id].receive().mode, Mode::Multi { arriving: 1.., .. }) {
+        if S::PLAIN || !matches!(ops[id].receive().mode, Mode::Multi { arriving: 1.., .. }) {
             ops.end(id, None);
         }
     }
@@ -491,7 +504,8 @@ impl<S: Storage> Matcher<S> {
 
     /// Has the receive that matched a message wait again, if it can.
     fn restore_receive(&mut self, ops: &mut Pool<S>, id: OpId) {
-        let may_wait = |receive: &OpId| matches!(ops[*receive].receive().mode, Mode::Plain | Mode::Triggered);
+        let may_wait =
+            |receive: &OpId| S::PLAIN || matches!(ops[*receive].receive().mode, Mode::Plain | Mode::Triggered);
         if let Some(receive) = ops[id].message().receive.filter(may_wait) {
             (ops[id].message_mut().receive, ops[receive].receive_mut().message) = (None, None);
             let wanted = ops[receive].receive().filter.wanted;
@@ -548,7 +562,8 @@ impl<S: Storage> Matcher<S> {
     /// Ends the posted receives of a queue that want `sender`, or with `None` all of them.
     pub(super) fn fail_receives(&mut self, ops: &mut Pool<S>, queue: MatchQueueId, sender: Option<Addr>, fault: Fault) {
         let is_directed = sender.is_some_and(|sender| sender != Addr::ANY);
-        if is_directed && !self.queues[queue].halves.iter().any(|half| half.posted.may_have_directed(ops)) {
+        if !S::WALKS && is_directed && !self.queues[queue].halves.iter().any(|half| half.posted.may_have_directed(ops))
+        {
             return;
         }
         for id in ops.ids() {

@@ -63,7 +63,11 @@ impl Posted {
     }
 
     /// Puts a receive back in its old place in posting order.
-    pub(super) fn restore(&mut self, ops: &mut [Op], buckets: &mut Buckets<impl Storage>, id: OpId) {
+    pub(super) fn restore<S: Storage>(&mut self, ops: &mut [Op], buckets: &mut Buckets<S>, id: OpId) {
+        if S::WALKS {
+            ops[id].stage = Stage::Posted;
+            return self.line.insert_in_order(ops, id);
+        }
         while self.line.first().is_some_and(|first| ops[first].order < ops[id].order) {
             self.pass_over(ops, buckets);
         }
@@ -71,9 +75,10 @@ impl Posted {
         self.index(ops, buckets, id);
     }
 
-    pub(super) fn remove(&mut self, ops: &mut [Op], buckets: &mut Buckets<impl Storage>, id: OpId) {
+    pub(super) fn remove<S: Storage>(&mut self, ops: &mut [Op], buckets: &mut Buckets<S>, id: OpId) {
         ops[id].stage = Stage::Loose;
-        let Some(at) = ops[id].receive_mut().class.take() else { return self.line.remove(ops, id) };
+        let class = if S::WALKS { None } else { ops[id].receive_mut().class.take() };
+        let Some(at) = class else { return self.line.remove(ops, id) };
         self.passed_over -= 1;
         let Some(class) = self.classes.get_mut(usize::from(at)) else { return self.unclassed.remove(ops, id) };
         class.receives -= 1;
@@ -105,10 +110,10 @@ impl Posted {
     }
 
     /// The earliest receive that takes a message, and `is_free` to.
-    pub(super) fn find(
+    pub(super) fn find<S: Storage>(
         &mut self,
         ops: &mut [Op],
-        buckets: &mut Buckets<impl Storage>,
+        buckets: &mut Buckets<S>,
         message: &Envelope,
         is_free: impl Fn(&[Op], &Filter) -> bool,
     ) -> Option<OpId> {
@@ -117,6 +122,9 @@ impl Posted {
             filter.takes(message) && is_free(ops, filter)
         };
         let first_in = |list: List<MAIN>| list.iter(ops).find(|id| takes(ops, *id));
+        if S::WALKS {
+            return first_in(self.line);
+        }
         let mut earliest = first_in(self.unclassed);
         let mut active = self.active;
         while let Some(class) = self.classes.get(active.trailing_zeros() as usize) {
@@ -137,13 +145,13 @@ impl Posted {
         self.line.first()
     }
 
-    fn pass_over(&mut self, ops: &mut [Op], buckets: &mut Buckets<impl Storage>) {
+    fn pass_over<S: Storage>(&mut self, ops: &mut [Op], buckets: &mut Buckets<S>) {
         if let Some(first) = self.line.pop_front(ops) {
             self.index(ops, buckets, first);
         }
     }
 
-    fn index(&mut self, ops: &mut [Op], buckets: &mut Buckets<impl Storage>, id: OpId) {
+    fn index<S: Storage>(&mut self, ops: &mut [Op], buckets: &mut Buckets<S>, id: OpId) {
         let receive = ops[id].receive_mut();
         let (Filter { wanted, ignore }, is_directed) = (receive.filter, is_directed(&receive.filter));
         let is_same = |class: &Class| class.ignore == ignore && class.is_directed == is_directed;

@@ -74,25 +74,29 @@ impl Unexpected {
         }
     }
 
-    pub(super) fn add(&mut self, ops: &mut [Op], indices: &mut Indices<impl Storage>, id: OpId) {
+    pub(super) fn add<S: Storage>(&mut self, ops: &mut [Op], indices: &mut Indices<S>, id: OpId) {
         ops[id].stage = Stage::Unexpected;
         self.strays += u32::from(ops[id].peer.is_none());
         let envelope = &ops[id].message().envelope;
         let hash = hash_of(envelope, !self.hashed, Addr::ANY);
         let number = envelope.queue.number() << 1 | u32::from(envelope.is_tagged);
         indices.by_arrival.insert(ops, &mut self.messages, number, id);
-        indices.buckets.insert(ops, id, hash);
+        if !S::WALKS {
+            indices.buckets.insert(ops, id, hash);
+        }
         if let Some(views) = indices.open_views() {
             views.add(ops, id);
         }
     }
 
-    pub(super) fn remove(&mut self, ops: &mut [Op], indices: &mut Indices<impl Storage>, id: OpId) {
+    pub(super) fn remove<S: Storage>(&mut self, ops: &mut [Op], indices: &mut Indices<S>, id: OpId) {
         ops[id].stage = Stage::Loose;
         self.strays -= u32::from(ops[id].peer.is_none());
         self.messages.remove(ops, id);
         indices.by_arrival.forget(id);
-        indices.buckets.remove(ops, id);
+        if !S::WALKS {
+            indices.buckets.remove(ops, id);
+        }
         if let Some(views) = indices.open_views() {
             views.remove(ops, id);
         }
@@ -149,8 +153,8 @@ impl Unexpected {
 
     /// A chain that has the messages for a receive, the oldest first.
     #[inline]
-    pub(super) fn candidates(&self, indices: &Indices<impl Storage>, receive: &Filter) -> Chain {
-        if self.is_hashed_for(receive) {
+    pub(super) fn candidates<S: Storage>(&self, indices: &Indices<S>, receive: &Filter) -> Chain {
+        if !S::WALKS && self.is_hashed_for(receive) {
             indices.buckets.bucket(hash_of(&receive.wanted, !self.hashed, Addr::ANY)).chain()
         } else {
             self.messages.chain()

@@ -7,7 +7,7 @@ use crate::buffer::Buffer;
 use crate::config::MatchQueueId;
 use crate::limits::cells_for;
 use crate::table::CellId;
-use crate::{CounterId, CounterUpdate, EndpointId, Flags, MAX_SEGMENTS, Operation, RegionId};
+use crate::{CounterId, CounterUpdate, EndpointId, Flags, MAX_SEGMENTS, Operation, RegionId, Storage};
 
 #[repr(u8)]
 pub(crate) enum Role {
@@ -233,14 +233,14 @@ impl Receive {
         }
     }
 
-    pub(crate) fn is_multi(&self) -> bool {
-        matches!(self.mode, Mode::Multi { .. })
+    pub(crate) fn is_multi<S: Storage>(&self) -> bool {
+        !S::PLAIN && matches!(self.mode, Mode::Multi { .. })
     }
 
     /// Where a message goes that was given this place.
-    pub(crate) fn room(&self, message: &Message) -> Buffer {
+    pub(crate) fn room<S: Storage>(&self, message: &Message) -> Buffer {
         let len = usize::try_from(message.body.len).unwrap_or(usize::MAX);
-        if self.is_multi() { self.buffer.part(message.offset, len) } else { self.buffer }
+        if self.is_multi::<S>() { self.buffer.part(message.offset, len) } else { self.buffer }
     }
 }
 

@@ -104,9 +104,12 @@ impl Pending {
     /// A write waits for earlier reads, whose data leaves the target long after their requests. An atomic
     /// operation waits until the target is sure to have room for it.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(crate) fn may_launch(&self, request: &Request) -> bool {
-        let changes_memory = request.one_sided().is_some_and(|kind| kind != OneSided::Read);
+    pub(crate) fn may_launch<S: Storage>(&self, request: &Request) -> bool {
         let is_fenced = request.posting.flags.contains(Flags::FENCE) && self.in_flight > 0;
+        if S::MINIMAL {
+            return !is_fenced;
+        }
+        let changes_memory = request.one_sided().is_some_and(|kind| kind != OneSided::Read);
         let is_atomic = request.one_sided().is_some_and(OneSided::is_atomic);
         let lacks_room = is_atomic
             && self.fetch_cells > 0

@@ -46,9 +46,16 @@ fn writes_wait_for_reads_and_fences_for_everything() {
     let [read, write] = [OneSided::Read, OneSided::Write].map(|kind| request(&mut ops, Some(kind), Flags::empty()));
     let (plain, fenced) = (send(&mut ops), request(&mut ops, None, Flags::FENCE));
     pending.launch(ops[read].request_mut());
-    assert_eq!([write, plain, fenced].map(|id| pending.may_launch(ops[id].request())), [false, true, false]);
+    assert_eq!(
+        [write, plain, fenced].map(|id| pending.may_launch::<crate::engine::fixtures::Small>(ops[id].request())),
+        [false, true, false]
+    );
     pending.end(&mut ops, read, None);
-    assert!([write, plain, fenced].iter().all(|id| pending.may_launch(ops[*id].request())));
+    assert!(
+        [write, plain, fenced]
+            .iter()
+            .all(|id| pending.may_launch::<crate::engine::fixtures::Small>(ops[*id].request()))
+    );
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use ringfab_core::{Addr, Completion, CompletionFlags, Fault};
 
 use crate::engine::op::{Action, Envelope, Message, Mode, OneSided, Posting, Receive, Request, Service};
-use crate::{Bindings, Counted, CounterId, Flags, QueueBinding, QueueId};
+use crate::{Bindings, Counted, CounterId, Flags, QueueBinding, QueueId, Storage};
 
 pub(crate) struct Report {
     pub(crate) entry: Completion,
@@ -40,17 +40,24 @@ pub(crate) fn received(context: u64, message: &Envelope, (has_data, data): (bool
 
 impl Report {
     #[inline]
-    fn new(entry: Completion, posting: &Posting, queue: Option<QueueBinding>, counter: Option<CounterId>) -> Self {
+    fn new<S: Storage>(
+        entry: Completion,
+        posting: &Posting,
+        queue: Option<QueueBinding>,
+        counter: Option<CounterId>,
+    ) -> Self {
         let counters = [counter.filter(|_| !posting.skips_endpoint_counters), posting.completion_counter];
+        let counters = if S::MINIMAL { [None; 2] } else { counters };
         let queue = queue.filter(|binding| entry.fault.is_some() || is_wanted(*binding, posting.flags));
         Self { entry, queue: queue.map(|binding| binding.queue), counters }
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(crate) fn of_request(request: &Request, fault: Option<Fault>, to: &Bindings) -> Self {
+    pub(crate) fn of_request<S: Storage>(request: &Request, fault: Option<Fault>, to: &Bindings) -> Self {
         let Posting { context, flags, .. } = request.posting;
         let (mut entry, counted) = match request.action {
             Action::Send { tag, .. } => (sent(context, flags, tag), Counted::Send),
+            Action::OneSided { .. } if S::MINIMAL => unreachable!("a minimal engine only sends"),
             Action::OneSided { kind, .. } if kind.returns_data() => {
                 (Completion::new(context, class(kind) | CompletionFlags::READ), Counted::Read)
             }
@@ -59,20 +66,20 @@ impl Report {
             }
         };
         entry.fault = fault;
-        Self::new(entry, &request.posting, to.transmit, to.counters[counted as usize])
+        Self::new::<S>(entry, &request.posting, to.transmit, to.counters[counted as usize])
     }
 
     /// For a receive that ends with no message, and for the release of a multi-receive buffer.
-    pub(crate) fn of_receive(receive: &Receive, fault: Option<Fault>, to: &Bindings) -> Self {
+    pub(crate) fn of_receive<S: Storage>(receive: &Receive, fault: Option<Fault>, to: &Bindings) -> Self {
         let mut wanted = Envelope { sender: Addr::ANY, ..receive.filter.wanted };
-        wanted.tag *= u64::from(!receive.is_multi());
+        wanted.tag *= u64::from(!receive.is_multi::<S>());
         let mut entry = received(receive.posting.context, &wanted, (false, 0), 0);
         entry.fault = fault;
         let is_counted = matches!(receive.mode, Mode::Plain | Mode::Triggered | Mode::Claim);
         let counter = to.counters[Counted::Receive as usize].filter(|_| is_counted);
-        let mut report = Self::new(entry, &receive.posting, to.receive, counter);
-        report.entry.flags.set(CompletionFlags::RELEASED, receive.mode == Mode::Abandoned);
-        if receive.is_multi() {
+        let mut report = Self::new::<S>(entry, &receive.posting, to.receive, counter);
+        report.entry.flags.set(CompletionFlags::RELEASED, !S::PLAIN && receive.mode == Mode::Abandoned);
+        if receive.is_multi::<S>() {
             report.entry.flags = fault.map_or(CompletionFlags::empty(), |_| entry.flags) | CompletionFlags::RELEASED;
             report.queue = to.receive.map(|binding| binding.queue);
         }
@@ -80,7 +87,7 @@ impl Report {
     }
 
     /// For a message of which `receive` has `stored` bytes. A peek is not counted.
-    pub(crate) fn of_message(
+    pub(crate) fn of_message<S: Storage>(
         receive: &Receive,
         message: &Message,
         (stored, fault): (usize, Option<Fault>),
@@ -90,7 +97,7 @@ impl Report {
         let mut entry = received(receive.posting.context, &message.envelope, data, stored);
         entry.fault = fault;
         match fault {
-            Some(Fault::UnknownSender) | None if receive.mode == Mode::Look => {
+            Some(Fault::UnknownSender) | None if !S::PLAIN && receive.mode == Mode::Look => {
                 (entry.len, entry.fault) = (usize::try_from(message.body.len).unwrap_or(usize::MAX), None);
             }
             Some(Fault::UnknownSender) | None if message.body.len > stored as u64 => {
@@ -101,9 +108,9 @@ impl Report {
         }
         let is_counted = receive.mode != Mode::Look && !message.is_counted;
         let counter = to.counters[Counted::Receive as usize].filter(|_| is_counted);
-        let mut report = Self::new(entry, &receive.posting, to.receive, counter);
-        if receive.is_multi() {
-            (report.entry.buffer, report.counters[1]) = (receive.room(message).address(), None);
+        let mut report = Self::new::<S>(entry, &receive.posting, to.receive, counter);
+        if receive.is_multi::<S>() {
+            (report.entry.buffer, report.counters[1]) = (receive.room::<S>(message).address(), None);
         }
         report
     }

@@ -13,6 +13,7 @@ use super::op::{List, MAIN, Op, OpId, Role};
 use crate::table::{Aid, EndpointSlab, ObjectSlab, Slab};
 use crate::{
     Bindings, CompletionSink, CounterId, CounterSink, Event, EventSink, EventsId, Platform, QueueId, SetupError,
+    Storage,
 };
 
 /// A sink, and how many bindings, regions and operations refer to it.
@@ -53,6 +54,8 @@ pub(super) struct Reporter<P: Platform> {
 }
 
 impl<P: Platform> Reporter<P> {
+    const MINIMAL: bool = <P::Storage as Storage>::MINIMAL;
+
     pub(super) const fn new() -> Self {
         Self {
             queues: Slab::new(),
@@ -86,6 +89,9 @@ impl<P: Platform> Reporter<P> {
     }
 
     pub(super) fn add_counter(&mut self, sink: P::Counter) -> Result<CounterId, SetupError> {
+        if Self::MINIMAL {
+            return Err(SetupError::Unsupported);
+        }
         self.counters.insert(Used { sink, users: 0 }).ok_or(SetupError::NoResources)
     }
 
@@ -94,7 +100,7 @@ impl<P: Platform> Reporter<P> {
     }
 
     pub(super) fn has_counter(&self, id: CounterId) -> bool {
-        self.counters.get(id).is_some()
+        !Self::MINIMAL && self.counters.get(id).is_some()
     }
 
     /// A counter that is about to move.
@@ -129,6 +135,9 @@ impl<P: Platform> Reporter<P> {
     }
 
     pub(super) fn add_events(&mut self, sink: P::Events) -> Result<EventsId, SetupError> {
+        if !P::EVENTS {
+            return Err(SetupError::Unsupported);
+        }
         self.events.insert(Used { sink, users: 0 }).ok_or(SetupError::NoResources)
     }
 
@@ -152,8 +161,10 @@ impl<P: Platform> Reporter<P> {
     pub(super) fn count_users(&mut self, bindings: &Bindings, change: i32) {
         let count = |users: &mut u32| *users = users.wrapping_add_signed(change);
         [bindings.transmit, bindings.receive].iter().flatten().for_each(|to| count(&mut self.queues[to.queue].users));
-        bindings.events.iter().for_each(|events| count(&mut self.events[*events].users));
-        bindings.counters.iter().for_each(|counter| self.count_counter_users(*counter, change));
+        bindings.events.iter().filter(|_| P::EVENTS).for_each(|events| count(&mut self.events[*events].users));
+        if !Self::MINIMAL {
+            bindings.counters.iter().for_each(|counter| self.count_counter_users(*counter, change));
+        }
     }
 
     pub(super) fn count_queue_users(&mut self, queue: Option<QueueId>, change: i32) -> Result<(), SetupError> {
@@ -178,6 +189,9 @@ impl<P: Platform> Reporter<P> {
             Some(queue) if !self.offer(queue, &report.entry) => Some(queue),
             _ => None,
         };
+        if Self::MINIMAL {
+            return full;
+        }
         let has_failed = report.entry.fault.is_some_and(|fault| fault != Fault::UnknownSender);
         for counter in report.counters.into_iter().flatten() {
             if has_failed { self.counter(counter).add_errors(1) } else { self.counter(counter).add(1) }
@@ -223,7 +237,7 @@ impl<P: Platform> Reporter<P> {
 
     /// Offers an event. After `false`, [`Reporter::take_pending_events`] asks for it to be offered again.
     pub(super) fn tell(&mut self, events: Option<EventsId>, event: &Event<'_>) -> bool {
-        let is_told = events.is_none_or(|events| self.events[events].sink.push(event));
+        let is_told = !P::EVENTS || events.is_none_or(|events| self.events[events].sink.push(event));
         self.has_pending_events |= !is_told;
         is_told
     }
@@ -234,6 +248,6 @@ impl<P: Platform> Reporter<P> {
     }
 
     pub(super) fn take_pending_events(&mut self) -> bool {
-        core::mem::take(&mut self.has_pending_events)
+        P::EVENTS && core::mem::take(&mut self.has_pending_events)
     }
 }

@@ -228,7 +228,7 @@ impl<P: Platform> Receiver<'_, P> {
         let (Form::Brief, Some(lane), false) = (request.form(), request.posting.endpoint, ops.has_ended()) else {
             return ops.end(id, None);
         };
-        let report = Report::of_request(request, None, &self.endpoints[lane].bindings);
+        let report = Report::of_request::<P::Storage>(request, None, &self.endpoints[lane].bindings);
         match reporter.submit(&report) {
             Some(queue) => reporter.hold(ops, id, report.entry, queue),
             None => _ = ops.free(id),

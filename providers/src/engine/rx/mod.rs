@@ -45,6 +45,7 @@ pub(super) struct Receiver<'a, P: Platform> {
 
 impl<P: Platform> Receiver<'_, P> {
     const GROWS: bool = <P::Storage as Storage>::GROWS;
+    const MINIMAL: bool = <P::Storage as Storage>::MINIMAL;
     const IS_BRIEF: bool = super::speaks_briefly::<P>();
 
     /// Reads some of one frame, and says whether that ends it; `None` if there was nothing.
@@ -95,7 +96,7 @@ impl<P: Platform> Receiver<'_, P> {
             frame::ATOMIC if P::ATOMICS => self.handle_request(head),
             frame::CTS => self.handle_clear_to_send(head),
             frame::DATA => self.handle_data(&header),
-            frame::DONE => self.handle_done(&header),
+            frame::DONE if P::RMA || P::ATOMICS || P::DIRECT => self.handle_done(&header),
             frame::CREDIT => self.handle_credit(&header, Self::end_request),
             frame::BRIEF_WRITE..=frame::BRIEF_ATOMIC if Self::IS_BRIEF => self.handle_request(&Brief::in_full(head)),
             frame::ANSWER if Self::IS_BRIEF => self.handle_answer(&header),
@@ -181,7 +182,9 @@ impl<P: Platform> Receiver<'_, P> {
     fn admit(&mut self, header: &Header, cells: u32, len: u64) -> Result<EndpointId, Fault> {
         let flow = &mut self.peer.session.flow;
         flow.can_charge(cells).then(|| flow.charge(cells)).ok_or(Fault::Protocol)?;
-        self.traffic.count_received(1, len);
+        if !Self::MINIMAL {
+            self.traffic.count_received(1, len);
+        }
         self.endpoints.lane(self.identity.endpoint, header.lane).ok_or(Fault::Protocol)
     }
 

@@ -6,7 +6,7 @@ use super::Receiver;
 use crate::engine::op::{Action, Arrival, Clearance, Form, OneSided, Op, OpId, Path, Request, Role, Stage};
 use crate::wire::frame::{self, Head, Header};
 use crate::wire::{STATUS_RESEND, fault_of};
-use crate::{Flags, Platform};
+use crate::{Flags, Platform, Storage};
 
 fn is_retracted(op: &Op) -> bool {
     matches!(&op.role, Role::Message(message) if message.arrival == Arrival::Retracted)
@@ -23,8 +23,10 @@ impl<P: Platform> Receiver<'_, P> {
             Role::Request(_) | Role::Message(_) => id,
             _ => return None,
         };
-        let is_waiting = matches!(ops[id].stage, Stage::Awaiting | Stage::Unacknowledged) || is_retracted(&ops[id]);
-        (is_waiting && ops[id].peer == Some(self.id) && ops[id].body().path != Path::Moving).then_some(id)
+        let is_waiting =
+            matches!(ops[id].stage, Stage::Awaiting | Stage::Unacknowledged) || (Self::GROWS && is_retracted(&ops[id]));
+        (is_waiting && ops[id].peer == Some(self.id) && !(P::DIRECT && matches!(ops[id].body().path, Path::Moving)))
+            .then_some(id)
     }
 
     /// One for a send that we no longer have crossed our withdrawal, and is ignored.
@@ -47,7 +49,9 @@ impl<P: Platform> Receiver<'_, P> {
             let may_start_again = request.body.path == Path::Frames && !request.posting.flags.contains(Flags::INJECT);
             request.clearance = may_start_again.then_some(Clearance::Provisional).ok_or(Fault::Protocol)?;
         }
-        self.timers.stop(ops, id);
+        if !<P::Storage as Storage>::PLAIN {
+            self.timers.stop(ops, id);
+        }
         if wanted == 0 {
             pending.end(ops, id, None)
         } else {
@@ -60,7 +64,7 @@ impl<P: Platform> Receiver<'_, P> {
         let (id, len) = (self.named(header.first.get()).ok_or(Fault::Protocol)?, header.len.get().into());
         let op = &mut self.inbox.ops[id];
         let takes_data = !matches!(&op.role, Role::Request(it) if !it.one_sided().is_some_and(OneSided::returns_data));
-        if !takes_data || (!is_retracted(op) && len > op.body().stored_len() - op.body().done()) {
+        if !takes_data || (!(Self::GROWS && is_retracted(op)) && len > op.body().stored_len() - op.body().done()) {
             return Err(Fault::Protocol);
         }
         self.expect_body(id, len, header.has(frame::WANTS_ACK));

@@ -47,7 +47,7 @@ pub(crate) fn deliver_run<P: Platform>(
     let (queue, flow) = (reporter.queue(binding.queue), &mut peer.session.flow);
     if !peer.session.reader.is_between_frames()
         || queue.is_behind()
-        || (endpoint.flags_unknown_senders && sender.index().is_none())
+        || (!<P::Storage as crate::Storage>::PLAIN && endpoint.flags_unknown_senders && sender.index().is_none())
     {
         cold_path();
         return Delivered::NONE;

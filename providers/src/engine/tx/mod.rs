@@ -14,9 +14,11 @@ use crate::Storage;
 
 /// Gives back the cells that a request holds.
 #[inline]
-pub(super) fn release_copies(request: &mut Request, budget: &mut Budget<impl Storage>) {
+pub(super) fn release_copies<S: Storage>(request: &mut Request, budget: &mut Budget<S>) {
     budget.give_back(Account::Copies, request.body.take_copy());
-    if let Action::OneSided { extension, .. } = &mut request.action {
+    if !S::MINIMAL
+        && let Action::OneSided { extension, .. } = &mut request.action
+    {
         budget.give_back(Account::Copies, extension.take());
     }
 }

@@ -31,6 +31,9 @@ pub(crate) struct Prepare<'a, S: Storage> {
 impl<S: Storage> Prepare<'_, S> {
     pub(crate) fn send(mut self, from: Buffer) -> Result<OpId, PostError> {
         let &Operation { flags, tag, timeout, .. } = self.operation;
+        if S::PLAIN && timeout != 0 {
+            return Err(PostError::Unsupported);
+        }
         self.check(Some(from.len()))?;
         let body = self.source(from, 0)?;
         Ok(self.record(Action::Send { tag: if flags.contains(Flags::TAGGED) { tag } else { 0 }, timeout }, body))
@@ -83,18 +86,22 @@ impl<S: Storage> Prepare<'_, S> {
         let endpoint = self.directory.endpoints().get(self.endpoint).filter(|endpoint| endpoint.life == Life::Open);
         let endpoint = endpoint.ok_or(PostError::Closed)?;
         let peer = self.directory.destination(endpoint, self.operation.peer)?;
-        if endpoint.kind == EndpointKind::Datagram && message.ok_or(PostError::Unsupported)? > MAX_DATAGRAM {
+        if endpoint.kind::<S>() == EndpointKind::Datagram && message.ok_or(PostError::Unsupported)? > MAX_DATAGRAM {
             return Err(PostError::TooLong);
         }
         let is_copied = self.operation.flags.contains(Flags::INJECT) && message.is_some();
         let most = if is_copied { MAX_QUEUED_FOR_COPY } else { self.limits.operations.div_ceil(2) };
-        let is_full = peer.map(|peer| self.directory.peer(peer)).is_some_and(|peer| {
-            let (queued, needs_cells) = (peer.backlog.len(), is_copied || message.is_none());
-            let pending = queued + peer.session().map_or(0, |session| session.pending.in_flight());
-            queued >= most
-                || (queued >= QUEUED_FOR_LAST_COPIES && needs_cells && self.budget.is_down_to_last_copies(self.limits))
-                || (pending >= PENDING_FOR_LAST_RECORDS && self.ops.is_down_to_last())
-        });
+        // The rest keeps peers from crowding one another out.
+        let is_full = !S::MINIMAL
+            && peer.map(|peer| self.directory.peer(peer)).is_some_and(|peer| {
+                let (queued, needs_cells) = (peer.backlog.len(), is_copied || message.is_none());
+                let pending = queued + peer.session().map_or(0, |session| session.pending.in_flight());
+                queued >= most
+                    || (queued >= QUEUED_FOR_LAST_COPIES
+                        && needs_cells
+                        && self.budget.is_down_to_last_copies(self.limits))
+                    || (pending >= PENDING_FOR_LAST_RECORDS && self.ops.is_down_to_last())
+            });
         if is_full || !self.ops.has_room() { Err(PostError::Busy) } else { Ok(()) }
     }
 

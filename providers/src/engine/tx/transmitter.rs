@@ -59,14 +59,14 @@ fn eager_cells(request: &Request, session: &Session) -> Option<u32> {
 
 /// Whether credit and the order of operations let a request leave now.
 #[inline]
-fn may_leave(request: &Request, session: &Session) -> bool {
-    session.flow.lets_out(eager_cells(request, session).unwrap_or(0)) && session.pending.may_launch(request)
+fn may_leave<S: Storage>(request: &Request, session: &Session) -> bool {
+    session.flow.lets_out(eager_cells(request, session).unwrap_or(0)) && session.pending.may_launch::<S>(request)
 }
 
 /// [`may_leave`], and with its payload if that is within the floor, which an elastic peer is sure to give in the end.
-pub(crate) fn may_leave_whole(request: &Request, session: &Session) -> bool {
+pub(crate) fn may_leave_whole<S: Storage>(request: &Request, session: &Session) -> bool {
     let cells = eager_cells(request, session).filter(|cells| *cells <= FLOOR.cells && session.terms.is_elastic());
-    may_leave(request, session) && session.flow.can_spend(cells.unwrap_or(0))
+    may_leave::<S>(request, session) && session.flow.can_spend(cells.unwrap_or(0))
 }
 
 /// The header of a one-sided request, without its lengths.
@@ -84,6 +84,8 @@ pub(crate) fn header_of(kind: OneSided, flags: Flags, lane: u8, wire_id: u64, da
 
 impl<P: Platform> Transmitter<'_, P> {
     const GROWS: bool = <P::Storage as Storage>::GROWS;
+    const MINIMAL: bool = <P::Storage as Storage>::MINIMAL;
+    const IS_ONE_SIDED: bool = P::RMA || P::ATOMICS;
 
     /// Writes frames until there is none to write, no room or, if metered, nothing `left`.
     #[inline]
@@ -142,7 +144,7 @@ impl<P: Platform> Transmitter<'_, P> {
     /// Replies go before credits, so that an acknowledgement never covers a request that failed.
     fn start_frame(&mut self) -> Step {
         let Session { writer, pending, flow, .. } = &mut *self.peer.session;
-        if writer.shutdown() == Shutdown::Started {
+        if !Self::MINIMAL && writer.shutdown() == Shutdown::Started {
             return Step::Idle;
         }
         if let Some(id) = pending.list(Stage::Replying).first() {
@@ -152,13 +154,16 @@ impl<P: Platform> Transmitter<'_, P> {
         if flow.is_due() && self.start_credit() {
             return Step::Moved;
         }
-        let request = self.peer.backlog.first().filter(|id| may_leave(self.ops[*id].request(), self.peer.session));
+        let request =
+            self.peer.backlog.first().filter(|id| may_leave::<P::Storage>(self.ops[*id].request(), self.peer.session));
         let Session { writer, pending, .. } = &mut *self.peer.session;
         let (prefers_data, shutdown) = (writer.next_turn(), writer.shutdown());
         match (pending.list(Stage::Streaming).first(), request) {
             (Some(id), _) if request.is_none() || prefers_data => return self.start_data(id),
             (_, Some(id)) => self.start_request(id),
-            _ if shutdown != Shutdown::NotDue && self.is_settled() => self.peer.session.writer.start_goodbye(),
+            _ if !Self::MINIMAL && shutdown != Shutdown::NotDue && self.is_settled() => {
+                self.peer.session.writer.start_goodbye()
+            }
             _ if Self::GROWS && shutdown == Shutdown::Due && self.peer.session.terms.is_elastic() => {
                 self.peer.session.writer.announce_shutdown();
             }
@@ -201,7 +206,7 @@ impl<P: Platform> Transmitter<'_, P> {
         let eager_cells = eager_cells(self.ops[id].request(), self.peer.session);
         let (wire_id, Session { writer, pending, flow, terms, .. }) = (self.ops.wire_id(id), &mut *self.peer.session);
         let request = self.ops[id].request_mut();
-        let feature = match request.one_sided() {
+        let feature = match request.one_sided().filter(|_| Self::IS_ONE_SIDED) {
             None => 0,
             Some(kind) if kind.is_atomic() => greeting::FEATURE_ATOMICS,
             Some(_) => greeting::FEATURE_RMA,
@@ -211,7 +216,9 @@ impl<P: Platform> Transmitter<'_, P> {
         }
         pending.launch(request);
         let (flags, len) = (request.posting.flags, request.body.len);
-        self.traffic.count_sent(len);
+        if !Self::MINIMAL {
+            self.traffic.count_sent(len);
+        }
         let Action::Send { tag, timeout } = request.action else {
             return if P::RMA || P::ATOMICS {
                 self.start_one_sided(id, wire_id)
@@ -295,6 +302,8 @@ impl<P: Platform> Transmitter<'_, P> {
             Role::Withdrawal(wire_id) => Header::new(frame::WITHDRAW, *wire_id, 0),
             // With no record to spare for the withdrawal, the cancelled send carries it itself.
             Role::Request(_) if fault.is_some() => Header::new(frame::WITHDRAW, own_id, 0),
+
+            _ if !Self::IS_ONE_SIDED && !P::DIRECT => unreachable!("only a message or a withdrawal is replied to"),
             role => {
                 let is_write = matches!(role, Role::Service(service) if service.kind == OneSided::Write);
                 let body = self.ops[id].body();
@@ -319,8 +328,10 @@ impl<P: Platform> Transmitter<'_, P> {
     fn start_clear_to_send(&mut self, id: OpId) {
         let (Session { writer, pending, .. }, message) = (&mut *self.peer.session, self.ops[id].message());
         let is_provisional = Self::GROWS && message.is_provisional;
-        let named =
-            message.holder.or(message.receive).filter(|it| !is_provisional && !self.ops[*it].receive().is_multi());
+        let named = message
+            .holder
+            .or(message.receive)
+            .filter(|it| !is_provisional && !self.ops[*it].receive().is_multi::<P::Storage>());
         let head =
             writer.start(&Header::new(frame::CTS, message.body.remote_id, self.ops.wire_id(named.unwrap_or(id))));
         let body = self.ops[id].body();
@@ -332,7 +343,7 @@ impl<P: Platform> Transmitter<'_, P> {
             body.path = Path::Registered(exposure);
         }
         // A device cannot be stopped half-way.
-        if body.path != Path::Frames || wanted == 0 {
+        if (P::DIRECT && body.path != Path::Frames) || wanted == 0 {
             self.matcher.finalize(self.ops, id);
         } else if is_provisional {
             head.bytes[1] |= frame::PROVISIONAL;
@@ -347,7 +358,7 @@ impl<P: Platform> Transmitter<'_, P> {
         }
         let (left, remote_id) = (body.len - body.done(), body.remote_id);
         let Session { writer, pending, .. } = &mut *self.peer.session;
-        if left == 0 || has_failed {
+        if (Self::IS_ONE_SIDED || P::DIRECT) && (left == 0 || has_failed) {
             pending.enter(self.ops, id, Stage::Replying);
             return Step::Moved;
         }
@@ -403,7 +414,7 @@ impl<P: Platform> Transmitter<'_, P> {
         if request.posting.flags.contains(Flags::INJECT | Flags::SILENT) {
             writer.promise();
         }
-        match request.one_sided() {
+        match request.one_sided().filter(|_| Self::IS_ONE_SIDED) {
             None if !request.wants_ack() => {
                 writer.promise();
                 pending.end(self.ops, id, None);
