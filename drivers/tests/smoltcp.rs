@@ -190,6 +190,71 @@ fn an_idle_peer_lives_and_a_silent_one_fails() {
     assert!(NOW.get() <= 151_000_000_000);
 }
 
+const SECOND: u64 = 1_000_000_000;
+
+impl Pair {
+    /// Runs both stacks for this long, but only when one has asked for it or has packets, or until `link` fails.
+    fn sleep(&self, link: &mut Connection, seconds: u64) -> Result<(), Fault> {
+        let end = NOW.get() + seconds * SECOND;
+        while NOW.get() < end {
+            (0..4).for_each(|_| [self.0, self.1].iter_mut().for_each(Network::collect));
+            link.fetch()?;
+            let wake_time = self.0.wake_time().into_iter().chain(self.1.wake_time()).min();
+            NOW.set(wake_time.unwrap_or(end).clamp(NOW.get() + 1, end + 1));
+        }
+        Ok(())
+    }
+
+    /// The first link's window is closed, and it has more to send. Says how much it has written.
+    fn jam(&self, is_dialler: bool) -> (Connection, Connection, usize) {
+        let (dialler, listener) = self.connect();
+        let (mut sender, receiver) = if is_dialler { (dialler, listener) } else { (listener, dialler) };
+        let mut sent = 0;
+        self.until(|| {
+            sent += sender.write(&[7; 1000], &[]);
+            (sent == 2 * 4096).then_some(())
+        });
+        (sender, receiver, sent)
+    }
+}
+
+#[test]
+fn a_peer_that_stops_reading_is_kept() {
+    for is_dialler in [true, false] {
+        let pair = Pair::new();
+        let (mut sender, mut receiver, mut unread) = pair.jam(is_dialler);
+        assert_eq!(pair.sleep(&mut sender, 3600), Ok(()));
+        pair.until(|| {
+            unread -= receiver.read(&mut [0; 1000]).unwrap();
+            (unread == 0).then_some(())
+        });
+        assert_eq!(sender.fetch(), Ok(()));
+    }
+}
+
+#[test]
+fn a_peer_that_dies_behind_a_closed_window_is_given_up() {
+    for (closed_for, most) in [(0, 31), (10, 31), (40, 151), (100, 151), (600, 151), (630, 151)] {
+        LOSS.set(0);
+        let pair = Pair::new();
+        let (mut sender, _receiver, _) = pair.jam(true);
+        assert_eq!(pair.sleep(&mut sender, closed_for), Ok(()));
+        LOSS.set(256);
+        assert_eq!(pair.sleep(&mut sender, most), Err(Fault::Reset), "after {closed_for} s");
+    }
+}
+
+#[test]
+fn a_short_outage_behind_a_closed_window_is_not_death() {
+    let pair = Pair::new();
+    let (mut sender, _receiver, _) = pair.jam(true);
+    // The outages fall at every point between two probes.
+    for (loss, seconds) in [(0, 127), (256, 10)].repeat(30) {
+        LOSS.set(loss);
+        assert_eq!(pair.sleep(&mut sender, seconds), Ok(()));
+    }
+}
+
 #[test]
 fn the_link_to_self_returns_its_own_bytes() {
     let mut link = Pair::new().0.loopback().unwrap();

@@ -4,6 +4,7 @@
 //! listens, so that number bounds the peers, handshakes and closing connections together. IPv4 only.
 
 mod link;
+mod liveness;
 mod sockets;
 
 use core::cell::RefCell;
@@ -27,7 +28,8 @@ pub struct TcpConfig {
     pub now: fn() -> u64,
     /// Fills its argument as [`Network::random`] does.
     pub random: fn(&mut [u8]),
-    /// After how many milliseconds without an answer, to data or to a probe, a link fails.
+    /// After how many milliseconds without an answer, to data or to a probe, a link fails. A peer that answers
+    /// but reads nothing is kept. It is probed as seldom as once a minute, so its death shows up to two minutes later.
     pub silence_ms: u32,
 }
 

@@ -1,5 +1,6 @@
 //! The life of each socket: listening, carrying a link, closing, and listening again.
 
+use core::cell::Cell;
 use core::net::SocketAddrV4;
 
 use ::smoltcp::iface::{Interface, PollIngressSingleResult, PollResult, SocketHandle, SocketSet};
@@ -10,6 +11,7 @@ use ::smoltcp::time::{Duration, Instant};
 use ringfab_core::Fault;
 
 use super::TcpConfig;
+use super::liveness::{Liveness, Tap, last_resort};
 
 /// How long a dropped link's socket may take to close in good order.
 const LINGER_NS: u64 = 2_000_000_000;
@@ -35,12 +37,18 @@ pub(super) struct Sockets<'a, D, const N: usize> {
     device: D,
     config: TcpConfig,
     slots: [(SocketHandle, Role); N],
+    /// For each slot that carries an open link.
+    liveness: [Cell<Option<Liveness>>; N],
     /// The last poll left packets in the device.
     is_behind: bool,
 }
 
 fn instant(nanoseconds: u64) -> Instant {
     Instant::from_micros((nanoseconds / 1000) as i64)
+}
+
+fn silence(config: &TcpConfig) -> Duration {
+    Duration::from_millis(config.silence_ms.into())
 }
 
 impl<'a, D: Device, const N: usize> Sockets<'a, D, N> {
@@ -54,7 +62,7 @@ impl<'a, D: Device, const N: usize> Sockets<'a, D, N> {
         if !interface.has_ip_addr(*config.name.ip()) {
             return Err(Fault::Unreachable);
         }
-        let silence = Duration::from_millis(config.silence_ms.into());
+        let silence = silence(&config);
         let mut found = 0;
         let ours = set.iter_mut().filter(|(handle, _)| handles.contains(handle));
         for socket in ours.filter_map(|(_, socket)| Socket::downcast_mut(socket)) {
@@ -69,7 +77,16 @@ impl<'a, D: Device, const N: usize> Sockets<'a, D, N> {
             return Err(Fault::NoResources);
         }
         let slots = handles.map(|handle| (handle, Role::Listening));
-        Ok(Self { interface, set, alarm: None, device, config, slots, is_behind: false })
+        Ok(Self {
+            interface,
+            set,
+            alarm: None,
+            device,
+            config,
+            slots,
+            liveness: [const { Cell::new(None) }; N],
+            is_behind: false,
+        })
     }
 
     pub fn socket(&mut self, slot: usize) -> &mut Socket<'a> {
@@ -91,8 +108,20 @@ impl<'a, D: Device, const N: usize> Sockets<'a, D, N> {
 
     pub fn accept(&mut self) -> Option<usize> {
         let slot = (0..N).find(|&slot| self.slots[slot].1 == Role::Listening && self.socket(slot).may_send())?;
-        self.slots[slot].1 = Role::Linked;
+        self.link(slot);
         Some(slot)
+    }
+
+    /// From now on it is we who tell whether the peer lives.
+    fn link(&mut self, slot: usize) {
+        let (now, timeout) = (instant((self.config.now)()), last_resort(silence(&self.config)));
+        self.socket(slot).set_timeout(Some(timeout));
+        self.liveness[slot] = Cell::new(Liveness::of(self.socket(slot), now));
+        self.slots[slot].1 = Role::Linked;
+    }
+
+    fn deadline(&self, slot: usize) -> Option<Instant> {
+        self.liveness[slot].get()?.deadline(silence(&self.config))
     }
 
     /// Why no more input will come, if that is so.
@@ -112,6 +141,9 @@ impl<'a, D: Device, const N: usize> Sockets<'a, D, N> {
     }
 
     pub fn release(&mut self, slot: usize) {
+        let timeout = silence(&self.config);
+        self.socket(slot).set_timeout(Some(timeout));
+        self.liveness[slot].set(None);
         // The last acknowledgement must leave before the socket is used again.
         self.socket(slot).set_ack_delay(None);
         self.socket(slot).close();
@@ -121,14 +153,16 @@ impl<'a, D: Device, const N: usize> Sockets<'a, D, N> {
 
     pub fn transmit(&mut self) {
         let now = instant((self.config.now)());
-        while self.interface.poll_egress(now, &mut self.device, &mut self.set) != PollResult::None {}
+        let mut device = Tap::new(&mut self.device, &self.liveness, now);
+        while self.interface.poll_egress(now, &mut device, &mut self.set) != PollResult::None {}
     }
 
     pub fn poll(&mut self) {
         let now = (self.config.now)();
         self.interface.poll_maintenance(instant(now));
         self.is_behind = (0..PACKETS_PER_POLL).all(|_| {
-            let result = self.interface.poll_ingress_single(instant(now), &mut self.device, &mut self.set);
+            let mut device = Tap::new(&mut self.device, &self.liveness, instant(now));
+            let result = self.interface.poll_ingress_single(instant(now), &mut device, &mut self.set);
             if result == PollIngressSingleResult::SocketStateChanged && self.is_any_closing() {
                 // The next packet may be a connection that needs the socket which this one freed.
                 self.transmit();
@@ -136,6 +170,12 @@ impl<'a, D: Device, const N: usize> Sockets<'a, D, N> {
             }
             result != PollIngressSingleResult::None
         });
+        for slot in 0..N {
+            if self.deadline(slot).is_some_and(|deadline| deadline <= instant(now)) {
+                self.liveness[slot].set(None);
+                self.socket(slot).abort();
+            }
+        }
         self.transmit();
         self.recycle(now);
     }
@@ -145,10 +185,11 @@ impl<'a, D: Device, const N: usize> Sockets<'a, D, N> {
     }
 
     fn recycle(&mut self, now: u64) {
-        for (handle, role) in &mut self.slots {
+        for slot in 0..N {
+            let (handle, role) = &mut self.slots[slot];
             let socket: &mut Socket<'_> = self.set.get_mut(*handle);
             match *role {
-                Role::Dialling { .. } if socket.may_send() => *role = Role::Linked,
+                Role::Dialling { .. } if socket.may_send() => self.link(slot),
                 Role::Listening | Role::Closing { .. } if !socket.is_open() => {
                     // It cannot fail: the socket is closed, and it has listened on this address before.
                     let _ = socket.listen(self.config.name);
@@ -163,7 +204,9 @@ impl<'a, D: Device, const N: usize> Sockets<'a, D, N> {
 
     pub fn wake_time(&mut self) -> Option<u64> {
         let now = (self.config.now)();
-        let stack = self.interface.poll_at(instant(now), &self.set).map(|at| at.total_micros().max(0) as u64 * 1000);
+        let stack = self.interface.poll_at(instant(now), &self.set).into_iter();
+        let stack = stack.chain((0..N).filter_map(|slot| self.deadline(slot)));
+        let stack = stack.map(|at| at.total_micros().max(0) as u64 * 1000);
         let slots = self.slots.iter().filter_map(|&(handle, role)| match role {
             Role::Closing { until } => Some(until),
             Role::Listening if self.set.get::<Socket<'_>>(handle).may_send() => Some(now),
