@@ -134,7 +134,7 @@ impl<
     /// For how many nanoseconds there will be no work, but for an interrupt; `u64::MAX` is for ever.
     fn arm_links(&mut self) -> u64 {
         self.start_call();
-        let is_idle = self.engine.arm() && !self.engine.is_behind() && !self.has_finished();
+        let is_idle = self.engine.arm() && !self.has_finished();
         match self.engine.network().wake_time() {
             _ if !is_idle => 0,
             Some(time) => time.saturating_sub(self.engine.network_mut().now()),

@@ -59,6 +59,9 @@ impl<P: Platform> Engine<P> {
             self.collect();
         }
         self.progress();
+        if self.is_behind() {
+            return false;
+        }
         if P::Network::REPORTS_READY {
             self.begin_arming();
         }

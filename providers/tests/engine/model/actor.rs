@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use ringfab_providers::{
-    Counted, CounterId, EndpointConfig, EndpointKind, Engine, EventKind, JobKey, Limits, Receiver, Usage,
+    Budget, Counted, CounterId, EndpointConfig, EndpointKind, Engine, EventKind, JobKey, Limits, Receiver, Usage,
 };
 
 use super::scenario::Scenario;
@@ -55,6 +55,11 @@ impl<P: SimPlatform> Actor<P> {
             config.context = life as u64;
             kept = *config;
         });
+        if P::METERED {
+            let random = &mut scenario.random;
+            node.budget =
+                Budget::new(random.pick(&[1, 1, 2, 9]), random.pick(&[1, 7, 300, 1 << 20]), random.pick(&[1, 3]));
+        }
         for peer in 0..scenario.nodes {
             node.insert(peer);
         }

@@ -81,7 +81,7 @@ impl<P: SimPlatform> Run<P> {
                 }
                 let owner = &mut self.actors[node].node;
                 has_moved |= match self.scenario.is_spinning {
-                    true => (0..IDLE_ROUNDS).any(|_| owner.engine.progress()),
+                    true => (0..IDLE_ROUNDS).any(|_| owner.refilled().progress()),
                     false => owner.run(),
                 };
                 has_moved |= self.read_all(node) | self.close_if_drained(node);

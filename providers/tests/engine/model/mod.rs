@@ -15,7 +15,7 @@ mod scenario;
 use std::collections::BTreeSet;
 
 use crate::seeds::for_each_seed;
-use crate::sim::{Firmware, Host};
+use crate::sim::{Firmware, Host, Metered};
 use ringfab_core::Fault;
 use run::Run;
 use scenario::Scenario;
@@ -44,6 +44,24 @@ fn short_one_sided_operations_keep_the_rules_on_their_fast_paths() {
     for_each_seed(150, |seed| {
         let (is_mostly_one_sided, is_firmware) = (true, false);
         play(Scenario { is_mostly_one_sided, is_firmware, nodes: 2, steps: 2000, longest: 40, ..Scenario::new(seed) });
+    });
+}
+
+#[test]
+fn no_budget_loses_or_stalls_anything() {
+    for_each_seed(40, |seed| {
+        let scenario = Scenario::new(seed);
+        let scenario = Scenario {
+            is_firmware: true,
+            longest: scenario.longest.min(300),
+            steps: scenario.steps.min(600),
+            ..scenario
+        };
+        if seed % 4 == 0 {
+            Run::<Metered<true>>::new(scenario).play()
+        } else {
+            Run::<Metered<false>>::new(scenario).play()
+        };
     });
 }
 

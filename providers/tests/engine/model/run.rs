@@ -97,7 +97,7 @@ impl<P: SimPlatform> Run<P> {
         let is_polling = self.scenario.is_spinning || self.random().one_in(2);
         let owner = &mut self.actors[node].node;
         if !owner.is_asleep() {
-            _ = if is_polling { owner.engine.progress() } else { owner.engine.arm() };
+            _ = if is_polling { owner.refilled().progress() } else { owner.refilled().arm() };
         }
         self.close_if_drained(node);
     }

@@ -14,6 +14,6 @@ mod world;
 pub use link::SimLink;
 pub use network::{SimNetwork, SimPort};
 pub use node::{Node, name, settle};
-pub use platform::{Counter, Events, Firmware, Host, Queue, Sim, SimPlatform, Told, refuse_memory};
+pub use platform::{Counter, Events, Firmware, Host, Metered, Queue, Sim, SimPlatform, Told, refuse_memory};
 pub use random::Random;
 pub use world::{Weather, World};

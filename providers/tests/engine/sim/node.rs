@@ -3,7 +3,9 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use ringfab_core::Addr;
-use ringfab_providers::{EndpointConfig, EndpointId, EndpointKind, Engine, Limits, QueueBinding, Receiver, VectorId};
+use ringfab_providers::{
+    Budget, EndpointConfig, EndpointId, EndpointKind, Engine, Limits, QueueBinding, Receiver, VectorId,
+};
 
 use super::{Events, Host, Queue, SimPlatform, SimPort, World};
 
@@ -19,6 +21,8 @@ pub struct Node<P: SimPlatform = Host> {
     /// For both directions.
     pub queue: Queue,
     pub events: Events,
+    /// For each round, if the platform is metered.
+    pub budget: Budget,
 }
 
 impl Node {
@@ -57,7 +61,7 @@ impl<P: SimPlatform> Node<P> {
         config.bindings.events = Some(engine.add_events(events.clone()).unwrap());
         adjust(&mut engine, &mut config);
         let endpoint = engine.open_endpoint(&config, Some(port)).unwrap();
-        Self { engine, endpoint, vector, queue, events }
+        Self { engine, endpoint, vector, queue, events, budget: Budget::new(1, 1, 1) }
     }
 
     /// Puts the node with this number in the address vector.
@@ -67,6 +71,12 @@ impl<P: SimPlatform> Node<P> {
 
     pub fn receiver(&self) -> Receiver {
         Receiver::Endpoint(self.endpoint)
+    }
+
+    /// The engine, with a fresh budget.
+    pub fn refilled(&mut self) -> &mut Engine<P> {
+        self.engine.allow(self.budget);
+        &mut self.engine
     }
 
     /// Whether it is armed and nothing has woken it.
@@ -81,7 +91,7 @@ impl<P: SimPlatform> Node<P> {
             if self.is_asleep() {
                 return was_awake;
             }
-            self.engine.arm();
+            self.refilled().arm();
         }
         panic!("the engine never goes to sleep");
     }

@@ -12,18 +12,22 @@ use ringfab_providers::{CompletionSink, CounterSink, Event, EventKind, EventSink
 
 use super::SimNetwork;
 
-pub struct Sim<S, const REPORTS_READY: bool>(PhantomData<S>);
+pub struct Sim<S, const REPORTS_READY: bool, const METERED: bool = false>(PhantomData<S>);
 /// Tables that grow, and a network that reports what is ready.
 pub type Host = Sim<Heap, true>;
 /// Fixed tables, and a network that has to be polled.
 pub type Firmware<S = Fixed<12, 96, 64, 4, 8>> = Sim<S, false>;
+/// Fixed tables, and a budget for each call.
+pub type Metered<const REPORTS_READY: bool> = Sim<Fixed<12, 96, 64, 4, 8>, REPORTS_READY, true>;
 
-impl<S: Storage, const REPORTS_READY: bool> Platform for Sim<S, REPORTS_READY> {
+impl<S: Storage, const REPORTS_READY: bool, const METERED: bool> Platform for Sim<S, REPORTS_READY, METERED> {
     type Network = SimNetwork<REPORTS_READY>;
     type Storage = S;
     type Queue = Queue;
     type Counter = Counter;
     type Events = Events;
+
+    const METERED: bool = METERED;
 }
 
 /// What code that serves every [`Sim`] needs to know of it.
@@ -40,7 +44,7 @@ pub trait SimPlatform:
     fn alarm(network: &Self::Network) -> Option<u64>;
 }
 
-impl<S: Storage, const REPORTS_READY: bool> SimPlatform for Sim<S, REPORTS_READY> {
+impl<S: Storage, const REPORTS_READY: bool, const METERED: bool> SimPlatform for Sim<S, REPORTS_READY, METERED> {
     fn network(world: &super::World) -> Self::Network {
         SimNetwork::new(world)
     }
