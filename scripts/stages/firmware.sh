@@ -64,6 +64,7 @@ echo "-- the core on boards"
 million=('completions in order: 500000 \+ 500000' 'counter: 4295467296' 'interrupted pushes: [0-9]{4,}')
 boots "$cortex_m" interrupts "${million[@]}" 'halts: [0-9]{4,}' 'deadline of 10 ms by '{WFI,WFE,delay}': 10 ms'
 boots "$cortex_m" embassy "${million[@]}" 'threshold reached: '{4294967296,4295467296} 'tasks finished: 3'
+boots "$cortex_m" budget 'base [0-9]+, frame [0-9]+, byte [0-9]+, trigger [0-9]+, link [0-9]+, element [0-9]+'
 for target in "${virt[@]}"; do
     boots "$target" two-cores 'completions in order: 50000 \+ 50000' 'triggers in order: 800' 'counter: 4295017296'
 done
