@@ -8,7 +8,7 @@ use crate::world::{Go, World, patience};
 crate::cases! {
     LINKED: triggers_fire_in_threshold_order, a_threshold_that_holds_fires_at_once, each_kind_can_be_triggered,
         an_arrival_triggers_the_answer, deferred_work_has_its_own_counter_and_counts_errors,
-        a_counter_raises_the_level_of_what_it_triggers,
+        a_counter_raises_the_level_of_what_it_triggers, an_error_starts_what_waits_for_outcomes,
         counter_updates_chain, cancel_and_flush_return_the_buffers, another_thread_fires_a_sleeping_domain;
 }
 
@@ -78,6 +78,17 @@ fn deferred_work_has_its_own_counter_and_counts_errors(world: &World) {
     world.success(&a, 2);
     world.assert_quiet(&a);
     assert_eq!((done.value(), a.sends.value()), (1, 0));
+}
+
+fn an_error_starts_what_waits_for_outcomes(world: &World) {
+    let (a, b) = world.pair();
+    let gate = a.domain.counter().unwrap();
+    a.endpoint.send(a.peer, "lenient").after_outcomes(&gate, 1).go(1);
+    b.endpoint.receive(Buffer::zeroed(8)).go(2);
+    gate.add_errors(1);
+    assert_eq!(world.success(&b, 2).bytes(), b"lenient");
+    world.success(&a, 1);
+    assert_eq!(a.sends.value(), 1);
 }
 
 fn a_counter_raises_the_level_of_what_it_triggers(world: &World) {

@@ -26,6 +26,13 @@ const LONGEST: usize = 4096;
 const CELLS: usize = 16;
 /// The most elements of a peer's atomic operation: a quarter of the cells, in bytes.
 const ELEMENTS: usize = 64 * CELLS;
+/// The constants in docs/firmware-events.md.
+const BASE: u64 = 1000;
+const FRAME: u64 = 20_000;
+const BYTE: u64 = 20;
+const TRIGGER: u64 = 7500;
+const LINK: u64 = 60_000;
+const ELEMENT: u64 = 400;
 const STANDING: Budget = Budget::new(2, 256, 1);
 const ALL: Budget = Budget::new(u32::MAX, u32::MAX, u32::MAX);
 const REGION: Remote = Remote { key: 1, address: 1 };
@@ -186,7 +193,9 @@ impl Bench<'_> {
     /// Receives that find their messages stored, and sends, all due at once. Gives the worst poll that starts any.
     fn triggers(&mut self, budget: Budget) -> u64 {
         for tag in 0..16 {
-            self.host.send(self.to_device.tag(tag), self.buffers.take(), if tag == 0 { 64 * CELLS } else { 0 }).unwrap();
+            self.host
+                .send(self.to_device.tag(tag), self.buffers.take(), if tag == 0 { 64 * CELLS } else { 0 })
+                .unwrap();
             self.host.receive(Request::new(Addr::ANY), self.buffers.take()).unwrap();
         }
         (0..4).for_each(|_| _ = self.device.poll_within(ALL));
@@ -260,18 +269,19 @@ fn main() -> ! {
     let trigger = bench.triggers(Budget::new(0, 0, 1)) - base;
     let element = (bench.atomic(least) - base).div_ceil(ELEMENTS as u64);
     let bound = |it: Budget| {
-        base + frame * u64::from(it.frames) + byte * u64::from(it.bytes) + trigger * u64::from(it.triggers)
+        BASE + FRAME * u64::from(it.frames) + BYTE * u64::from(it.bytes) + TRIGGER * u64::from(it.triggers)
     };
 
     for (frames, bytes, triggers) in [(1, 64, 1), (4, 16, 2), (4, 1024, 2), (16, 4096, 8), (64, 256, 32)] {
         let budget = Budget::new(frames, bytes, triggers);
         let worst = bench.traffic(budget).max(bench.triggers(budget));
         println!("{frames} frames, {bytes} bytes, {triggers} triggers: {worst} of {}", bound(budget));
-        assert!(worst <= bound(budget) && bench.atomic(budget) <= bound(budget) + element * ELEMENTS as u64);
+        assert!(worst <= bound(budget) && bench.atomic(budget) <= bound(budget) + ELEMENT * ELEMENTS as u64);
     }
     println!("post: {} of {}", bench.worst_post, bound(STANDING));
     assert!(bench.worst_post <= bound(STANDING));
     let link = bench.lose_link(&far, least).max(opening) - base;
     println!("base {base}, frame {frame}, byte {byte}, trigger {trigger}, link {link}, element {element}");
+    assert!(base <= BASE && frame <= FRAME && byte <= BYTE && trigger <= TRIGGER && link <= LINK && element <= ELEMENT);
     semihosting::process::exit(0)
 }
