@@ -4,6 +4,8 @@
 //! The `std` feature adds `HostNetwork`, which joins the transports of a Linux host behind one file descriptor.
 #![cfg_attr(not(feature = "std"), no_std)]
 
+mod beside;
+mod forward;
 mod loopback;
 mod queue;
 pub mod ring;
@@ -24,6 +26,7 @@ mod tcp;
 #[cfg(feature = "std")]
 mod udp;
 
+pub use beside::{Beside, EitherLink};
 #[cfg(feature = "std")]
 #[doc(hidden)]
 pub use host::typed;

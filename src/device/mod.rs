@@ -6,6 +6,8 @@
 //! | sleeping on those | [`CpuSignal`] over the board's [`Alarm`], [`DelaySignal`], or any `async` executor |
 //! | talking to a host | an [`Endpoint`] on a [`WindowNetwork`] or, with the `smoltcp` feature, a `TcpStack` |
 //! | sleeping on endpoints, queues, counters and a timer at once | [`wait_any`], or [`Endpoint::arm`] in an RTOS's own wait |
+//! | talking to another core | an [`Endpoint`] on a [`CoreNetwork`] |
+//! | moving links to an RDMA device | a [`VerbsNetwork`] around any of those networks |
 //! | barriers, caches and interrupt lines | [`Bus`], [`Doorbell`], [`InterruptLine`] |
 
 mod cpu;
@@ -27,8 +29,10 @@ pub use ringfab_core::{
     StaticPollSet, StaticPool, StaticQueue, StaticRing, StaticWaitSet, TaggedEntry, Threshold, Trigger, TriggerError,
     WaitError, WaitSet, Waitable, WatchBlock, WatchError, link,
 };
+pub use ringfab_drivers::Beside;
 #[cfg(feature = "smoltcp")]
 pub use ringfab_drivers::smoltcp::{TcpConfig, TcpStack};
-pub use ringfab_drivers::window::{Bus, Window, WindowNetwork};
+pub use ringfab_drivers::verbs::VerbsNetwork;
+pub use ringfab_drivers::window::{Bus, CoreNetwork, Sibling, Window, WindowNetwork};
 pub use ringfab_providers::{Access, AtomicOp, Budget, Counted, Datatype, PostError, SetupError};
 pub use signal::{Alarm, CpuSignal, DelaySignal, WakeFlag};

@@ -12,10 +12,10 @@ use ringfab_core::log;
 use super::device::library::Library;
 use super::device::uverbs::Uverbs;
 use super::device::{Device, Limits};
-use super::link::Connection;
+use super::host::Connection;
 use super::regions::Regions;
 use super::select::{self, SYSFS, Source};
-use super::{Driver, Settings};
+use super::{Driver, LocalPort, Settings};
 use crate::os::lock;
 
 /// Ports come and go and their addresses change, but a burst of new links should not each read sysfs.
@@ -26,6 +26,13 @@ pub(super) struct Adapter {
     pub(super) device: Arc<dyn Device>,
     pub(super) source: Source,
     pub(super) limits: Limits,
+}
+
+impl Adapter {
+    pub(super) fn port(&self) -> LocalPort {
+        let Source { port: number, addressing, lid, gid, gid_index, .. } = self.source;
+        LocalPort { number, addressing, lid, gid: gid.octets(), gid_index, limits: self.limits }
+    }
 }
 
 fn open_device(name: &str, driver: Driver) -> io::Result<Arc<dyn Device>> {

@@ -1,7 +1,8 @@
 //! RDMA devices: reliable queue pairs, driven through their mapped rings and doorbells.
 //!
 //! [`QueuePair`] and [`CompletionRing`] need no operating system. They take a format, [`mlx5`] or [`rxe`], which in
-//! turn takes addresses and a [`Doorbell`]. On Linux the `verbs` transport is built on them.
+//! turn takes addresses and a [`Doorbell`]. The `verbs` link is built on them. On Linux it is a transport of the host's
+//! network; firmware implements [`Nic`] and opens its endpoint on a [`VerbsNetwork`].
 //!
 //! ```
 //! use ringfab_drivers::verbs::{MmioDoorbell, Payload, QueuePair, Request, mlx5};
@@ -35,7 +36,10 @@
 #[macro_use]
 mod c_layout;
 mod copy;
+mod firmware;
+mod link;
 pub mod mlx5;
+mod port;
 mod queue;
 pub mod rxe;
 
@@ -44,7 +48,7 @@ mod device;
 #[cfg(feature = "std")]
 mod domain;
 #[cfg(feature = "std")]
-mod link;
+mod host;
 #[cfg(feature = "std")]
 mod regions;
 #[cfg(feature = "std")]
@@ -57,8 +61,10 @@ mod tests;
 #[cfg(feature = "std")]
 pub use settings::{Driver, Settings};
 #[cfg(feature = "std")]
-pub(crate) use {domain::Domain, link::VerbsLink};
+pub(crate) use {domain::Domain, host::VerbsLink};
 
+pub use firmware::{Keys, MAX_LINK_MEMORY, MIN_LINK_MEMORY, NewPair, Nic, NicLink, VerbsNetwork};
+pub use port::{Access, Addressing, Limits, LocalPort, Route};
 pub use queue::{
     BadLayout, Completion, CompletionFormat, CompletionRing, Doorbell, MmioDoorbell, Outcome, Payload, PostError,
     QueuePair, Remote, Request, Segment, Status, Ticket, WorkFormat,

@@ -5,21 +5,12 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+pub(super) use super::Addressing;
 use super::Settings;
 
 pub(super) const SYSFS: &str = "/sys/class";
 /// The version of the ring layout that the rxe format implements.
 const RXE_ABI: &str = "2";
-
-/// How a port is addressed. Two ports can talk only if they agree on it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub(super) enum Addressing {
-    InfiniBand = 1,
-    RoceV1,
-    RoceV2Ipv4,
-    RoceV2Ipv6,
-}
 
 /// Where our packets come from.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 //!
 //! The layout is the same on 32 and 64 bits, and only aligned 32-bit loads and stores cross the bus. Either side may
 //! start first or reset. Firmware uses a [`WindowNetwork`]; a Linux host attaches the window to a port of its
-//! `HostNetwork`, and any other host uses [`WindowLink::dial`].
+//! `HostNetwork`, and any other host uses [`WindowLink::dial`]. Cores that share RAM use a [`CoreNetwork`].
 //!
 //! ```
 //! use ringfab_core::link::{Link, Network};
@@ -33,6 +33,7 @@
 mod bus;
 #[cfg(feature = "std")]
 mod claim;
+mod cores;
 #[cfg(feature = "std")]
 mod extent;
 #[cfg(feature = "std")]
@@ -48,6 +49,7 @@ mod session;
 mod stream;
 
 pub use bus::Bus;
+pub use cores::{CoreNetwork, MIN_SHARED_RAM, Sibling};
 pub use layout::{MAX_WINDOW, MIN_WINDOW};
 pub use link::WindowLink;
 pub use memory::Window;

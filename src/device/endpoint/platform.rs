@@ -4,7 +4,9 @@ use core::marker::PhantomData;
 
 use ringfab_core::link::Network;
 use ringfab_core::{Completion, Counter};
-use ringfab_drivers::window::{Bus, WindowNetwork};
+use ringfab_drivers::Beside;
+use ringfab_drivers::verbs::{Nic, VerbsNetwork};
+use ringfab_drivers::window::{Bus, CoreNetwork, WindowNetwork};
 use ringfab_providers::{Budget, CompletionSink, CounterSink, Platform, Storage};
 
 use super::peers::PeerLog;
@@ -56,6 +58,25 @@ pub trait DeviceNetwork: Network {
 impl<B: Bus, const N: usize> DeviceNetwork for WindowNetwork<'_, B, N> {
     fn wake_time(&self) -> Option<u64> {
         WindowNetwork::wake_time(self)
+    }
+}
+
+impl<B: Bus, const N: usize> DeviceNetwork for CoreNetwork<'_, B, N> {
+    fn wake_time(&self) -> Option<u64> {
+        CoreNetwork::wake_time(self)
+    }
+}
+
+impl<A: DeviceNetwork, B: DeviceNetwork> DeviceNetwork for Beside<A, B> {
+    fn wake_time(&self) -> Option<u64> {
+        let (first, second) = self.parts();
+        first.wake_time().into_iter().chain(second.wake_time()).min()
+    }
+}
+
+impl<N: DeviceNetwork, D: Nic> DeviceNetwork for VerbsNetwork<'_, N, D> {
+    fn wake_time(&self) -> Option<u64> {
+        self.inner().wake_time()
     }
 }
 

@@ -11,44 +11,32 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 pub(super) use rings::{Rings, rings};
-pub(super) use transition::{Route, Transition};
+pub(super) use transition::Transition;
+
+pub(super) use super::{Access, Limits, Route};
 
 use ringfab_core::log;
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::process::{Resource, getrlimit};
 
 use self::uverbs::abi;
+use super::link::stream::RECEIVE_BUFFERS;
 use super::{Segment, Status};
 
 /// The requests that a send ring holds at least.
 const SEND_DEPTH: u32 = 63;
 /// The receives that a receive ring holds.
-pub(super) const RECEIVE_DEPTH: u32 = 32;
+pub(super) const RECEIVE_DEPTH: u32 = RECEIVE_BUFFERS as u32;
 /// The completions that a ring holds at least. A failure flushes every request and receive at once.
 const COMPLETION_DEPTH: u32 = 127;
 /// The inline sizes to ask for, in turn: a device refuses more than it has, and does not say how much that is.
 const INLINE_SIZES: [u32; 3] = [128, 32, 0];
 
-/// What a port and its device can do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Limits {
-    /// The packet size as verbs codes it: 1 for 256 bytes, up to 5 for 4096.
-    pub(super) mtu: u8,
-    /// How many reads may be outstanding on a queue pair, in either direction.
-    pub(super) reads: u8,
-    /// The most bytes that one request may move.
-    pub(super) max_message: u32,
-}
-
-/// What a registration allows, beyond reads by our own device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
-pub(super) enum Access {
-    LocalRead = 0,
-    LocalWrite = abi::IBV_ACCESS_LOCAL_WRITE,
-    RemoteRead = abi::IBV_ACCESS_REMOTE_READ,
-    RemoteWrite = abi::IBV_ACCESS_LOCAL_WRITE | abi::IBV_ACCESS_REMOTE_WRITE,
-}
+const _: () = assert!(
+    Access::LocalWrite as u32 == abi::IBV_ACCESS_LOCAL_WRITE
+        && Access::RemoteRead as u32 == abi::IBV_ACCESS_REMOTE_READ
+        && Access::RemoteWrite as u32 == abi::IBV_ACCESS_LOCAL_WRITE | abi::IBV_ACCESS_REMOTE_WRITE
+);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Keys {

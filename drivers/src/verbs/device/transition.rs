@@ -2,8 +2,8 @@
 
 use zerocopy::FromZeros;
 
-use super::Limits;
 use super::uverbs::abi::{self, Destination, ModifyQp};
+use super::{Limits, Route};
 
 /// 4.096 µs × 2¹⁸: about a second for each try, so that a busy fabric is not taken for a dead peer.
 const ANSWER_TIMEOUT: u8 = 18;
@@ -13,18 +13,6 @@ const NO_RECEIVE_RETRIES: u8 = 6;
 /// 0.64 ms.
 const NO_RECEIVE_DELAY: u8 = 12;
 const HOP_LIMIT: u8 = 64;
-
-/// The way to the peer's queue pair.
-#[derive(Clone, Copy, Debug)]
-pub(in crate::verbs) struct Route {
-    pub(in crate::verbs) port: u8,
-    pub(in crate::verbs) lid: u16,
-    /// Our GID's index and the peer's GID, if packets need a global route header.
-    pub(in crate::verbs) global: Option<(u8, [u8; 16])>,
-    pub(in crate::verbs) number: u32,
-    /// The sequence number of the peer's first packet.
-    pub(in crate::verbs) sequence: u32,
-}
 
 /// The attributes of one step, in the kernel's form.
 pub(in crate::verbs) struct Transition(pub(in crate::verbs) ModifyQp);

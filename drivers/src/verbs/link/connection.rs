@@ -1,35 +1,62 @@
 //! One queue pair, carrying a byte stream and transfers.
 #![allow(unsafe_code)]
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
-use std::io;
-use std::os::fd::BorrowedFd;
-use std::sync::Arc;
-
 use ringfab_core::link::{Direct, Direction, Exposure, Inbound, Link, Start, Transfer, Transport};
 use ringfab_core::{Fault, log};
 
-use super::Failure;
 use super::stream::{BUFFER, Stream};
-use super::transfers::{Active, Transfers};
+use super::transfers::{Active, Lease, Transfers};
 use super::wire::{NUMBER_MASK, QueuePairInfo};
-use crate::verbs::device::{Access, Queues, Registration, Transition, explain};
-use crate::verbs::domain::{Adapter, Domain};
-use crate::verbs::{Outcome, Remote, Ticket};
+use super::{Buffers, Failure, Polling, Posting};
+use crate::verbs::{Access, Limits, LocalPort, Outcome, Remote, Route, Ticket};
 
 /// Below this, two copies cost less than a round trip and a registration.
 const TRANSFER_THRESHOLD: usize = 64 * 1024;
 
-pub(in crate::verbs) struct Connection {
+/// The owner of a queue pair, and of the memory that it uses. Dropping it ends the queue pair first.
+pub(in crate::verbs) trait Owner {
+    type Rings: Posting + Polling + ?Sized;
+    /// Keeps a transfer's memory registered.
+    type Hold;
+    type Error: core::fmt::Display;
+
+    fn rings(&mut self) -> &mut Self::Rings;
+
+    fn number(&self) -> u32;
+
+    fn port(&self) -> LocalPort;
+
+    /// Takes the queue pair to receiving and then to sending, with `sequence` in its first packet.
+    fn connect(&mut self, route: Route, limits: Limits, sequence: u32) -> Result<(), Self::Error>;
+
+    /// Takes the event that the completion ring was armed for, if it has come.
+    fn take_event(&mut self) -> bool;
+
+    /// # Safety
+    /// The memory must stay valid while the lease lives.
+    unsafe fn lease(&mut self, start: *mut u8, len: usize, access: Access) -> Option<Lease<Self::Hold>>;
+
+    /// Each call makes a registration of its own, so its key opens those bytes, in that way, and no more.
+    ///
+    /// # Safety
+    /// The memory must stay valid until it is concealed or this is dropped.
+    unsafe fn expose(&mut self, start: *mut u8, len: usize, access: Access) -> Option<Remote>;
+
+    fn conceal(&mut self, key: u32);
+}
+
+/// Why a queue pair was not connected.
+#[derive(Debug)]
+pub(in crate::verbs) enum Unconnected<E> {
+    OtherFabric,
+    Device(E),
+}
+
+pub(in crate::verbs) struct Connection<O: Owner> {
     /// First, so that the queue pair is destroyed before any memory that it may use is let go.
-    pub(in crate::verbs) queues: Queues,
+    pub(in crate::verbs) owner: O,
     stream: Stream,
-    transfers: Transfers,
-    /// What the peer may read or write, by remote key.
-    registrations: HashMap<u32, Registration>,
-    adapter: Arc<Adapter>,
-    pub(super) domain: Arc<Domain>,
+    transfers: Transfers<O::Hold>,
     /// The sequence number of our first packet.
     sequence: u32,
     /// Nothing more can be sent, but the completion ring may still hold what the peer sent.
@@ -38,56 +65,42 @@ pub(in crate::verbs) struct Connection {
     is_ring_dead: bool,
     /// The owner was told that the link is not drained, and may sleep until it is.
     awaits_drain: bool,
-    has_warned: bool,
 }
 
-impl Connection {
-    /// A queue pair with its receives posted, and no peer yet.
-    pub(in crate::verbs) fn new(adapter: Arc<Adapter>, domain: Arc<Domain>) -> io::Result<Self> {
-        let stream = Stream::new(&adapter.device)?;
-        let queues = Arc::clone(&adapter.device).create_queues();
-        let mut connection = Self {
-            queues: queues.map_err(|error| explain("creating a queue pair", error))?,
+impl<O: Owner> Connection<O> {
+    /// Posts the receives of a queue pair that has no peer yet. `random` keeps late packets of an earlier queue pair
+    /// with the same number from passing for ours.
+    pub(in crate::verbs) fn open(mut owner: O, buffers: Buffers, random: u32) -> Result<Self, Failure> {
+        let mut stream = Stream::new(buffers);
+        stream.post_receives(owner.rings())?;
+        Ok(Self {
+            owner,
             stream,
             transfers: Transfers::new(),
-            registrations: HashMap::new(),
-            adapter,
-            domain,
-            // Late packets of an earlier queue pair with the same number must not pass for ours.
-            sequence: RandomState::new().hash_one(()) as u32 & NUMBER_MASK,
+            sequence: random & NUMBER_MASK,
             fault: None,
             is_ring_dead: false,
             awaits_drain: false,
-            has_warned: false,
-        };
-        connection.modify(&Transition::initialise(connection.adapter.source.port))?;
-        connection.stream.post_receives(&mut *connection.queues.rings).map_err(io::Error::other)?;
-        Ok(connection)
-    }
-
-    fn modify(&mut self, transition: &Transition) -> io::Result<()> {
-        self.queues.control.modify(transition).map_err(|error| explain("connecting a queue pair", error))
+        })
     }
 
     pub(in crate::verbs) fn queue_pair_info(&self) -> QueuePairInfo {
-        QueuePairInfo::new(&self.adapter, self.queues.control.number(), self.sequence)
+        QueuePairInfo::new(&self.owner.port(), self.owner.number(), self.sequence)
     }
 
-    pub(in crate::verbs) fn connect(&mut self, peer: &QueuePairInfo, is_dialler: bool) -> io::Result<()> {
-        let other_fabric = || io::Error::new(io::ErrorKind::Unsupported, "the peer's port is addressed in another way");
-        let (route, limits) = peer.route_from(&self.adapter).ok_or_else(other_fabric)?;
-        self.modify(&Transition::start_receiving(route, limits))?;
-        self.modify(&Transition::start_sending(self.sequence, limits))?;
+    pub(in crate::verbs) fn connect(
+        &mut self,
+        peer: &QueuePairInfo,
+        is_dialler: bool,
+    ) -> Result<(), Unconnected<O::Error>> {
+        let (route, limits) = peer.route_from(&self.owner.port()).ok_or(Unconnected::OtherFabric)?;
+        self.owner.connect(route, limits, self.sequence).map_err(Unconnected::Device)?;
         self.transfers.piece = limits.max_message;
         if is_dialler {
             self.stream.start_as_dialler();
             self.flush();
         }
         Ok(())
-    }
-
-    pub(super) fn channel(&self) -> BorrowedFd<'_> {
-        self.queues.control.channel()
     }
 
     pub(super) fn hang_up(&mut self, fault: Fault) {
@@ -100,7 +113,7 @@ impl Connection {
         result.unwrap_or_else(|failure| {
             // What the device says after the peer has hung up is only the echo of that.
             if self.fault.is_none() {
-                log::warn!("verbs: queue pair {} failed: {failure}", self.queues.control.number());
+                log::warn!("verbs: queue pair {} failed: {failure}", self.owner.number());
                 self.fault = Some(failure.fault());
             }
             otherwise
@@ -112,7 +125,7 @@ impl Connection {
         if self.is_ring_dead {
             return;
         }
-        let rings = &mut *self.queues.rings;
+        let rings = self.owner.rings();
         let mut drain = || {
             while let Some(outcome) = rings.poll()? {
                 if let Outcome::Received { len, immediate } = outcome {
@@ -128,32 +141,19 @@ impl Connection {
 
     /// How many bytes can be written without a break. Looks for credits and completions if fewer than `wanted`.
     fn room(&mut self, wanted: usize) -> usize {
-        if self.stream.room(&*self.queues.rings) < wanted {
+        if self.stream.room(self.owner.rings()) < wanted {
             self.poll();
         }
-        if self.fault.is_some() { 0 } else { self.stream.room(&*self.queues.rings) }
+        if self.fault.is_some() { 0 } else { self.stream.room(self.owner.rings()) }
     }
 
     fn append(&mut self, bytes: &[u8]) -> usize {
-        let result = self.stream.append(&mut *self.queues.rings, bytes);
+        let result = self.stream.append(self.owner.rings(), bytes);
         self.or_fail(result, 0)
-    }
-
-    /// # Safety
-    /// As for [`Registration::new`].
-    unsafe fn register(&mut self, start: *mut u8, len: usize, access: Access) -> Option<Registration> {
-        // SAFETY: passed on to the caller.
-        let result = unsafe { Registration::new(&self.adapter.device, start, len, access) };
-        if let Err(error) = &result
-            && !std::mem::replace(&mut self.has_warned, true)
-        {
-            log::warn!("verbs: {len} bytes are copied, not moved by the device: {error}");
-        }
-        result.ok()
     }
 }
 
-impl Link for Connection {
+impl<O: Owner> Link for Connection<O> {
     fn transport(&self) -> Transport {
         Transport::Verbs
     }
@@ -167,8 +167,8 @@ impl Link for Connection {
         if len > BUFFER {
             return false;
         }
-        if self.fault.is_none() && self.stream.room(&*self.queues.rings) < len {
-            let result = self.stream.seal(&mut *self.queues.rings);
+        if self.fault.is_none() && self.stream.room(self.owner.rings()) < len {
+            let result = self.stream.seal(self.owner.rings());
             self.or_fail(result, ());
         }
         self.room(len) >= len && self.append(head) + self.append(body) == len
@@ -186,7 +186,7 @@ impl Link for Connection {
         if self.fault.is_some() {
             return true;
         }
-        let rings = &mut *self.queues.rings;
+        let rings = self.owner.rings();
         let mut post = || {
             let is_flushed = self.stream.flush(rings)?;
             self.transfers.advance(rings)?;
@@ -213,7 +213,7 @@ impl Link for Connection {
     }
 
     fn consume(&mut self, count: usize) {
-        let result = self.stream.consume(&mut *self.queues.rings, count);
+        let result = self.stream.consume(self.owner.rings(), count);
         self.or_fail(result, ());
     }
 
@@ -235,13 +235,13 @@ impl Link for Connection {
             if self.awaits_drain && self.is_drained() {
                 return false;
             }
-            let rings = &mut *self.queues.rings;
+            let rings = self.owner.rings();
             // A full list of transfers may be what the caller wants room in, and it shrinks only by a completion.
             let has_room = wants_room && self.stream.room(rings) > 0 && !self.transfers.is_full();
             if has_room || self.stream.has_input() || self.transfers.has_finished(rings) || self.fault.is_some() {
                 return false;
             }
-            let result = self.queues.rings.arm().map_err(Failure::from);
+            let result = self.owner.rings().arm().map_err(Failure::from);
             if self.or_fail(result, false) {
                 return true;
             }
@@ -250,8 +250,8 @@ impl Link for Connection {
 
     fn notify(&mut self) {
         // A ring is armed once at a time, so there is at most one event.
-        if self.queues.control.take_event() {
-            self.queues.rings.acknowledge_event();
+        if self.owner.take_event() {
+            self.owner.rings().acknowledge_event();
         }
     }
 
@@ -261,35 +261,32 @@ impl Link for Connection {
         if self.fault.is_some() {
             return true;
         }
-        let result = self.stream.confirm(&mut *self.queues.rings);
+        let result = self.stream.confirm(self.owner.rings());
         let is_confirmed = self.or_fail(result, true);
         self.flush();
-        self.awaits_drain = !(is_confirmed && self.transfers.have_all_finished(&*self.queues.rings));
+        self.awaits_drain = !(is_confirmed && self.transfers.have_all_finished(self.owner.rings()));
         !self.awaits_drain
     }
 }
 
-impl Direct for Connection {
+impl<O: Owner> Direct for Connection<O> {
     fn threshold(&self) -> usize {
         TRANSFER_THRESHOLD
     }
 
-    /// Each call makes a registration of its own, so its key opens those bytes, in that direction, and no more.
     unsafe fn expose(&mut self, start: *mut u8, len: usize, direction: Direction) -> Option<Exposure> {
         let access = match direction {
             _ if len == 0 => return None,
             Direction::Read => Access::RemoteRead,
             Direction::Write => Access::RemoteWrite,
         };
-        // SAFETY: the caller keeps the memory valid until the registration is dropped.
-        let registration = unsafe { self.register(start, len, access) }?;
-        let key = registration.remote_key();
-        self.registrations.insert(key, registration);
-        Some(Exposure { address: start.addr() as u64, key: key.into() })
+        // SAFETY: the terms are the same.
+        let Remote { address, key } = unsafe { self.owner.expose(start, len, access) }?;
+        Some(Exposure { address, key: key.into() })
     }
 
     fn conceal(&mut self, exposure: Exposure) {
-        self.registrations.remove(&(exposure.key as u32));
+        self.owner.conceal(exposure.key as u32);
     }
 
     unsafe fn start(&mut self, Transfer { direction, local, len, remote, ticket }: Transfer) -> Start {
@@ -299,18 +296,14 @@ impl Direct for Connection {
             return Start::Busy;
         }
         let access = if direction == Direction::Read { Access::LocalWrite } else { Access::LocalRead };
-        let region = self.domain.regions.covering(&self.adapter.device, local, len);
         // SAFETY: the caller keeps the memory valid until the transfer is finished or the queue pair is destroyed.
         unsafe {
-            let Some(registration) = region.or_else(|| self.register(local, len, access).map(Arc::new)) else {
-                return Start::Refused;
-            };
+            let Some(local) = self.owner.lease(local, len, access) else { return Start::Refused };
             self.transfers.push(Active {
                 direction,
-                local: local.expose_provenance() as u64,
+                local,
                 remote: Remote { address: remote.address, key },
                 left: len as u64,
-                registration,
                 ticket,
                 last_request: Ticket::default(),
             });
@@ -319,6 +312,6 @@ impl Direct for Connection {
     }
 
     fn finished(&mut self) -> Option<u32> {
-        self.transfers.take_finished(&*self.queues.rings)
+        self.transfers.take_finished(self.owner.rings())
     }
 }

@@ -1,13 +1,13 @@
 //! Why a queue pair cannot go on.
 
-use std::fmt;
+use core::fmt;
 
 use ringfab_core::Fault;
 
 use crate::verbs::{PostError, Status};
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Failure {
+pub(in crate::verbs) enum Failure {
     Device(Status),
     /// What the peer did.
     Protocol(&'static str),
@@ -47,4 +47,4 @@ impl fmt::Display for Failure {
     }
 }
 
-impl std::error::Error for Failure {}
+impl core::error::Error for Failure {}

@@ -1,14 +1,10 @@
 //! What the two sides tell each other in the handshake, in version 1. docs/verbs.md has the table.
 
-use std::net::Ipv6Addr;
-
 use ringfab_core::Fault;
 use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::verbs::device::{Limits, Route};
-use crate::verbs::domain::Adapter;
-use crate::verbs::select::Addressing;
+use crate::verbs::{Addressing, Limits, LocalPort, Route};
 
 /// Tells a verbs offer from that of some other faster path.
 const KIND: u8 = b'V';
@@ -16,7 +12,7 @@ const KIND: u8 = b'V';
 const VERSION: u8 = 1;
 pub(super) const NUMBER_MASK: u32 = 0xff_ffff;
 /// Every device can move this much at once; and no format more than that.
-const MESSAGE_SIZES: std::ops::RangeInclusive<u32> = 1 << 16..=1 << 30;
+const MESSAGE_SIZES: core::ops::RangeInclusive<u32> = 1 << 16..=1 << 30;
 
 /// One side's queue pair: the offer, and also the answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -36,7 +32,7 @@ pub(in crate::verbs) struct QueuePairInfo {
 }
 
 impl QueuePairInfo {
-    pub(in crate::verbs) fn new(Adapter { source, limits, .. }: &Adapter, number: u32, sequence: u32) -> Self {
+    pub(in crate::verbs) fn new(source @ LocalPort { limits, .. }: &LocalPort, number: u32, sequence: u32) -> Self {
         Self {
             kind: KIND,
             version: VERSION,
@@ -48,7 +44,7 @@ impl QueuePairInfo {
             number: number.into(),
             sequence: sequence.into(),
             max_message: limits.max_message.min(*MESSAGE_SIZES.end()).into(),
-            gid: source.gid.octets(),
+            gid: source.gid,
         }
     }
 
@@ -68,13 +64,16 @@ impl QueuePairInfo {
     }
 
     /// The way to this queue pair and the limits that both sides can keep, unless the fabrics differ.
-    pub(in crate::verbs) fn route_from(&self, Adapter { source, limits, .. }: &Adapter) -> Option<(Route, Limits)> {
-        let subnet = |gid: Ipv6Addr| gid.to_bits() >> 64;
+    pub(in crate::verbs) fn route_from(
+        &self,
+        source @ LocalPort { limits, .. }: &LocalPort,
+    ) -> Option<(Route, Limits)> {
+        let subnet = |gid| u128::from_be_bytes(gid) >> 64;
         let is_switched = source.addressing == Addressing::InfiniBand
-            && subnet(source.gid) == subnet(self.gid.into())
+            && subnet(source.gid) == subnet(self.gid)
             && (source.gid_index == 0 && self.lid.get() != 0);
         let route = Route {
-            port: source.port,
+            port: source.number,
             lid: self.lid.get(),
             global: (!is_switched).then_some((source.gid_index, self.gid)),
             number: self.number.get(),

@@ -4,7 +4,7 @@ use ringfab_core::link::Link;
 
 use super::harness::{Fabric, LOCALHOST};
 use crate::verbs::Outcome;
-use crate::verbs::link::Connection;
+use crate::verbs::host::Connection;
 
 #[test]
 fn version_1_of_the_first_sends_is_pinned() {
@@ -18,7 +18,7 @@ fn version_1_of_the_first_sends_is_pinned() {
     assert!(dialler.write(&[], &[7; 8200]) == 8200 && dialler.flush());
 
     let mut next_send = || {
-        fabric.until(|| match acceptor.queues.rings.poll().unwrap()? {
+        fabric.until(|| match acceptor.owner.queues.rings.poll().unwrap()? {
             Outcome::Received { len, immediate } => Some((len, immediate)),
             _ => None,
         })

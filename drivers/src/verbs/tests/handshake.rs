@@ -92,7 +92,7 @@ fn another_fabric_or_too_little_locked_memory_means_tcp() {
 #[test]
 fn version_1_of_the_queue_pair_info_is_pinned() {
     let adapter = soft_adapter(&SoftMlx5::new(Geometry::USUAL), Addressing::InfiniBand);
-    let info = QueuePairInfo::new(&adapter, 0x12_3456, 0xab_cdef);
+    let info = QueuePairInfo::new(&adapter.port(), 0x12_3456, 0xab_cdef);
     assert_eq!(info.as_bytes(), GOLDEN);
     assert_eq!(QueuePairInfo::parse(&GOLDEN), Ok(info));
 }
@@ -106,7 +106,7 @@ fn altered(offset: usize, value: u8) -> Vec<u8> {
 #[test]
 fn routes_follow_the_addressing_and_limits_are_the_lower() {
     let device = SoftMlx5::new(Geometry::USUAL);
-    let route = |info: &[u8], ours| QueuePairInfo::parse(info).unwrap().route_from(&soft_adapter(&device, ours));
+    let route = |info: &[u8], ours| QueuePairInfo::parse(info).unwrap().route_from(&soft_adapter(&device, ours).port());
     let (same_subnet, limits) = route(&altered(3, 2), Addressing::InfiniBand).unwrap();
     assert_eq!((same_subnet.lid, same_subnet.global, same_subnet.number), (9, None, 0x12_3456));
     assert_eq!(limits, Limits { mtu: 2, reads: 16, max_message: 1 << 16 });

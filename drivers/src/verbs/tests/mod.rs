@@ -2,11 +2,14 @@
 //! `rxe,library`, the same tests run on the host's RDMA device, with one driver for each side.
 #![allow(unsafe_code)]
 
+mod firmware;
 mod golden;
 mod handshake;
 mod harness;
+mod mixed;
 mod rings;
 mod selection;
 mod soft_mlx5;
+mod soft_nic;
 mod stream;
 mod transfers;

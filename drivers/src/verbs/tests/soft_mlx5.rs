@@ -11,7 +11,8 @@ use zerocopy::FromZeros;
 
 use crate::os::{Mapping, lock};
 use crate::verbs::device::library::{abi, mlx5dv};
-use crate::verbs::device::{Access, Control, Device, Keys, Limits, Queues, Transition};
+use crate::verbs::device::{Access, Control, Device, Keys, Limits, Queues, Transition, rings};
+use crate::verbs::{MmioDoorbell, mlx5};
 
 // Where things are in a queue pair's memory.
 const ARM_REGISTER: usize = 0x20;
@@ -290,6 +291,11 @@ impl SoftMlx5 {
         state.pairs.len() + state.regions.len()
     }
 
+    /// Puts a queue pair in its error state.
+    pub(super) fn fail(&self, number: u32) {
+        lock(&self.state).pair(number).has_failed = true;
+    }
+
     /// Refuses later registrations of more than `len` bytes.
     pub(super) fn limit_registrations(&self, len: usize) {
         lock(&self.state).lock_limit = Some(len);
@@ -318,6 +324,16 @@ impl Device for SoftMlx5 {
     }
 
     fn create_queues(self: Arc<Self>) -> io::Result<Queues> {
+        let (work, completions, owner) = self.create_pair()?;
+        Ok(Queues { rings: rings(work, completions), control: Box::new(owner) })
+    }
+}
+
+pub(super) type Work = mlx5::Work<MmioDoorbell>;
+pub(super) type Completions = mlx5::Completions<MmioDoorbell>;
+
+impl SoftMlx5 {
+    pub(super) fn create_pair(self: Arc<Self>) -> io::Result<(Work, Completions, Owner)> {
         let geometry @ Geometry { send_blocks, receive_stride, completions, completion_size } = self.geometry;
         let (mut state, channel) = (lock(&self.state), Arc::new(EventFd::new()?));
         state.last_number += 1;
@@ -359,13 +375,13 @@ impl Device for SoftMlx5 {
             comp_mask: 0,
         };
         // SAFETY: the memory lives until the owner is dropped.
-        let rings = unsafe { mlx5dv::adopt(number, &work, &ring, 200) }.unwrap();
+        let (work, completions) = unsafe { mlx5dv::formats(number, &work, &ring, 200) }.unwrap();
         state.pairs.insert(number, pair);
-        Ok(Queues { rings, control: Box::new(Owner { device: Arc::clone(&self), number, channel }) })
+        Ok((work, completions, Owner { device: Arc::clone(&self), number, channel }))
     }
 }
 
-struct Owner {
+pub(super) struct Owner {
     device: Arc<SoftMlx5>,
     number: u32,
     channel: Arc<EventFd>,

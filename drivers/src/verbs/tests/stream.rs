@@ -6,7 +6,7 @@ use ringfab_core::Fault;
 use ringfab_core::link::{Link, Network};
 
 use super::harness::{Fabric, LOCALHOST, Random, dial_verbs, linked, offer, pattern};
-use crate::verbs::link::Connection;
+use crate::verbs::host::Connection;
 use crate::verbs::link::stream::{BUFFER, CREDIT_LIMIT, GRANT};
 use crate::verbs::{Payload, Request};
 
@@ -179,15 +179,26 @@ fn a_peer_that_breaks_the_credit_rules_loses_its_link() {
         for &(bytes, immediate) in &sends {
             let request = Request::Send { payload: Payload::Inline(bytes), immediate };
             // SAFETY: an inline payload borrows nothing.
-            unsafe { rogue.queues.rings.post(&request, false) }.unwrap();
+            unsafe { rogue.owner.queues.rings.post(&request, false) }.unwrap();
         }
         // SAFETY: as above.
         let last = unsafe {
-            rogue.queues.rings.post(&Request::Write { payload: Payload::Inline(&[]), to: Default::default() }, true)
+            rogue
+                .owner
+                .queues
+                .rings
+                .post(&Request::Write { payload: Payload::Inline(&[]), to: Default::default() }, true)
         };
-        rogue.queues.rings.ring().unwrap();
+        rogue.owner.queues.rings.ring().unwrap();
         fabric.until(|| {
-            rogue.queues.rings.poll().map(|_| rogue.queues.rings.is_done(last.unwrap())).unwrap().then_some(())
+            rogue
+                .owner
+                .queues
+                .rings
+                .poll()
+                .map(|_| rogue.owner.queues.rings.is_done(last.unwrap()))
+                .unwrap()
+                .then_some(())
         });
 
         if sends.len() > 1 {

@@ -38,18 +38,19 @@ pub(super) unsafe fn take_rings(
         if pair.send_blocks.saturating_add(pair.receive_entries) > ring.cqe_cnt {
             return Err(io::Error::other("the completion ring is too small for the queue pair"));
         }
-        adopt((*qp).qp_num, &pair, &ring, max_inline).map_err(io::Error::other)
+        let (work, completions) = formats((*qp).qp_num, &pair, &ring, max_inline).map_err(io::Error::other)?;
+        Ok(rings(work, completions))
     }
 }
 
 /// # Safety
 /// The addresses must meet the terms of the formats and the doorbells.
-pub(in crate::verbs) unsafe fn adopt(
+pub(in crate::verbs) unsafe fn formats(
     number: u32,
     pair: &abi::Mlx5Qp,
     ring: &abi::Mlx5Cq,
     max_inline: usize,
-) -> Result<Box<dyn Rings>, BadLayout> {
+) -> Result<(mlx5::Work<MmioDoorbell>, mlx5::Completions<MmioDoorbell>), BadLayout> {
     if pair.send_stride != 64 {
         return Err(BadLayout);
     }
@@ -74,6 +75,6 @@ pub(in crate::verbs) unsafe fn adopt(
     unsafe {
         let doorbell = MmioDoorbell::new(pair.register, pair.register_size as usize);
         let arm = MmioDoorbell::new(ring.cq_uar.add(mlx5::CompletionLayout::ARM_REGISTER), 0);
-        Ok(rings(mlx5::Work::new(work, doorbell)?, mlx5::Completions::new(completions, arm)?))
+        Ok((mlx5::Work::new(work, doorbell)?, mlx5::Completions::new(completions, arm)?))
     }
 }

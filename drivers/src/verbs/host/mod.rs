@@ -1,0 +1,98 @@
+//! The `verbs` link of a Linux host. Its inner link is TCP, and its completion channel is in the wait descriptor.
+
+mod pair;
+
+use std::fmt::Display;
+use std::io;
+use std::sync::Arc;
+
+use ringfab_core::Fault;
+use ringfab_core::link::Link;
+use ringfab_std::sys::Interest;
+
+pub(super) use self::pair::Connection;
+use self::pair::HostPair;
+use super::Domain;
+use super::link::upgrade::Stage;
+use super::link::{Setup, Upgrading};
+use crate::forward::forward_link;
+use crate::os::{Watch, Watcher, fault};
+use crate::tcp::TcpLink;
+
+struct Host {
+    channel_watch: Option<Watch>,
+    watcher: Option<Watcher>,
+    domain: Arc<Domain>,
+}
+
+impl Host {
+    fn watch_channel(&mut self, pair: &HostPair) -> io::Result<()> {
+        if let Some(watcher) = &self.watcher {
+            self.channel_watch = Some(watcher.add(pair.queues.control.channel(), Interest::READ)?);
+        }
+        Ok(())
+    }
+}
+
+impl Setup for Host {
+    type Inner = TcpLink;
+    type Owner = HostPair;
+
+    const IS_POLLED: bool = false;
+
+    fn open(
+        &self,
+        tcp: &TcpLink,
+        may_fall_back: bool,
+        report: impl Fn(Fault, &dyn Display) -> Fault,
+    ) -> Result<Connection, Fault> {
+        let ip = tcp.local_addr().map_err(|error| fault("name a socket", error))?.ip();
+        let adapter = self.domain.adapter(ip, may_fall_back).map_err(|why| report(Fault::Unsupported, &why))?;
+        Connection::new(adapter, Arc::clone(&self.domain)).map_err(|error| report(Fault::NoResources, &error))
+    }
+
+    fn fault_of(error: &io::Error) -> Fault {
+        if error.kind() == io::ErrorKind::Unsupported { Fault::Unsupported } else { Fault::Unreachable }
+    }
+
+    fn note_upgrade(&mut self, pair: &HostPair) -> Result<(), Fault> {
+        self.watch_channel(pair).map_err(|error| fault("watch a completion channel", error))
+    }
+}
+
+pub(crate) struct VerbsLink(Upgrading<Host>);
+
+impl VerbsLink {
+    /// `may_fall_back` says whether the link may stay TCP if a side cannot use verbs.
+    pub(crate) fn new(tcp: TcpLink, domain: Arc<Domain>, may_fall_back: bool) -> Self {
+        Self(Upgrading::wrap(tcp, Host { channel_watch: None, watcher: None, domain }, may_fall_back))
+    }
+
+    /// Makes the link use the regions of the network that now has it.
+    pub(crate) fn join(&mut self, domain: &Arc<Domain>) {
+        self.0.setup.domain = Arc::clone(domain);
+        if let Stage::Offered(connection) | Stage::Answered(connection) | Stage::Verbs(connection) = &mut self.0.stage {
+            connection.owner.domain = Arc::clone(domain);
+        }
+    }
+
+    pub(crate) fn watch(&mut self, watcher: &Watcher) -> io::Result<()> {
+        let Upgrading { setup, stage, inner, .. } = &mut self.0;
+        inner.watch(watcher)?;
+        setup.watcher = Some(watcher.clone());
+        if let Stage::Verbs(connection) = stage { setup.watch_channel(&connection.owner) } else { Ok(()) }
+    }
+
+    pub(crate) fn unwatch(&mut self) {
+        self.0.inner.unwatch();
+        (self.0.setup.channel_watch, self.0.setup.watcher) = (None, None);
+    }
+}
+
+impl Link for VerbsLink {
+    fn is_costly(&self) -> bool {
+        self.0.is_costly()
+    }
+
+    forward_link!(Self);
+}

@@ -1,0 +1,122 @@
+//! A host's queue pair, with the memory that is registered for it.
+#![allow(unsafe_code)]
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::sync::Arc;
+
+use ringfab_core::log;
+
+use crate::os::Mapping;
+use crate::verbs::device::{Queues, Registration, Rings, Transition, explain};
+use crate::verbs::domain::{Adapter, Domain};
+use crate::verbs::link::buffers::SEND_BUFFERS;
+use crate::verbs::link::stream::{BUFFER, RECEIVE_BUFFERS};
+use crate::verbs::link::{self, Buffers, Lease, Owner};
+use crate::verbs::{Access, Limits, LocalPort, Remote, Route, Segment};
+
+pub(in crate::verbs) type Connection = link::Connection<HostPair>;
+
+pub(in crate::verbs) struct HostPair {
+    /// First, so that the queue pair is destroyed before any memory that it may use is let go.
+    pub(in crate::verbs) queues: Queues,
+    _buffers: (Registration, Mapping),
+    /// What the peer may read or write, by remote key.
+    registrations: HashMap<u32, Registration>,
+    adapter: Arc<Adapter>,
+    pub(super) domain: Arc<Domain>,
+    has_warned: bool,
+}
+
+impl Connection {
+    /// A queue pair with its receives posted, and no peer yet.
+    pub(in crate::verbs) fn new(adapter: Arc<Adapter>, domain: Arc<Domain>) -> io::Result<Self> {
+        let len = (RECEIVE_BUFFERS + SEND_BUFFERS) * BUFFER;
+        let memory = Mapping::private(len)?;
+        let start = memory.start().as_ptr();
+        // SAFETY: the memory is dropped after the registration.
+        let registration = unsafe { Registration::new(&adapter.device, start, len, Access::LocalWrite) }?;
+        // SAFETY: the pair keeps the memory and its registration, and uses them for nothing else.
+        let buffers =
+            unsafe { Buffers::new(start, registration.segment(start.expose_provenance() as u64, len as u32)) };
+        let queues = Arc::clone(&adapter.device).create_queues();
+        let mut pair = HostPair {
+            queues: queues.map_err(|error| explain("creating a queue pair", error))?,
+            _buffers: (registration, memory),
+            registrations: HashMap::new(),
+            adapter,
+            domain,
+            has_warned: false,
+        };
+        pair.modify(&Transition::initialise(pair.adapter.source.port))?;
+        let buffers = buffers.expect("the memory has send buffers");
+        Self::open(pair, buffers, RandomState::new().hash_one(()) as u32).map_err(io::Error::other)
+    }
+}
+
+impl HostPair {
+    fn modify(&mut self, transition: &Transition) -> io::Result<()> {
+        self.queues.control.modify(transition).map_err(|error| explain("connecting a queue pair", error))
+    }
+
+    /// # Safety
+    /// As for [`Registration::new`].
+    unsafe fn register(&mut self, start: *mut u8, len: usize, access: Access) -> Option<Registration> {
+        // SAFETY: passed on to the caller.
+        let result = unsafe { Registration::new(&self.adapter.device, start, len, access) };
+        if let Err(error) = &result
+            && !std::mem::replace(&mut self.has_warned, true)
+        {
+            log::warn!("verbs: {len} bytes are copied, not moved by the device: {error}");
+        }
+        result.ok()
+    }
+}
+
+impl Owner for HostPair {
+    type Rings = dyn Rings;
+    type Hold = Arc<Registration>;
+    type Error = io::Error;
+
+    fn rings(&mut self) -> &mut Self::Rings {
+        &mut *self.queues.rings
+    }
+
+    fn number(&self) -> u32 {
+        self.queues.control.number()
+    }
+
+    fn port(&self) -> LocalPort {
+        self.adapter.port()
+    }
+
+    fn connect(&mut self, route: Route, limits: Limits, sequence: u32) -> io::Result<()> {
+        self.modify(&Transition::start_receiving(route, limits))?;
+        self.modify(&Transition::start_sending(sequence, limits))
+    }
+
+    fn take_event(&mut self) -> bool {
+        self.queues.control.take_event()
+    }
+
+    unsafe fn lease(&mut self, start: *mut u8, len: usize, access: Access) -> Option<Lease<Self::Hold>> {
+        let region = self.domain.regions.covering(&self.adapter.device, start, len);
+        // SAFETY: the caller keeps the memory valid while the registration lives.
+        let registration = region.or_else(|| unsafe { self.register(start, len, access) }.map(Arc::new))?;
+        let Segment { address, key, .. } = registration.segment(start.expose_provenance() as u64, 0);
+        Some(Lease { address, key, _hold: registration })
+    }
+
+    unsafe fn expose(&mut self, start: *mut u8, len: usize, access: Access) -> Option<Remote> {
+        // SAFETY: the caller keeps the memory valid until the registration is dropped.
+        let registration = unsafe { self.register(start, len, access) }?;
+        let key = registration.remote_key();
+        self.registrations.insert(key, registration);
+        Some(Remote { address: start.addr() as u64, key })
+    }
+
+    fn conceal(&mut self, key: u32) {
+        self.registrations.remove(&key);
+    }
+}
