@@ -45,7 +45,7 @@ for command in clippy build; do
 done
 
 echo "-- no allocator, no panic"
-for image in "$images"/*/release/{interrupts,embassy,two-cores,window,tcp,offload,*-size}; do
+for image in "$images"/*/release/{interrupts,embassy,two-cores,core-to-core,window,tcp,offload,*-size}; do
     symbols=$(readelf -sW "$image")
     ! grep -q '__rust_alloc' <<<"$symbols" || fail "$image has an allocator"
 done
@@ -57,6 +57,8 @@ fi
 
 echo "-- sizes"
 fits core-size $((6 * 1024))
+firmware build "${virt[@]/#/--target=}" -p probes --bin verbs-size
+fits verbs-size $((60 * 1024)) $((22 * 1024))
 firmware rustc --target "$cortex_m" -p probes --bin endpoint-size -- -Copt-level=z
 fits endpoint-size $((48 * 1024)) $((16 * 1024))
 
@@ -67,6 +69,7 @@ boots "$cortex_m" embassy "${million[@]}" 'threshold reached: '{4294967296,42954
 boots "$cortex_m" budget 'base [0-9]+, frame [0-9]+, byte [0-9]+, trigger [0-9]+, link [0-9]+, element [0-9]+'
 for target in "${virt[@]}"; do
     boots "$target" two-cores 'completions in order: 50000 \+ 50000' 'triggers in order: 800' 'counter: 4295017296'
+    boots "$target" core-to-core 'messages echoed across a reset: 300' 'writes read back: 100'
 done
 
 echo "-- a DPU and its host"

@@ -120,6 +120,7 @@ pub fn set_alarm(time: Option<u64>) {
     unsafe { asm!("msr cntv_cval_el0, {}", "msr cntv_ctl_el0, {}", "isb", in(reg) ticks as u64, in(reg) enabled) };
 }
 
+/// Ends the sleep of a core, or its next one.
 pub fn interrupt_core(core: usize) {
     DISTRIBUTOR.offset(0xf00).write(1 << (16 + core) | WAKE_INTERRUPT as u32);
 }

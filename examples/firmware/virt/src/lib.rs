@@ -13,7 +13,7 @@ mod virtio;
 use ringfab::device::{Alarm, Clock, CpuSignal, Signal, WakeFlag, device_barrier};
 use spin::Once;
 
-pub use machine::now;
+pub use machine::{interrupt_core, now};
 pub use nic::Nic;
 pub use pci::shared_memory;
 pub use semihosting::println;

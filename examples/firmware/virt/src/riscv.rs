@@ -89,6 +89,7 @@ pub fn set_alarm(time: Option<u64>) {
     compare.write(ticks as u32);
 }
 
+/// Ends the sleep of a core, or its next one.
 pub fn interrupt_core(core: usize) {
     CLINT.offset(4 * core).write(1);
 }
