@@ -25,14 +25,14 @@ pub use endpoint::{
 pub use line::{Doorbell, InterruptLine};
 pub use ringfab_core::{
     Addr, Clock, Completion, CompletionFlags, CompletionQueue, ContextEntry, Counter, DataEntry, Fault, Full,
-    MessageEntry, PollSet, Pool, Pooled, Queue, QueueEntry, Raise, ReadError, Registration, Ring, Signal, Spares,
-    StaticPollSet, StaticPool, StaticQueue, StaticRing, StaticWaitSet, TaggedEntry, Threshold, Trigger, TriggerError,
-    WaitError, WaitSet, Waitable, WatchBlock, WatchError, link,
+    MessageEntry, PollSet, Pool, Pooled, Queue, QueueEntry, Raise, ReadError, Registration, Ring, SetSlot, Signal,
+    Slot, Spares, StaticPollSet, StaticPool, StaticQueue, StaticRing, StaticWaitSet, Storage, TaggedEntry, Threshold,
+    Trigger, TriggerError, WaitError, WaitSet, Waitable, WatchBlock, WatchError, link,
 };
 pub use ringfab_drivers::Beside;
 #[cfg(feature = "smoltcp")]
 pub use ringfab_drivers::smoltcp::{TcpConfig, TcpStack};
 pub use ringfab_drivers::verbs::VerbsNetwork;
-pub use ringfab_drivers::window::{Bus, CoreNetwork, Sibling, Window, WindowNetwork};
+pub use ringfab_drivers::window::{Bus, CoreNetwork, MIN_WINDOW, Sibling, Window, WindowNetwork};
 pub use ringfab_providers::{Access, AtomicOp, Budget, Counted, Datatype, PostError, SetupError};
 pub use signal::{Alarm, CpuSignal, DelaySignal, WakeFlag};

@@ -39,6 +39,12 @@ impl SetSlot {
     }
 }
 
+impl Default for SetSlot {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 /// Says which of its queues and counters are ready, at a cost that follows those and not the size of the set.
 /// A `&PollSet` is a handle to one of any capacity.
 ///
@@ -92,6 +98,15 @@ impl<const N: usize> StaticPollSet<N> {
 impl<const N: usize> Default for StaticPollSet<N> {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+impl<S: Storage<SetSlot>> PollSet<S> {
+    /// An empty set in `slots`, or `None` if there are over 1,024. `spares` lets it have more than four waiters.
+    pub fn with_storage(slots: S, spares: &'static dyn Spares) -> Option<Self> {
+        let mut set = Self { map: ReadyMap::new(), editing: SpinMutex::new(()), slots };
+        set.map.set_spares(spares);
+        (set.slots.slots().len() <= ReadyMap::<WORDS>::CAPACITY).then_some(set)
     }
 }
 
