@@ -76,3 +76,14 @@ echo "-- a DPU and its host"
 cargo test -q -p ringfab-drivers --features smoltcp --test smoltcp
 examples/firmware/dpu-demo window riscv32 --time 0.05
 timeout 600 cargo test -q -p ringfab -p ringfab-cli --test dpu
+
+echo "-- C and libfabric"
+need_packages gcc libc6-dev gcc-riscv64-unknown-elf libfabric-dev
+# Debian 12's plain cbindgen is too old for this edition of Rust.
+command -v cbindgen >/dev/null || need_packages cbindgen-web
+timeout 600 examples/firmware/dpu-demo libfabric
+timeout 600 examples/firmware/dpu-demo c riscv32 --time 0.05
+read -r text _ < <(size "$TARGET/c-demo/server-riscv32" | tail -1)
+echo "the C image on riscv32: $text bytes of code (at most $((72 * 1024)))"
+((text <= 72 * 1024)) || fail "the C image is too big"
+capi/tests/run "$TARGET/debug/ringfab"

@@ -6,7 +6,7 @@
 . scripts/bare-metal.sh
 
 need_packages shellcheck
-git ls-files -z '*.sh' .ci/run scripts | sort -zu | xargs -0 grep -lZE '^#!.*sh$|^# shellcheck shell' | xargs -0 shellcheck -x
+git ls-files -z '*.sh' .ci/run scripts capi examples/firmware | sort -zu | xargs -0 grep -lZE '^#!.*sh$|^# shellcheck shell' | xargs -0 shellcheck -x
 
 need_packages python3-venv
 tools=$CACHE/python-lint/bin
@@ -17,6 +17,7 @@ tools=$CACHE/python-lint/bin
 "$tools/mypy" --strict --cache-dir "$TARGET/mypy" scripts/api
 
 cargo fmt --all --check
+cargo fmt --manifest-path capi/Cargo.toml --check
 cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --all-features --no-deps
 
@@ -27,4 +28,8 @@ need_bare_metal
 for features in '' defmt smoltcp; do
     cargo clippy --locked -p ringfab --no-default-features --features "$features" \
         "${BARE_METAL_TARGETS[@]/#/--target=}" -- -D warnings
+done
+for features in minimal atomics,budget,triggers; do
+    cargo clippy --locked --manifest-path capi/Cargo.toml --target-dir "$TARGET" --target "${BARE_METAL_TARGETS[0]}" \
+        --features "$features" -- -D warnings
 done
