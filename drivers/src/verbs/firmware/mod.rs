@@ -38,7 +38,7 @@ impl<'a, N: Network, D: Nic> VerbsNetwork<'a, N, D> {
     fn wrap(&mut self, link: N::Link) -> NicLink<'a, N::Link, D> {
         let mut random = [0; 4];
         self.inner.random(&mut random);
-        NicLink(Upgrading::wrap(link, Firmware::new(self.nic, u32::from_le_bytes(random)), true))
+        NicLink::new(link, self.nic, u32::from_le_bytes(random))
     }
 }
 
@@ -87,6 +87,12 @@ impl<'a, N: Network, D: Nic> Network for VerbsNetwork<'a, N, D> {
 
 /// A link of a [`VerbsNetwork`].
 pub struct NicLink<'a, L: Link, D: Nic>(Upgrading<Firmware<'a, L, D>>);
+
+impl<'a, L: Link, D: Nic> NicLink<'a, L, D> {
+    pub(super) fn new(inner: L, nic: &'a D, random: u32) -> Self {
+        Self(Upgrading::wrap(inner, Firmware::new(nic, random), true))
+    }
+}
 
 impl<L: Link, D: Nic> Link for NicLink<'_, L, D> {
     fn is_costly(&self) -> bool {

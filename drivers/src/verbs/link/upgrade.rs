@@ -43,6 +43,8 @@ pub(in crate::verbs) enum Stage<O: Owner> {
     Inner,
     /// Why the dialler had no queue pair to offer.
     Unoffered(Fault),
+    /// The inner link has answered an offer of its own kind.
+    Passed,
     Offered(Connection<O>),
     Answered(Connection<O>),
     Verbs(Connection<O>),
@@ -236,7 +238,14 @@ impl<S: Setup> Link for Upgrading<S> {
                 self.stage = Stage::Answered(connection);
                 Ok(len)
             }
-            Err(fault) => self.fall_back(fault),
+            Err(fault) => {
+                self.fall_back::<()>(fault)?;
+                let len = self.inner.answer_upgrade(offer, answer)?;
+                if len > 0 {
+                    self.stage = Stage::Passed;
+                }
+                Ok(len)
+            }
         }
     }
 
@@ -252,6 +261,7 @@ impl<S: Setup> Link for Upgrading<S> {
                 self.stage = Stage::Verbs(connection);
                 return Err(Fault::Protocol);
             }
+            Stage::Passed => return self.inner.finish_upgrade(answer),
             _ if !answer.is_empty() => return Err(Fault::Protocol),
             Stage::Unoffered(fault) => return self.fall_back(fault),
             Stage::Inner => return self.fall_back(Fault::Unsupported),

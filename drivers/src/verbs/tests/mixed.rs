@@ -3,12 +3,12 @@
 use std::net::SocketAddr;
 
 use ringfab_core::Fault;
-use ringfab_core::link::{Direction, Link, MAX_UPGRADE, Network, Port, Start, Transfer, Transport};
+use ringfab_core::link::{Direction, Inbound, Link, MAX_UPGRADE, Network, Port, Start, Transfer, Transport};
 
 use super::harness::{Fabric, LOCALHOST, pattern};
 use super::soft_mlx5::{Geometry, SoftMlx5};
 use super::soft_nic::SoftNic;
-use crate::verbs::{MIN_LINK_MEMORY, VerbsNetwork};
+use crate::verbs::{MIN_LINK_MEMORY, NicLink, VerbsNetwork};
 use crate::{HostLink, HostNetwork, HostPort, NetworkSettings, PortKind};
 
 /// Plain TCP, in the place of a firmware's own stack.
@@ -121,5 +121,71 @@ fn firmware_and_a_host_exchange_bytes_and_transfers_whichever_dials() {
         assert_eq!(fabric.until(|| ours.fetch().err()), Fault::Reset);
         drop(ours);
         assert_eq!(device.objects(), 0);
+    }
+}
+
+/// A link with a faster path of its own, which it takes if the offer is `b"mine"`.
+#[derive(Default)]
+struct Gifted {
+    has_moved: bool,
+}
+
+impl Link for Gifted {
+    fn transport(&self) -> Transport {
+        if self.has_moved { Transport::Shm } else { Transport::Window }
+    }
+
+    fn is_costly(&self) -> bool {
+        false
+    }
+
+    fn write_whole(&mut self, _: &[u8], _: &[u8]) -> bool {
+        false
+    }
+
+    fn write(&mut self, _: &[u8], _: &[u8]) -> usize {
+        0
+    }
+
+    fn flush(&mut self) -> bool {
+        true
+    }
+
+    fn fetch(&mut self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn input(&mut self) -> Inbound<'_> {
+        Inbound::EMPTY
+    }
+
+    fn consume(&mut self, _: usize) {}
+
+    fn read(&mut self, _: &mut [u8]) -> Result<usize, Fault> {
+        Ok(0)
+    }
+
+    fn arm(&mut self, _: bool) -> bool {
+        true
+    }
+
+    fn answer_upgrade(&mut self, offer: &[u8], answer: &mut [u8; MAX_UPGRADE]) -> Result<usize, Fault> {
+        Ok(if offer == b"mine" { Inbound::new(b"yes").copy_to(answer) } else { 0 })
+    }
+
+    fn finish_upgrade(&mut self, answer: &[u8]) -> Result<(), Fault> {
+        self.has_moved = answer == b"yes";
+        Ok(())
+    }
+}
+
+#[test]
+fn an_offer_of_another_kind_goes_to_the_inner_link() {
+    let nic = <SoftNic>::new(&SoftMlx5::new(Geometry::USUAL), MIN_LINK_MEMORY);
+    for (offer, transport) in [(b"mine", Transport::Shm), (b"else", Transport::Window)] {
+        let (mut link, mut answer) = (NicLink::new(Gifted::default(), &nic, 0), [0; MAX_UPGRADE]);
+        let len = link.answer_upgrade(offer, &mut answer).unwrap();
+        link.finish_upgrade(&answer[..len]).unwrap();
+        assert_eq!(link.transport(), transport);
     }
 }
