@@ -25,4 +25,6 @@ pub use raw::{
     WindowSettings, discover, settings,
 };
 #[cfg(feature = "std")]
+pub use ringfab_drivers::window::{DmaBlock, DmaMapper, DmaMapping, DmaMemory};
+#[cfg(feature = "std")]
 pub use safe::*;

@@ -5,6 +5,8 @@
 mod budget;
 #[path = "device/counters.rs"]
 mod counters;
+#[path = "device/dma/mod.rs"]
+mod dma;
 #[path = "device/peers.rs"]
 mod peers;
 #[path = "device/several.rs"]

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use ringfab::pingpong::{Kind, Tag, fill, is_intact};
-use ringfab::{Addr, Buffer, CompletionQueue, Domain, Endpoint, Fault, Transport, WindowSettings};
+use ringfab::{Addr, Buffer, CompletionQueue, DmaMemory, Domain, Endpoint, Fault, Remote, Transport, WindowSettings};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -32,6 +32,8 @@ cases! {
     aarch64_tcp: "tcp" on "aarch64-unknown-none" => every_size, command_line, restart;
     riscv32_offload: "offload" on "riscv32imac-unknown-none-elf" => offload;
     aarch64_offload: "offload" on "aarch64-unknown-none" => offload;
+    riscv32_dma: "dma" on "riscv32imac-unknown-none-elf" => dma, device_reset_in_a_transfer, host_reset_in_a_transfer;
+    aarch64_dma: "dma" on "aarch64-unknown-none" => dma, device_reset_in_a_transfer, host_reset_in_a_transfer;
 }
 
 /// A file in the directory that the stage built into.
@@ -45,6 +47,8 @@ struct Board {
     /// A forwarded port, or the name of the window.
     address: SocketAddr,
     window: Option<PathBuf>,
+    /// What the board's DMA engine reaches.
+    host_memory: Option<PathBuf>,
 }
 
 impl Board {
@@ -54,7 +58,9 @@ impl Board {
         window.iter().for_each(|path| fs::write(path, vec![0; 1 << 20]).unwrap());
         // A free port would not do for a window: the host could be given the same one, and send to itself.
         let address = if window.is_some() { SocketAddr::from((Ipv4Addr::LOCALHOST, 1)) } else { address };
-        Self { image: built(&format!("firmware/{target}/release/{image}")), address, window }
+        let host_memory = window.as_ref().filter(|_| image == "dma").map(|path| path.with_extension("host"));
+        host_memory.iter().for_each(|path| fs::write(path, vec![0; 4 << 20]).unwrap());
+        Self { image: built(&format!("firmware/{target}/release/{image}")), address, window, host_memory }
     }
 
     fn boot(&self) -> Running {
@@ -63,6 +69,7 @@ impl Board {
             Some(path) => qemu.arg(&self.image).arg("--window").arg(path),
             None => qemu.arg(&self.image).arg("--forward").arg(self.address.port().to_string()),
         };
+        self.host_memory.iter().for_each(|path| _ = qemu.arg("--host-memory").arg(path));
         let mut qemu = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().unwrap();
         let (output, (sender, lines)) = (BufReader::new(qemu.stdout.take().unwrap()), channel());
         let echoed = output.lines().map_while(Result::ok).inspect(|line| println!("device: {line}"));
@@ -73,11 +80,15 @@ impl Board {
     }
 
     fn host(&self) -> Host {
+        self.host_with(|window| window)
+    }
+
+    fn host_with(&self, change: impl FnOnce(WindowSettings) -> WindowSettings) -> Host {
         let domain = Domain::builder().transports(Transport::Tcp).open().unwrap();
         let queue = domain.completion_queue(4).unwrap();
         let mut builder = domain.endpoint().queue(&queue).bind((Ipv4Addr::LOCALHOST, 0));
         if let Some(path) = &self.window {
-            builder = builder.window(WindowSettings::new(path, self.address));
+            builder = builder.window(change(WindowSettings::new(path, self.address)));
         }
         let endpoint = builder.open().unwrap();
         Host { device: endpoint.insert(self.address).unwrap(), endpoint, queue }
@@ -86,7 +97,7 @@ impl Board {
 
 impl Drop for Board {
     fn drop(&mut self) {
-        self.window.iter().for_each(|path| _ = fs::remove_file(path));
+        self.window.iter().chain(&self.host_memory).for_each(|path| _ = fs::remove_file(path));
     }
 }
 
@@ -231,4 +242,68 @@ fn offload(board: &Board) {
         assert_eq!(printed, [1, 8, 64].map(|blocks| format!("the sum of {blocks} blocks is right\n")).concat());
         (0..3).for_each(|_| device.says("result sent"));
     }
+}
+
+fn dma(board: &Board) {
+    let (_device, paths) = (board.boot(), [&board.window, &board.host_memory].map(|path| path.as_ref().unwrap()));
+    let printed = run("debug/examples/dma", &paths.map(|path| path.to_str().unwrap()));
+    assert_eq!(printed.matches("the data is right").count(), 3, "{printed}");
+}
+
+const DMA_LEN: usize = 256 << 10;
+const STALLS_AT: usize = 100_000;
+
+#[allow(unsafe_code)]
+fn dma_host(board: &Board) -> (Host, DmaMemory) {
+    let file = fs::File::options().read(true).write(true).open(board.host_memory.as_ref().unwrap()).unwrap();
+    // SAFETY: the board finds the file at that address, and a test has one host at a time.
+    let memory = unsafe { DmaMemory::new(file, 4 << 20, 0x1_0000_0000) }.unwrap();
+    (board.host_with(|window| window.with_dma(memory.clone())), memory)
+}
+
+/// Fills the device's region with `byte`, and posts a read of it.
+fn fill_and_read(host: &Host, memory: &DmaMemory, byte: u8, stalls: bool) {
+    let (Host { endpoint, device, .. }, mut block) = (host, memory.allocate(DMA_LEN).unwrap());
+    block.fill(byte);
+    let mut block = endpoint.write(*device, Remote::new(1, 0), block).wait(PATIENCE).unwrap().into_buffer();
+    block.fill(0);
+    if stalls {
+        endpoint.send(*device, Buffer::new()).tag(3).data(STALLS_AT as u64).wait(PATIENCE).unwrap();
+        endpoint.receive(Buffer::new()).tag(3).wait(PATIENCE).unwrap();
+    }
+    endpoint.read(*device, Remote::new(1, 0), block).post(1, PATIENCE).unwrap();
+}
+
+/// How many bytes of the memory that the engine reaches have this value.
+fn landed(board: &Board, byte: u8) -> usize {
+    fs::read(board.host_memory.as_ref().unwrap()).unwrap()[..2 * DMA_LEN].iter().filter(|it| **it == byte).count()
+}
+
+fn device_reset_in_a_transfer(board: &Board) {
+    let (device, (host, memory)) = (board.boot(), dma_host(board));
+    fill_and_read(&host, &memory, 5, true);
+    device.says("stalled");
+    assert!(landed(board, 5) == STALLS_AT && host.queue.try_read().is_none());
+    drop(device);
+    let _device = board.boot();
+    let fault = host.queue.read(PATIENCE).unwrap().fault();
+    assert!(matches!(fault, Some(Fault::Reset | Fault::Unreachable)), "{fault:?}");
+
+    fill_and_read(&host, &memory, 6, false);
+    assert!(host.queue.read(PATIENCE).unwrap().into_result().unwrap().bytes() == vec![6; DMA_LEN]);
+    assert_eq!(landed(board, 6), DMA_LEN);
+}
+
+/// The next host has the same bus addresses.
+fn host_reset_in_a_transfer(board: &Board) {
+    let (device, (host, memory)) = (board.boot(), dma_host(board));
+    fill_and_read(&host, &memory, 5, true);
+    device.says("stalled");
+    drop((host, memory));
+    assert_eq!(landed(board, 5), STALLS_AT);
+
+    let (host, memory) = dma_host(board);
+    fill_and_read(&host, &memory, 6, false);
+    assert!(host.queue.read(PATIENCE).unwrap().into_result().unwrap().bytes() == vec![6; DMA_LEN]);
+    assert_eq!((landed(board, 5), landed(board, 6)), (0, DMA_LEN));
 }

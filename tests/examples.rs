@@ -34,8 +34,8 @@ fn run_all(transports: &str) {
     let sources = sources.map(|entry| entry.unwrap().path()).filter(|path| path.extension() == Some("rs".as_ref()));
     let examples: Vec<_> = sources.map(|path| path.file_stem().unwrap().to_str().unwrap().to_owned()).collect();
     assert!(examples.len() >= 8);
-    // `offload` needs its device, so the firmware stage runs it.
-    for example in examples.into_iter().filter(|example| example != "offload") {
+    // `offload` and `dma` need their devices, so the firmware stage runs them.
+    for example in examples.into_iter().filter(|example| example != "offload" && example != "dma") {
         let program = built.join(&example);
         assert!(program.exists(), "{example} is not built: run `cargo test`, or `cargo build --examples` first");
         let size = (example == "tensor_server").then_some("8");

@@ -32,6 +32,7 @@ impl<A: Network, B: Network> Network for Beside<A, B> {
     type Port = B::Port;
 
     const REPORTS_READY: bool = false;
+    const MOVES_MEMORY: bool = A::MOVES_MEMORY || B::MOVES_MEMORY;
 
     fn dial(&mut self, from: &mut B::Port, to: SocketAddr, attempt: u32) -> Result<Self::Link, Fault> {
         match self.first.dial(&mut self.first_port, to, attempt) {

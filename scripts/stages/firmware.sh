@@ -45,7 +45,7 @@ for command in clippy build; do
 done
 
 echo "-- no allocator, no panic"
-for image in "$images"/*/release/{interrupts,embassy,two-cores,core-to-core,window,tcp,offload,*-size}; do
+for image in "$images"/*/release/{interrupts,embassy,two-cores,core-to-core,window,tcp,offload,dma,*-size}; do
     symbols=$(readelf -sW "$image")
     ! grep -q '__rust_alloc' <<<"$symbols" || fail "$image has an allocator"
 done
@@ -75,6 +75,7 @@ done
 echo "-- a DPU and its host"
 cargo test -q -p ringfab-drivers --features smoltcp --test smoltcp
 examples/firmware/dpu-demo window riscv32 --time 0.05
+examples/firmware/dpu-demo dma
 timeout 600 cargo test -q -p ringfab -p ringfab-cli --test dpu
 
 echo "-- C and libfabric"

@@ -8,6 +8,7 @@
 //! | sleeping on endpoints, queues, counters and a timer at once | [`wait_any`], or [`Endpoint::arm`] in an RTOS's own wait |
 //! | talking to another core | an [`Endpoint`] on a [`CoreNetwork`] |
 //! | moving links to an RDMA device | a [`VerbsNetwork`] around any of those networks |
+//! | moving long messages and RMA with no copy | a [`DmaNetwork`] over the board's [`Dma`] engine |
 //! | barriers, caches and interrupt lines | [`Bus`], [`Doorbell`], [`InterruptLine`] |
 
 mod cpu;
@@ -34,5 +35,6 @@ pub use ringfab_drivers::Beside;
 pub use ringfab_drivers::smoltcp::{TcpConfig, TcpStack};
 pub use ringfab_drivers::verbs::VerbsNetwork;
 pub use ringfab_drivers::window::{Bus, CoreNetwork, MIN_WINDOW, Sibling, Window, WindowNetwork};
+pub use ringfab_drivers::window::{Dma, DmaChannel, DmaDirection, DmaLimits, DmaNetwork, DmaStatus, DmaTransfer};
 pub use ringfab_providers::{Access, AtomicOp, Budget, Counted, Datatype, PostError, SetupError};
 pub use signal::{Alarm, CpuSignal, DelaySignal, WakeFlag};

@@ -77,6 +77,7 @@ owners! {
     [P: Plain, const N: usize] [P; N], as_mut_bytes;
     [P: Plain] Arc<[P]>;
     [P: Plain] &'static [P];
+    [] crate::DmaBlock, as_mut_bytes;
     #[cfg(feature = "bytes")] [] bytes::Bytes;
     #[cfg(feature = "bytes")] [] bytes::BytesMut, as_mut_bytes;
     #[cfg(feature = "memmap2")] [] memmap2::Mmap;
@@ -109,4 +110,5 @@ convert! {
     #[cfg(feature = "bytes")] [] bytes::BytesMut;
     #[cfg(feature = "memmap2")] [] memmap2::Mmap;
     #[cfg(feature = "memmap2")] [] memmap2::MmapMut;
+    [] crate::DmaBlock;
 }

@@ -54,6 +54,11 @@ pub trait Direct {
     /// The length from which a transfer beats frames.
     fn threshold(&self) -> usize;
 
+    /// Whether a message of that length should wait for its receive, and so for a transfer, even if it could go eagerly.
+    fn shuns_copies(&self) -> bool {
+        false
+    }
+
     /// Registers memory for transfers that the peer starts in `direction`; `None` if that is not possible.
     ///
     /// # Safety
@@ -71,4 +76,10 @@ pub trait Direct {
 
     /// The ticket of a transfer whose bytes are all in place, as of the link's last fetch.
     fn finished(&mut self) -> Option<u32>;
+
+    /// Waits until no transfer touches this local memory, and has none do so before the link's next call. `false` if
+    /// the link cannot promise that.
+    fn hold_still(&mut self, _start: *const u8, _len: usize) -> bool {
+        false
+    }
 }

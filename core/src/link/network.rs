@@ -71,6 +71,10 @@ pub trait Network {
     /// link in each round, which suits a device with a few of them.
     const REPORTS_READY: bool;
 
+    /// Whether a firmware endpoint is to use [`Link::direct`]. Its links must then be able to
+    /// [hold still](super::Direct::hold_still). Without it, the linker drops the code for transfers.
+    const MOVES_MEMORY: bool = false;
+
     /// Starts a link to `to` over the best transport that `from` allows. `attempt` counts the
     /// earlier links of this dial that hung up before the handshake ended.
     ///

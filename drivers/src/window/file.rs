@@ -9,11 +9,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use ringfab_core::link::{Inbound, Link, Transport};
+use ringfab_core::link::{Direct, Inbound, Link, MAX_UPGRADE, Transport};
 use ringfab_core::unwinding::contain;
 use ringfab_core::{Fault, log};
 use ringfab_std::sys::{Interest, monotonic};
 
+use super::dma::{DmaMapper, Loans};
 use super::extent::{Extent, Mapped, Source};
 use super::heartbeat::look_interval;
 use super::interrupt::{Reenable, acknowledge};
@@ -30,6 +31,7 @@ pub struct WindowSettings {
     interrupt: Option<Arc<OwnedFd>>,
     reenable: Option<Reenable>,
     doorbell: Option<Doorbell>,
+    dma: Option<Arc<dyn DmaMapper>>,
     poll_interval: Duration,
 }
 
@@ -53,6 +55,7 @@ impl WindowSettings {
             interrupt: None,
             reenable: None,
             doorbell: None,
+            dma: None,
             poll_interval: Duration::from_millis(1),
         }
     }
@@ -95,6 +98,12 @@ impl WindowSettings {
     #[must_use]
     pub fn with_doorbell(self, ring: impl Fn() + Send + Sync + 'static) -> Self {
         Self { doorbell: Some(Arc::new(ring)), ..self }
+    }
+
+    /// Long messages, reads and writes move by the device's DMA engine, if it has one and `mapper` maps their memory.
+    #[must_use]
+    pub fn with_dma(self, mapper: impl DmaMapper) -> Self {
+        Self { dma: Some(Arc::new(mapper)), ..self }
     }
 
     /// How often a sleeping host looks at a window that has no interrupt: every millisecond by default.
@@ -155,6 +164,7 @@ impl Drop for FileBus {
         // The engine drops its ports and links half-way through a close.
         contain(|| self.settings.doorbell = None);
         contain(|| self.settings.reenable = None);
+        contain(|| self.settings.dma = None);
     }
 }
 
@@ -199,13 +209,18 @@ impl WindowFile {
         let is_enabled = interrupt.as_ref().is_some_and(|fd| self.0.bus().acknowledge(fd));
         let heartbeat = Duration::from_nanos(look_interval(timeout));
         let link = Box::new(WindowLink::dial(self.0.clone(), timeout));
-        Ok(FileLink { link, window: self.0.clone(), watch: None, interrupt, is_enabled, alarm: None, heartbeat })
+        let loans = settings.dma.clone().map(|mapper| Box::new(Loans::new(self.0.clone(), mapper)));
+        Ok(FileLink { link, loans, window: self.0.clone(), watch: None, interrupt, is_enabled, alarm: None, heartbeat })
     }
 }
 
+type HostSide = WindowLink<FileBus, Arc<Window<FileBus>>>;
+
 /// A window link that gets itself reported.
 pub(crate) struct FileLink {
-    link: Box<WindowLink<FileBus, Arc<Window<FileBus>>>>,
+    link: Box<HostSide>,
+    /// After the link, whose drop tells the device to stop.
+    loans: Option<Box<Loans<FileBus>>>,
     window: Arc<Window<FileBus>>,
     watch: Option<Watch>,
     /// A duplicate, since epoll takes a descriptor only once and an old link may outlast the next.
@@ -230,6 +245,17 @@ impl FileLink {
         let poll_interval = self.window.bus().settings.poll_interval;
         let interval = if self.is_enabled { self.heartbeat } else { self.heartbeat.min(poll_interval) };
         self.alarm.iter_mut().for_each(|alarm| alarm.set_after(interval));
+    }
+
+    /// Reads the link. Its failure frees every buffer, so that is held back while the device may still use one.
+    fn take<T: Default>(&mut self, take: impl FnOnce(&mut HostSide) -> Result<T, Fault>) -> Result<T, Fault> {
+        let Some(loans) = &mut self.loans else { return take(&mut self.link) };
+        loans.collect().and_then(|()| take(&mut self.link)).or_else(|fault| {
+            if !loans.is_keeping() {
+                self.link.fail(fault);
+            }
+            if loans.take_back() { Err(fault) } else { Ok(T::default()) }
+        })
     }
 
     pub(crate) fn unwatch(&mut self) {
@@ -263,7 +289,7 @@ impl Link for FileLink {
     }
 
     fn fetch(&mut self) -> Result<(), Fault> {
-        self.link.fetch()
+        self.take(Link::fetch)
     }
 
     fn input(&mut self) -> Inbound<'_> {
@@ -275,11 +301,27 @@ impl Link for FileLink {
     }
 
     fn read(&mut self, into: &mut [u8]) -> Result<usize, Fault> {
-        self.link.read(into)
+        self.take(|link| link.read(into))
     }
 
     fn arm(&mut self, wants_room: bool) -> bool {
-        self.link.arm(wants_room)
+        match &mut self.loans {
+            Some(loans) if loans.is_keeping() => true,
+            loans => self.link.arm(wants_room) && loans.as_mut().is_none_or(|loans| loans.is_idle()),
+        }
+    }
+
+    fn offer_upgrade(&mut self, offer: &mut [u8; MAX_UPGRADE]) -> usize {
+        self.loans.as_ref().map_or(0, |loans| loans.offer(offer))
+    }
+
+    fn finish_upgrade(&mut self, answer: &[u8]) -> Result<(), Fault> {
+        self.loans.take_if(|loans| !loans.agree(answer, self.link.pairing()));
+        Ok(())
+    }
+
+    fn direct(&mut self) -> Option<&mut dyn Direct> {
+        Some(self.loans.as_deref_mut()?)
     }
 
     fn notify(&mut self) {

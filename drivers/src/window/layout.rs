@@ -60,6 +60,8 @@ pub(super) enum Word {
     Ping,
     /// The peer's latest ping.
     Pong,
+    /// On a link that has agreed on DMA: how many orders the host has given, or the device has filled.
+    Orders,
 }
 
 /// The bit of [`Word::Arming`] that asks to be woken for room too.

@@ -66,6 +66,31 @@ impl<B: Bus, W: Deref<Target = Window<B>>> WindowLink<B, W> {
         self.state == State::Open && self.stream.has_peer_left(&self.window)
     }
 
+    /// Whether the link is open, and the peer is still a party to it.
+    pub(super) fn is_live(&self) -> bool {
+        self.state == State::Open && self.has_window() && !self.stream.has_peer_left(&self.window)
+    }
+
+    #[cfg(feature = "std")]
+    pub(super) fn pairing(&self) -> Pairing {
+        self.stream.pairing
+    }
+
+    /// Ends the link with this fault, and tells the peer now.
+    #[cfg(feature = "std")]
+    pub(super) fn fail(&mut self, fault: Fault) {
+        self.state = State::Failed(fault);
+        self.close();
+    }
+
+    fn close(&mut self) {
+        if self.has_window() {
+            self.stream.flush(&self.window);
+            self.window.set(self.stream.side, Word::Closed, self.stream.pairing.host);
+            self.window.bus().ring_doorbell();
+        }
+    }
+
     fn offer(&mut self) {
         self.state = match self.window.make_offer(&mut self.stream.pairing) {
             Ok(true) => State::Open,
@@ -120,11 +145,7 @@ impl<B: Bus, W: Deref<Target = Window<B>>> WindowLink<B, W> {
 
 impl<B: Bus, W: Deref<Target = Window<B>>> Drop for WindowLink<B, W> {
     fn drop(&mut self) {
-        if self.has_window() {
-            self.stream.flush(&self.window);
-            self.window.set(self.stream.side, Word::Closed, self.stream.pairing.host);
-            self.window.bus().ring_doorbell();
-        }
+        self.close();
     }
 }
 

@@ -34,6 +34,7 @@ mod bus;
 #[cfg(feature = "std")]
 mod claim;
 mod cores;
+mod dma;
 #[cfg(feature = "std")]
 mod extent;
 #[cfg(feature = "std")]
@@ -50,6 +51,9 @@ mod stream;
 
 pub use bus::Bus;
 pub use cores::{CoreNetwork, MIN_SHARED_RAM, Sibling};
+pub use dma::{Dma, DmaChannel, DmaDirection, DmaLimits, DmaLink, DmaNetwork, DmaStatus, DmaTransfer};
+#[cfg(feature = "std")]
+pub use dma::{DmaBlock, DmaMapper, DmaMapping, DmaMemory};
 pub use layout::{MAX_WINDOW, MIN_WINDOW};
 pub use link::WindowLink;
 pub use memory::Window;

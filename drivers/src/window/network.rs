@@ -49,6 +49,19 @@ impl<'a, B: Bus, const N: usize> WindowNetwork<'a, B, N> {
         look.into_iter().chain(self.wake_time).min()
     }
 
+    /// The next link. `before` is given a window's place ahead of anything there that ends an earlier link.
+    pub(super) fn accept_after(&mut self, mut before: impl FnMut(usize)) -> Option<DeviceLink<'a, B>> {
+        self.windows.iter_mut().enumerate().find_map(|(at, &mut (window, ref mut session))| {
+            // No host could find a device whose block was wiped or overwritten.
+            if !window.is_announced(*session) {
+                before(at);
+                *session = window.start_device();
+            }
+            let pairing = window.accept_offer(*session, || before(at))?;
+            Some(DeviceLink(Kind::Window(WindowLink::accepted(window, pairing, self.peer_timeout))))
+        })
+    }
+
     fn bus(&self) -> &B {
         self.windows[0].0.bus()
     }
@@ -69,14 +82,7 @@ impl<'a, B: Bus, const N: usize> Network for WindowNetwork<'a, B, N> {
     }
 
     fn accept(&mut self, _port: &mut WindowPort) -> Option<Self::Link> {
-        self.windows.iter_mut().find_map(|&mut (window, ref mut session)| {
-            // No host could find a device whose block was wiped or overwritten.
-            if !window.is_announced(*session) {
-                *session = window.start_device();
-            }
-            let pairing = window.accept_offer(*session)?;
-            Some(DeviceLink(Kind::Window(WindowLink::accepted(window, pairing, self.peer_timeout))))
-        })
+        self.accept_after(|_| {})
     }
 
     fn now(&mut self) -> u64 {
@@ -110,6 +116,12 @@ pub struct DeviceLink<'a, B: Bus>(Kind<'a, B>);
 enum Kind<'a, B: Bus> {
     Window(WindowLink<B, &'a Window<B>>),
     ToSelf(Loopback<128>),
+}
+
+impl<B: Bus> DeviceLink<'_, B> {
+    pub(super) fn has_host_left(&self) -> bool {
+        !matches!(&self.0, Kind::Window(link) if link.is_live())
+    }
 }
 
 macro_rules! each {

@@ -74,8 +74,8 @@ impl<B: Bus> Window<B> {
             .all(|(word, value)| self.get(Side::Device, word) == value)
     }
 
-    /// On the device: accepts the host's offer, if it has made a new one.
-    pub(super) fn accept_offer(&self, device: u32) -> Option<Pairing> {
+    /// On the device: accepts the host's offer, if it has made a new one. `before` runs ahead of any sign of that.
+    pub(super) fn accept_offer(&self, device: u32, before: impl FnOnce()) -> Option<Pairing> {
         let host = self.get(Side::Host, Word::Session);
         let pairing = Pairing { device, host, ring_len: layout::longest_ring(self.len()) };
         let is_new = host != 0
@@ -84,6 +84,7 @@ impl<B: Bus> Window<B> {
             && self.get(Side::Host, Word::Mark) == MARK
             && self.get(Side::Host, Word::Version) == VERSION;
         is_new.then(|| {
+            before();
             self.set_current(host);
             self.join(Side::Device, host);
             pairing

@@ -95,7 +95,6 @@ impl Stream {
     }
 
     /// Whether the peer has closed this link, or has gone on to another.
-    #[cfg(feature = "std")]
     pub(super) fn has_peer_left<B: Bus>(&self, window: &Window<B>) -> bool {
         window.get(self.side.peer(), Word::Closed) == self.pairing.host || !window.is_paired(self.side, self.pairing)
     }

@@ -21,7 +21,7 @@ impl Loan {
     }
 
     /// # Safety
-    /// The engine must not run while the result is in use.
+    /// The engine must not run, nor a transfer touch the memory, while the result is in use.
     pub unsafe fn bytes(&mut self) -> &mut [u8] {
         // SAFETY: the memory is ours for ever, and the engine is its only other user.
         unsafe { self.0.as_mut() }

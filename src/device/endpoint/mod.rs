@@ -218,10 +218,11 @@ impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize
     }
 
     /// The buffer of a pending operation with this context, so that a triggered send can be filled in while it waits.
+    /// If a DMA engine is moving a piece of it, this waits for that piece.
     pub fn pending_buffer(&mut self, context: u64) -> Option<&mut [u8]> {
         let (loan, _) = self.pending.iter_mut().flatten().find(|(_, own)| *own == context)?;
-        // SAFETY: the result borrows the endpoint, and with it the engine.
-        Some(unsafe { loan.bytes() })
+        // SAFETY: the result borrows the endpoint, and with it the engine, and no transfer starts outside its calls.
+        self.engine.hold_still(loan.segment()).then(|| unsafe { loan.bytes() })
     }
 
     /// Does a round of the endpoint's work, and takes the next operation that has ended.

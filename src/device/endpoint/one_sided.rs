@@ -45,16 +45,23 @@ impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize
     }
 
     /// The memory of a region. Peers' operations are served only inside the endpoint's calls, so it holds still.
+    /// If a DMA engine is moving a piece of it, this waits for that piece.
     pub fn region(&mut self, key: u64) -> Option<&mut [u8]> {
         let region = self.regions.iter_mut().flatten().find(|region| region.key == key)?;
-        // SAFETY: the result borrows the endpoint, and with it the engine.
-        Some(unsafe { region.memory.bytes() })
+        // SAFETY: the result borrows the endpoint, and with it the engine, and no transfer starts outside its calls.
+        self.engine.hold_still(region.memory.segment()).then(|| unsafe { region.memory.bytes() })
     }
 
-    /// Closes a region, and gives its memory back. Peers' operations on it then fail.
+    /// Closes a region, and gives its memory back. Peers' operations on it then fail, but this first waits for those
+    /// that a DMA engine has taken on.
     pub fn deregister(&mut self, key: u64) -> Option<&'static mut [u8]> {
-        let mut is_closed = |region: &mut Region| region.key == key && self.engine.deregister(region.id).is_ok();
-        let region = self.regions.iter_mut().find_map(|region| region.take_if(&mut is_closed))?;
+        let at = self.regions.iter().position(|region| region.as_ref().is_some_and(|region| region.key == key))?;
+        let id = self.regions[at].as_ref()?.id;
+        while let Err(error) = self.engine.deregister(id) {
+            // A transfer ends, or runs out of time, whatever the peer does.
+            (N::MOVES_MEMORY && error == SetupError::InUse).then(|| self.work())?;
+        }
+        let region = self.regions[at].take()?;
         // SAFETY: the engine does not touch a closed region.
         Some(unsafe { region.memory.end() })
     }

@@ -6,7 +6,7 @@ use ringfab_core::link::Network;
 use ringfab_core::{Completion, Counter};
 use ringfab_drivers::Beside;
 use ringfab_drivers::verbs::{Nic, VerbsNetwork};
-use ringfab_drivers::window::{Bus, CoreNetwork, WindowNetwork};
+use ringfab_drivers::window::{Bus, CoreNetwork, Dma, DmaNetwork, WindowNetwork};
 use ringfab_providers::{Budget, CompletionSink, CounterSink, Platform, Storage};
 
 use super::peers::PeerLog;
@@ -80,6 +80,12 @@ impl<N: DeviceNetwork, D: Nic> DeviceNetwork for VerbsNetwork<'_, N, D> {
     }
 }
 
+impl<B: Bus, D: Dma, const N: usize, const BUFFERS: usize> DeviceNetwork for DmaNetwork<'_, B, D, N, BUFFERS> {
+    fn wake_time(&self) -> Option<u64> {
+        DmaNetwork::wake_time(self)
+    }
+}
+
 #[cfg(feature = "smoltcp")]
 impl<D: smoltcp::phy::Device, const N: usize> DeviceNetwork for &ringfab_drivers::smoltcp::TcpStack<'_, D, N> {
     fn wake_time(&self) -> Option<u64> {
@@ -104,8 +110,7 @@ impl<N: Network, S: Storage, F: Features> Platform for Firmware<N, S, F> {
     const EVENTS: bool = F::PEER_EVENTS;
     const DATAGRAMS: bool = false;
     const CONNECTIONS: bool = false;
-    /// Only the engine touches buffers, and only inside a call, so the endpoint can lend them out in between.
-    const DIRECT: bool = false;
+    const DIRECT: bool = N::MOVES_MEMORY;
 }
 
 /// Holds the next completion. Those behind it wait in their operations' slots, so a queue would only cost memory.

@@ -2,6 +2,7 @@
 #![no_std]
 #![allow(unsafe_code)]
 
+mod dma;
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "riscv32", path = "riscv.rs")]
 mod machine;
@@ -13,6 +14,7 @@ mod virtio;
 use ringfab::device::{Alarm, Clock, CpuSignal, Signal, WakeFlag, device_barrier};
 use spin::Once;
 
+pub use dma::DmaEngine;
 pub use machine::{interrupt_core, now};
 pub use nic::Nic;
 pub use pci::shared_memory;

@@ -337,11 +337,16 @@ impl<P: Platform> Engine<P> {
             (call.handshake.greeting()?, call.link, call.peer.ok_or(Fault::Protocol)?);
         self.links[link].finish_upgrade(upgrade)?;
         self.calls.discard(id);
-        let terms = match self.directory.peer(peer).state() {
+        let mut terms = match self.directory.peer(peer).state() {
             State::Accepting(_, terms) => *terms,
             _ if Self::MINIMAL => return Err(Fault::Protocol),
             _ => policy::terms_of(&welcome, &self.limits, true),
         };
+        if P::DIRECT
+            && let Some(device) = self.links[link].direct().filter(|device| device.shuns_copies())
+        {
+            terms.eager_bytes = device.threshold().saturating_sub(1).min(terms.eager_bytes as usize) as u32;
+        }
         self.open_peer(peer, link, terms);
         Ok(true)
     }

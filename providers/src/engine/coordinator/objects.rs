@@ -315,6 +315,16 @@ impl<P: Platform> Engine<P> {
         Ok(())
     }
 
+    /// Waits until no device touches this memory, and says whether none will before the engine's next call.
+    pub fn hold_still(&mut self, memory: crate::Segment) -> bool {
+        use ringfab_core::link::Link;
+        !P::DIRECT
+            || self
+                .links
+                .ids()
+                .all(|id| self.links[id].direct().is_none_or(|it| it.hold_still(memory.start, memory.len)))
+    }
+
     /// Makes a completion queue known, so that endpoints can be bound to it.
     ///
     /// # Errors
