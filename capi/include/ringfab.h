@@ -94,6 +94,16 @@ typedef struct ringfab_endpoint ringfab_endpoint;
 #define RINGFAB_HAS_DATA (1 << 17)
 
 /**
+ * From a DMA engine's `poll`: the transfer is under way.
+ */
+#define RINGFAB_DMA_RUNNING 0
+
+/**
+ * From a DMA engine's `poll`: its bytes are in place.
+ */
+#define RINGFAB_DMA_DONE 1
+
+/**
  * As a receive's peer: any sender.
  */
 #define RINGFAB_ANY 18446744073709551615ull
@@ -272,6 +282,62 @@ typedef int32_t ringfab_error;
 #endif // __cplusplus
 
 /**
+ * One channel of a DMA engine, with one transfer at a time. It is copied. Start from zeros: only `start`, `poll` and
+ * `stop` are needed. Its interrupt should give the waiting task's semaphore; else the poll interval sets the pace.
+ */
+typedef struct ringfab_dma {
+    /**
+     * Starts a transfer between our memory and the host's at a bus address, after the processor's earlier stores.
+     */
+    void (*start)(void *board, bool to_host, void *local, uint64_t host, size_t len);
+    /**
+     * Returns `RINGFAB_DMA_RUNNING`, `RINGFAB_DMA_DONE`, or anything else for a failure, which ends the link.
+     */
+    int32_t (*poll)(void *board);
+    /**
+     * Ends any transfer, even one from before a reset, and returns once no access of it is left on the bus.
+     */
+    void (*stop)(void *board);
+    /**
+     * Whether the engine can get at this memory of ours. If not, its bytes take the window. By default it can.
+     */
+    bool (*reaches)(void *board, const void *start, size_t len);
+    /**
+     * Writes back the cache lines over these bytes.
+     */
+    void (*clean)(void *board, const void *start, size_t len);
+    /**
+     * Discards these whole cache lines.
+     */
+    void (*invalidate)(void *board, const void *start, size_t len);
+    /**
+     * For an engine that does not see the cache: a power of two up to 256. It needs `clean` and `invalidate`, and the
+     * engine must reach the endpoint's own memory.
+     */
+    size_t cache_line;
+    /**
+     * The most bytes in one transfer; 0 is 65,536.
+     */
+    size_t longest;
+    /**
+     * The power of two that must divide both addresses and the length; 0 is 1.
+     */
+    size_t alignment;
+    /**
+     * The length from which an operation uses the engine; 0 is 4,096.
+     */
+    size_t threshold;
+    /**
+     * The last bus address that the engine can name; 0 is any.
+     */
+    uint64_t highest_address;
+    /**
+     * The nanoseconds after which a transfer counts as failed; 0 is a second.
+     */
+    uint64_t timeout;
+} ringfab_dma;
+
+/**
  * How to open an endpoint. It is copied. Start from zeros: only the window, the port and `random` are needed.
  */
 typedef struct ringfab_endpoint_config {
@@ -336,6 +402,10 @@ typedef struct ringfab_endpoint_config {
      * Gives that mutex back. It is needed with `lock`.
      */
     void (*unlock)(void *board);
+    /**
+     * The engine that moves long messages, reads and writes, in a library that was built with `--dma`.
+     */
+    const struct ringfab_dma *dma;
 } ringfab_endpoint_config;
 
 /**
@@ -628,9 +698,18 @@ int32_t ringfab_endpoint_arm(ringfab_endpoint *endpoint, void *task, uint64_t *l
 #if defined(RINGFAB_WITH_RMA)
 /**
  * Opens memory to peers, who address it by offset, for `RINGFAB_REMOTE_READ`, `RINGFAB_REMOTE_WRITE` or both. `*key` is
- * its key, and is replaced if it is `RINGFAB_RANDOM_KEY`. Peers touch the memory only inside the endpoint's calls.
+ * its key, and is replaced if it is `RINGFAB_RANDOM_KEY`. Peers touch the memory only inside the endpoint's calls,
+ * except by DMA: see `ringfab_region_hold`.
  */
 int32_t ringfab_region_open(ringfab_endpoint *endpoint, void *memory, size_t len, uint32_t access, uint64_t *key);
+#endif
+
+#if defined(RINGFAB_WITH_RMA)
+/**
+ * Waits for the DMA transfer that is using a region, if there is one. None touches it then until the endpoint's next call.
+ */
+int32_t ringfab_region_hold(ringfab_endpoint *endpoint,
+                            uint64_t key);
 #endif
 
 #if defined(RINGFAB_WITH_RMA)

@@ -44,6 +44,8 @@ const DEFINITIONS: &[(&str, usize)] = &[
     ("WITH_TRIGGERS", 1),
     #[cfg(feature = "budget")]
     ("WITH_BUDGET", 1),
+    #[cfg(feature = "dma")]
+    ("WITH_DMA", 1),
     ("ALIGNMENT", ALIGNMENT),
     ("COUNTER_BYTES", size_of::<Counter>()),
     ("ENDPOINT_BYTES", size_of::<Endpoint>()),

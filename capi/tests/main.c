@@ -102,6 +102,7 @@ int main(int argc, char **argv) {
 
     test_objects();
     test_endpoint(argv[1]);
+    test_dma(argv[1]);
     puts("the C calls pass");
     return 0;
 }

@@ -38,4 +38,5 @@ ringfab_poll_set *new_set(size_t members);
 void *take_memory(size_t bytes);
 
 void test_objects(void);
+void test_dma(const char *ringfab);
 void test_endpoint(const char *ringfab);

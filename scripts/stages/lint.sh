@@ -29,7 +29,7 @@ for features in '' defmt smoltcp; do
     cargo clippy --locked -p ringfab --no-default-features --features "$features" \
         "${BARE_METAL_TARGETS[@]/#/--target=}" -- -D warnings
 done
-for features in minimal atomics,budget,triggers; do
+for features in minimal atomics,budget,dma,triggers; do
     cargo clippy --locked --manifest-path capi/Cargo.toml --target-dir "$TARGET" --target "${BARE_METAL_TARGETS[0]}" \
         --features "$features" -- -D warnings
 done

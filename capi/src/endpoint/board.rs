@@ -4,6 +4,7 @@ use core::ffi::c_void;
 
 use ringfab::device::{Bus, device_barrier};
 
+use super::dma::DmaHooks;
 use crate::hooks::Hooks;
 
 /// How to open an endpoint. It is copied. Start from zeros: only the window, the port and `random` are needed.
@@ -41,6 +42,8 @@ pub struct Config {
     pub lock: Option<unsafe extern "C" fn(board: *mut c_void)>,
     /// Gives that mutex back. It is needed with `lock`.
     pub unlock: Option<unsafe extern "C" fn(board: *mut c_void)>,
+    /// The engine that moves long messages, reads and writes, in a library that was built with `--dma`.
+    pub dma: *const DmaHooks,
 }
 
 impl Config {

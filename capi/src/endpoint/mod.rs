@@ -1,6 +1,7 @@
 //! An endpoint on a window: its life, and the way into it.
 
 mod board;
+mod dma;
 mod peers;
 mod post;
 mod progress;
@@ -12,7 +13,7 @@ use core::ffi::c_void;
 use core::mem::MaybeUninit;
 use core::task::Waker;
 
-use ringfab::device::{self, Armed, Budget, Features, MIN_WINDOW, PeerEvent, Window, WindowNetwork};
+use ringfab::device::{self, Armed, Budget, Features, MIN_WINDOW, PeerEvent, Window};
 
 use crate::hooks::Hooks;
 use crate::memory::{Object, Room, array, checked};
@@ -32,7 +33,12 @@ impl Features for Chosen {
     const BUDGET: Option<Budget> = BUDGET;
 }
 
-type Inner = device::Endpoint<WindowNetwork<'static, Config, 1>, PEERS, OPERATIONS, CELLS, Chosen, OBJECTS>;
+#[cfg(feature = "dma")]
+type Network = device::DmaNetwork<'static, Config, dma::Engine, 1>;
+#[cfg(not(feature = "dma"))]
+type Network = device::WindowNetwork<'static, Config, 1>;
+
+type Inner = device::Endpoint<Network, PEERS, OPERATIONS, CELLS, Chosen, OBJECTS>;
 
 /// A reliable endpoint on one window.
 ///
@@ -50,6 +56,8 @@ pub struct Endpoint {
     armed: Cell<Option<Armed<OBJECTS>>>,
     window: Window<Config>,
     log: UnsafeCell<[Option<PeerEvent>; if Chosen::PEER_EVENTS { 2 * PEERS + 2 } else { 0 }]>,
+    #[cfg(feature = "dma")]
+    channel: dma::Place,
     inner: UnsafeCell<MaybeUninit<Inner>>,
 }
 
@@ -99,10 +107,13 @@ pub unsafe extern "C" fn ringfab_endpoint_open(
             return Err(Error::TooSmall);
         } else if config.port == 0 {
             return Err(Error::Invalid);
-        } else if config.peer_events && !Chosen::PEER_EVENTS {
+        } else if (config.peer_events && !Chosen::PEER_EVENTS) || !(config.dma.is_null() || cfg!(feature = "dma")) {
             return Err(Error::Unsupported);
         }
         Hooks::get()?;
+        #[cfg(feature = "dma")]
+        // SAFETY: the crate's contract.
+        let engine = unsafe { dma::Engine::new(&config) }?;
         // SAFETY: the crate's contract.
         let place = unsafe { Room::<Endpoint>::new(memory, bytes, 0) }?.object.as_mut_ptr();
         // SAFETY: these are all the fields that need a value; it is too large to pass through a task's stack. Nobody
@@ -117,7 +128,11 @@ pub unsafe extern "C" fn ringfab_endpoint_open(
             (&raw mut (*place).log).write(UnsafeCell::new([None; _]));
             (&*place, &mut *(*place).inner.get())
         };
-        let mut network = WindowNetwork::new([&this.window]);
+        #[cfg(feature = "dma")]
+        // SAFETY: this is the opening.
+        let mut network = Network::new([(&this.window, unsafe { this.channel.fill(engine) })]);
+        #[cfg(not(feature = "dma"))]
+        let mut network = Network::new([&this.window]);
         if config.peer_timeout != 0 {
             network = network.with_peer_timeout(config.peer_timeout);
         }

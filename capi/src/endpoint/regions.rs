@@ -24,7 +24,8 @@ fn rights(access: u32) -> Result<Access, Error> {
 }
 
 /// Opens memory to peers, who address it by offset, for `RINGFAB_REMOTE_READ`, `RINGFAB_REMOTE_WRITE` or both. `*key` is
-/// its key, and is replaced if it is `RINGFAB_RANDOM_KEY`. Peers touch the memory only inside the endpoint's calls.
+/// its key, and is replaced if it is `RINGFAB_RANDOM_KEY`. Peers touch the memory only inside the endpoint's calls,
+/// except by DMA: see `ringfab_region_hold`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringfab_region_open(
     endpoint: *mut Endpoint,
@@ -42,6 +43,13 @@ pub unsafe extern "C" fn ringfab_region_open(
         })?);
         Ok(())
     })
+}
+
+/// Waits for the DMA transfer that is using a region, if there is one. None touches it then until the endpoint's next call.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringfab_region_hold(endpoint: *mut Endpoint, key: u64) -> i32 {
+    // SAFETY: the crate's contract.
+    status(|| unsafe { Endpoint::call(endpoint, |inner| inner.region(key).map(drop).ok_or(Error::NotFound)) })
 }
 
 /// Counts peers' operations on a region, of the kinds in `access`, on `counter`, or with null on none.

@@ -26,7 +26,7 @@ impl<D: Dma, const BUFFERS: usize> DmaChannel<D, BUFFERS> {
     /// Nothing is touched yet.
     ///
     /// # Panics
-    /// If the engine's limits break the rules of [`DmaLimits`](super::DmaLimits).
+    /// If the engine's limits fail their [check](super::DmaLimits::check).
     pub fn new(engine: D) -> Self {
         let work = Work {
             mover: Mover::new(engine),

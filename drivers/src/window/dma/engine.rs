@@ -1,6 +1,8 @@
 //! What a board's DMA engine must do.
 #![allow(unsafe_code)]
 
+pub(super) const LONGEST_LINE: usize = 256;
+
 /// Which way the bytes of a transfer go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DmaDirection {
@@ -67,6 +69,22 @@ impl DmaLimits {
         timeout: 1_000_000_000,
         poll_interval: None,
     };
+
+    /// Whether a channel can have these limits.
+    ///
+    /// # Errors
+    /// The rule that they break.
+    pub const fn check(&self) -> Result<(), &'static str> {
+        if !self.alignment.is_power_of_two() || self.alignment > 1 << 30 {
+            Err("a DMA alignment must be a power of two, up to 1 GiB")
+        } else if !self.cache_line.is_power_of_two() || self.cache_line > LONGEST_LINE {
+            Err("a cache line must be a power of two, up to 256")
+        } else if self.longest < self.alignment || self.longest < self.cache_line {
+            Err("the longest DMA transfer must hold its alignment and a cache line")
+        } else {
+            Ok(())
+        }
+    }
 }
 
 /// One channel of a DMA engine between the device's memory and a host's. It has one transfer at a time.

@@ -6,9 +6,8 @@ use core::ptr::copy_nonoverlapping;
 
 use ringfab_core::{Fault, log};
 
+use super::engine::LONGEST_LINE;
 use super::{Dma, DmaDirection, DmaLimits, DmaStatus, DmaTransfer};
-
-const LONGEST_LINE: usize = 256;
 
 /// Takes the bytes for a cache line that a buffer shares with other data, which the processor may change meanwhile.
 #[repr(align(256))]
@@ -39,11 +38,10 @@ pub(super) struct Mover<D> {
 impl<D: Dma> Mover<D> {
     pub(super) fn new(engine: D) -> Self {
         let mut limits = engine.limits();
-        let DmaLimits { alignment, cache_line, longest, .. } = limits;
-        assert!(alignment.is_power_of_two() && alignment <= 1 << 30, "a DMA alignment must be a power of two");
-        assert!(cache_line.is_power_of_two() && cache_line <= LONGEST_LINE, "a cache line must be 1, 2, 4 ... or 256");
-        limits.longest = longest & !(alignment.max(cache_line) - 1);
-        assert!(limits.longest > 0, "the longest DMA transfer must hold its alignment and a cache line");
+        if let Err(rule) = limits.check() {
+            panic!("{rule}");
+        }
+        limits.longest &= !(limits.alignment.max(limits.cache_line) - 1);
         Self { engine, limits, left: None, piece: None }
     }
 
