@@ -319,10 +319,9 @@ impl<P: Platform> Engine<P> {
     pub fn hold_still(&mut self, memory: crate::Segment) -> bool {
         use ringfab_core::link::Link;
         !P::DIRECT
-            || self
-                .links
-                .ids()
-                .all(|id| self.links[id].direct().is_none_or(|it| it.hold_still(memory.start, memory.len)))
+            || self.links.ids().all(|id| {
+                self.links.get_mut(id).and_then(Link::direct).is_none_or(|it| it.hold_still(memory.start, memory.len))
+            })
     }
 
     /// Makes a completion queue known, so that endpoints can be bound to it.
