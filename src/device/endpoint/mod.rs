@@ -219,6 +219,7 @@ impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize
 
     /// The buffer of a pending operation with this context, so that a triggered send can be filled in while it waits.
     /// If a DMA engine is moving a piece of it, this waits for that piece.
+    /// Over verbs it is `None` while the peer's device can reach it.
     pub fn pending_buffer(&mut self, context: u64) -> Option<&mut [u8]> {
         let (loan, _) = self.pending.iter_mut().flatten().find(|(_, own)| *own == context)?;
         // SAFETY: the result borrows the endpoint, and with it the engine, and no transfer starts outside its calls.

@@ -46,6 +46,7 @@ impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize
 
     /// The memory of a region. Peers' operations are served only inside the endpoint's calls, so it holds still.
     /// If a DMA engine is moving a piece of it, this waits for that piece.
+    /// Over verbs it is `None` if a link has failed during a transfer in it, until the next poll.
     pub fn region(&mut self, key: u64) -> Option<&mut [u8]> {
         let region = self.regions.iter_mut().flatten().find(|region| region.key == key)?;
         // SAFETY: the result borrows the endpoint, and with it the engine, and no transfer starts outside its calls.

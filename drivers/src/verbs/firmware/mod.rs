@@ -47,6 +47,7 @@ impl<'a, N: Network, D: Nic> Network for VerbsNetwork<'a, N, D> {
     type Port = N::Port;
 
     const REPORTS_READY: bool = false;
+    const MOVES_MEMORY: bool = D::REGISTERS || N::MOVES_MEMORY;
 
     fn dial(&mut self, from: &mut N::Port, to: SocketAddr, attempt: u32) -> Result<Self::Link, Fault> {
         self.inner.dial(from, to, attempt).map(|link| self.wrap(link))

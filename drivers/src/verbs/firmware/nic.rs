@@ -52,6 +52,10 @@ pub unsafe trait Nic {
     /// The format of its completion rings.
     type Completions: CompletionFormat;
 
+    /// Whether [`register`](Self::register) is implemented. An endpoint then has the device move long messages and RMA;
+    /// otherwise the linker drops the code for that.
+    const REGISTERS: bool = false;
+
     /// The port for new links, or `None` while it is down.
     fn port(&self) -> Option<LocalPort>;
 

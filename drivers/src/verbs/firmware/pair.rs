@@ -3,13 +3,14 @@
 
 use core::fmt::Display;
 use core::marker::PhantomData;
+use core::ops::Range;
 
 use ringfab_core::Fault;
 use ringfab_core::link::Link;
 use zerocopy::IntoBytes;
 
 use super::nic::{Keys, MAX_LINK_MEMORY, NewPair, Nic};
-use crate::verbs::link::transfers::MAX_TRANSFERS;
+use crate::verbs::link::transfers::{MAX_TRANSFERS, overlap};
 use crate::verbs::link::wire::QueuePairInfo;
 use crate::verbs::link::{Buffers, Connection, Lease, OwnRings, Owner, Posting, Setup};
 use crate::verbs::{Access, Limits, LocalPort, Remote, Route, Segment};
@@ -89,7 +90,7 @@ pub(super) struct Pair<'a, D: Nic> {
     rings: OwnRings<D::Work, D::Completions>,
     created: Created<'a, D>,
     /// What the peer may read or write.
-    exposed: heapless::Vec<Registered<'a, D>, MAX_TRANSFERS>,
+    exposed: heapless::Vec<(Registered<'a, D>, Range<usize>), MAX_TRANSFERS>,
     port: LocalPort,
 }
 
@@ -132,14 +133,18 @@ impl<'a, D: Nic> Owner for Pair<'a, D> {
         let nic = self.created.nic;
         // SAFETY: as for a lease.
         let keys = unsafe { nic.register(start, len, access) }?;
-        self.exposed.push(Registered { nic, keys }).ok()?;
+        self.exposed.push((Registered { nic, keys }, start.addr()..start.addr() + len)).ok()?;
         Some(Remote { address: keys.address, key: keys.remote })
     }
 
     fn conceal(&mut self, key: u32) {
         // One only: a device may give several registrations the same key.
-        if let Some(index) = self.exposed.iter().position(|registered| registered.keys.remote == key) {
+        if let Some(index) = self.exposed.iter().position(|(registered, _)| registered.keys.remote == key) {
             self.exposed.swap_remove(index);
         }
+    }
+
+    fn may_expose(&self, bytes: &Range<usize>) -> bool {
+        self.exposed.iter().any(|(_, exposed)| overlap(exposed, bytes))
     }
 }

@@ -1,6 +1,8 @@
 //! One queue pair, carrying a byte stream and transfers.
 #![allow(unsafe_code)]
 
+use core::ops::Range;
+
 use ringfab_core::link::{Direct, Direction, Exposure, Inbound, Link, Start, Transfer, Transport};
 use ringfab_core::{Fault, log};
 
@@ -43,6 +45,11 @@ pub(in crate::verbs) trait Owner {
     unsafe fn expose(&mut self, start: *mut u8, len: usize, access: Access) -> Option<Remote>;
 
     fn conceal(&mut self, key: u32);
+
+    /// Whether the peer may be able to reach any of these bytes.
+    fn may_expose(&self, _bytes: &Range<usize>) -> bool {
+        true
+    }
 }
 
 /// Why a queue pair was not connected.
@@ -296,12 +303,14 @@ impl<O: Owner> Direct for Connection<O> {
             return Start::Busy;
         }
         let access = if direction == Direction::Read { Access::LocalWrite } else { Access::LocalRead };
+        let bytes = local.addr()..local.addr() + len;
         // SAFETY: the caller keeps the memory valid until the transfer is finished or the queue pair is destroyed.
         unsafe {
             let Some(local) = self.owner.lease(local, len, access) else { return Start::Refused };
             self.transfers.push(Active {
                 direction,
                 local,
+                bytes,
                 remote: Remote { address: remote.address, key },
                 left: len as u64,
                 ticket,
@@ -309,6 +318,19 @@ impl<O: Owner> Direct for Connection<O> {
             });
         }
         Start::Started
+    }
+
+    /// Our own transfers end, or run out of retries, whatever the peer's processor does. The peer's cannot be awaited.
+    fn hold_still(&mut self, start: *const u8, len: usize) -> bool {
+        let bytes = start.addr()..start.addr() + len;
+        while self.transfers.touch(self.owner.rings(), &bytes) {
+            if self.fault.is_some() {
+                return false;
+            }
+            self.flush();
+            self.poll();
+        }
+        !self.owner.may_expose(&bytes)
     }
 
     fn finished(&mut self) -> Option<u32> {

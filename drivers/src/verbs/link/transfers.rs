@@ -1,6 +1,8 @@
 //! The device's own reads and writes, in the order in which they were started.
 #![allow(unsafe_code)]
 
+use core::ops::Range;
+
 use heapless::Deque;
 use ringfab_core::link::Direction;
 
@@ -8,6 +10,10 @@ use super::{Failure, Posting};
 use crate::verbs::{Payload, Remote, Request, Segment, Ticket};
 
 pub(in crate::verbs) const MAX_TRANSFERS: usize = 16;
+
+pub(in crate::verbs) fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
+    a.start < b.end && b.start < a.end
+}
 
 /// Local memory as our device knows it, for as long as `_hold` lives.
 pub(in crate::verbs) struct Lease<H> {
@@ -20,6 +26,8 @@ pub(in crate::verbs) struct Lease<H> {
 pub(super) struct Active<H> {
     pub(super) direction: Direction,
     pub(super) local: Lease<H>,
+    /// The processor's addresses of all of it.
+    pub(super) bytes: Range<usize>,
     pub(super) remote: Remote,
     pub(super) left: u64,
     pub(super) ticket: u32,
@@ -82,6 +90,12 @@ impl<H> Transfers<H> {
 
     pub(super) fn have_all_finished(&self, rings: &(impl Posting + ?Sized)) -> bool {
         self.is_posted() && self.active.back().is_none_or(|last| rings.is_done(last.last_request))
+    }
+
+    /// Whether a transfer that uses any of these bytes has yet to end.
+    pub(super) fn touch(&self, rings: &(impl Posting + ?Sized), bytes: &Range<usize>) -> bool {
+        let has_ended = |transfer: &Active<H>| transfer.left == 0 && rings.is_done(transfer.last_request);
+        self.active.iter().any(|transfer| overlap(&transfer.bytes, bytes) && !has_ended(transfer))
     }
 
     pub(super) fn take_finished(&mut self, rings: &(impl Posting + ?Sized)) -> Option<u32> {

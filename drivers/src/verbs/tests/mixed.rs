@@ -86,7 +86,7 @@ fn transfer(fabric: &Fabric, starter: &mut dyn Link, owner: &mut dyn Link, direc
 fn firmware_and_a_host_exchange_bytes_and_transfers_whichever_dials() {
     for firmware_dials in [false, true] {
         let (mut left_exposed, device) = ([0; 8], SoftMlx5::new(Geometry::USUAL));
-        let (fabric, nic) = (Fabric::Soft(device.clone()), SoftNic::new(&device, MIN_LINK_MEMORY));
+        let (fabric, nic) = (Fabric::Soft(device.clone()), SoftNic::<true>::new(&device, MIN_LINK_MEMORY));
         let (mut host, mut tcp) = (fabric.network(0), HostNetwork::new(NetworkSettings::default()).unwrap());
         let open = |network: &mut HostNetwork, transport: Transport| {
             network.open_port(PortKind::Listener, Some(SocketAddr::new(LOCALHOST, 0)), Some(transport.into())).unwrap()

@@ -1,6 +1,7 @@
 //! What firmware would write around the software mlx5 device: a control path, and memory for one link.
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,12 +10,33 @@ use ringfab_std::sys::wait_readable;
 
 use super::soft_mlx5::{Completions, Owner, SoftMlx5, Work};
 use crate::verbs::device::{self, Control, Device, Transition};
-use crate::verbs::{Access, Addressing, Keys, Limits, LocalPort, NewPair, Nic, Route};
+use crate::verbs::{
+    Access, Addressing, Completion, CompletionFormat, Keys, Limits, LocalPort, NewPair, Nic, Route, Status,
+};
 
 /// Two, for dials that cross.
 const PLACES: usize = 2;
 
-pub(super) struct SoftNic {
+/// A completion ring whose device, if there is one here, works at each look: for a call that waits for it.
+pub(super) struct Watched(Completions, Rc<RefCell<Option<Arc<SoftMlx5>>>>);
+
+impl CompletionFormat for Watched {
+    fn take(&mut self) -> Option<Completion> {
+        self.1.borrow().iter().for_each(|device| device.run());
+        self.0.take()
+    }
+
+    fn request_event(&mut self) -> Result<(), Status> {
+        self.0.request_event()
+    }
+
+    fn count_event(&mut self) {
+        self.0.count_event();
+    }
+}
+
+pub(super) struct SoftNic<const REGISTERS: bool = false> {
+    pub(super) runs_at_each_look: Rc<RefCell<Option<Arc<SoftMlx5>>>>,
     device: Arc<SoftMlx5>,
     pub(super) port: Cell<Option<LocalPort>>,
     pub(super) can_create: Cell<bool>,
@@ -23,11 +45,12 @@ pub(super) struct SoftNic {
     memory: [Vec<Cell<u8>>; PLACES],
 }
 
-impl SoftNic {
+impl<const REGISTERS: bool> SoftNic<REGISTERS> {
     pub(super) fn new(device: &Arc<SoftMlx5>, memory_len: usize) -> Self {
         let port =
             LocalPort { lid: 9, ..LocalPort::new(Addressing::InfiniBand, (0xfe80_u128 << 112 | 3).to_be_bytes()) };
         Self {
+            runs_at_each_look: Rc::default(),
             device: device.clone(),
             port: Some(port).into(),
             can_create: true.into(),
@@ -63,15 +86,17 @@ impl SoftNic {
 }
 
 // SAFETY: a place's memory goes to one queue pair at a time, and the device checks every key.
-unsafe impl Nic for SoftNic {
+unsafe impl<const REGISTERS: bool> Nic for SoftNic<REGISTERS> {
     type Work = Work;
-    type Completions = Completions;
+    type Completions = Watched;
+
+    const REGISTERS: bool = REGISTERS;
 
     fn port(&self) -> Option<LocalPort> {
         self.port.get()
     }
 
-    fn create(&self) -> Result<NewPair<Work, Completions>, Fault> {
+    fn create(&self) -> Result<NewPair<Work, Watched>, Fault> {
         let place = self.pairs.borrow().iter().position(Option::is_none).filter(|_| self.can_create.get());
         let place = place.ok_or(Fault::NoResources)?;
         let memory = std::ptr::slice_from_raw_parts_mut(
@@ -84,6 +109,7 @@ unsafe impl Nic for SoftNic {
         let (work, completions, owner) = self.device.clone().create_pair().unwrap();
         let number = owner.number();
         self.pairs.borrow_mut()[place] = Some((owner, keys));
+        let completions = Watched(completions, self.runs_at_each_look.clone());
         Ok(NewPair { number, work, completions, memory, keys })
     }
 
@@ -114,7 +140,7 @@ unsafe impl Nic for SoftNic {
     }
 }
 
-impl Drop for SoftNic {
+impl<const REGISTERS: bool> Drop for SoftNic<REGISTERS> {
     fn drop(&mut self) {
         self.reset();
     }
