@@ -7,6 +7,8 @@ mod budget;
 mod counters;
 #[path = "device/dma/mod.rs"]
 mod dma;
+#[path = "device/minimal.rs"]
+mod minimal;
 #[path = "device/peers.rs"]
 mod peers;
 #[path = "device/several.rs"]

@@ -2,10 +2,13 @@
 
 pub(crate) use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
-#[cfg(not(loom))]
+#[cfg(all(not(loom), target_has_atomic = "ptr"))]
 pub(crate) use core::sync::atomic;
+// With no compare-and-swap, each read-modify-write is a short critical section.
 #[cfg(loom)]
 pub(crate) use loom::{cell::UnsafeCell, sync::atomic};
+#[cfg(not(target_has_atomic = "ptr"))]
+pub(crate) use portable_atomic as atomic;
 
 pub(crate) use atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 

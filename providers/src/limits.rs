@@ -1,5 +1,7 @@
 //! The bounds on everything that an engine holds.
 
+use crate::table::MAX_ITEMS;
+
 /// The unit in which copied bytes are stored and credited.
 pub const CELL: usize = 256;
 /// The most local segments, and the most remote ranges, of one operation.
@@ -55,6 +57,7 @@ impl Limits {
 
     pub(crate) const fn fitting(peers: u32, operations: u32, cells: u32) -> Self {
         assert!(peers > 0 && operations >= 4 * peers, "each peer needs at least four operations");
+        let (peers, operations, cells) = (usable(peers), usable(operations), usable(cells));
         let announcements = operations / 4 / peers;
         let quarter = (cells / 4) as usize * CELL;
         Self {
@@ -76,6 +79,11 @@ impl Default for Limits {
     fn default() -> Self {
         Self::HOST
     }
+}
+
+/// How many items of a table have ids.
+const fn usable(items: u32) -> u32 {
+    if items as usize > MAX_ITEMS { MAX_ITEMS as u32 } else { items }
 }
 
 /// How many cells hold `bytes` bytes.

@@ -6,6 +6,10 @@ source scripts/bare-metal.sh
 need_packages qemu-system-arm qemu-system-misc binutils
 need_bare_metal
 
+no_cas=(thumbv6m-none-eabi riscv32imc-unknown-none-elf)
+cortex_a=armv7a-none-eabi
+need_bare_metal "${no_cas[@]}" "$cortex_a"
+
 cortex_m=${BARE_METAL_TARGETS[0]}
 virt=("${BARE_METAL_TARGETS[@]:1}")
 images=$TARGET/firmware
@@ -61,6 +65,17 @@ firmware build "${virt[@]/#/--target=}" -p probes --bin verbs-size
 fits verbs-size $((60 * 1024)) $((22 * 1024))
 firmware rustc --target "$cortex_m" -p probes --bin endpoint-size -- -Copt-level=z
 fits endpoint-size $((48 * 1024)) $((16 * 1024))
+firmware rustc --target "$cortex_m" -p probes --bin minimal-size -- -Copt-level=z
+fits minimal-size $((28 * 1024)) $((5 * 1024))
+
+echo "-- other processors"
+firmware build --target "$cortex_a" -p probes --bin core-size
+firmware clippy --target "${no_cas[0]}" -p no-cas -- -D warnings
+firmware build "${no_cas[@]/#/--target=}" -p no-cas
+for target in "${no_cas[@]}"; do
+    boots "$target" no-cas 'completions in order: 20000 \+ 20000' 'counter: 4294987296' 'interrupted pushes: [0-9]{3,}' \
+        'echoes intact: 101'
+done
 
 echo "-- the core on boards"
 million=('completions in order: 500000 \+ 500000' 'counter: 4295467296' 'interrupted pushes: [0-9]{4,}')

@@ -52,11 +52,18 @@ pub(super) fn wait_for_interrupt_unless(is_raised: impl FnOnce() -> bool) {
     };
     core::cfg_select! {
         // SAFETY: masks interrupts, and then puts the mask back as it was.
-        all(target_os = "none", target_arch = "arm") => unsafe {
+        all(target_os = "none", cortex_m) => unsafe {
             let mask: u32;
             core::arch::asm!("mrs {}, primask", "cpsid i", out(reg) mask, options(nostack));
             halt();
             core::arch::asm!("msr primask, {}", "isb", in(reg) mask, options(nostack));
+        },
+        // SAFETY: as above. Cortex-R and Cortex-A keep the masks of IRQ and FIQ in the status register.
+        all(target_os = "none", target_arch = "arm") => unsafe {
+            let status: u32;
+            core::arch::asm!("mrs {}, cpsr", "cpsid if", out(reg) status, options(nostack));
+            halt();
+            core::arch::asm!("msr cpsr_c, {}", "isb", in(reg) status, options(nostack));
         },
         // SAFETY: as above.
         all(target_os = "none", target_arch = "aarch64") => unsafe {

@@ -27,6 +27,10 @@ pub trait Bus {
                     core::arch::asm!("fence iorw, iorw", options(nostack, preserves_flags));
                 }
             }
+            all(target_os = "none", target_arch = "arm") => {
+                // SAFETY: as above. On Cortex-R and Cortex-A, an atomic fence would not reach beyond the cores.
+                unsafe { core::arch::asm!("dmb sy", options(nostack, preserves_flags)) }
+            }
             _ => { core::sync::atomic::fence(core::sync::atomic::Ordering::SeqCst); }
         }
     }

@@ -30,6 +30,8 @@ pub struct WindowLink<B: Bus, W: Deref<Target = Window<B>>> {
     stream: Stream,
     heartbeat: Heartbeat,
     staged: ByteQueue<[u8; STAGING]>,
+    /// Only the side that dials has it, so a device does not link its code.
+    offer: Option<fn(&mut Self)>,
 }
 
 impl<B: Bus, W: Deref<Target = Window<B>>> WindowLink<B, W> {
@@ -39,6 +41,7 @@ impl<B: Bus, W: Deref<Target = Window<B>>> WindowLink<B, W> {
         let pairing = Pairing { device: 0, host: window.new_session(Side::Host), ring_len: 0 };
         window.set_current(pairing.host);
         let mut link = Self::new(window, State::Offering, Stream::new(Side::Host, pairing), Some(timeout));
+        link.offer = Some(Self::offer);
         link.offer();
         if link.stream.pairing.device == 0 {
             // The device may be asleep, with its block overwritten.
@@ -53,7 +56,7 @@ impl<B: Bus, W: Deref<Target = Window<B>>> WindowLink<B, W> {
 
     fn new(window: W, state: State, stream: Stream, timeout: Option<u64>) -> Self {
         let heartbeat = Heartbeat::new(timeout, window.bus());
-        Self { window, state, stream, heartbeat, staged: ByteQueue::new([0; STAGING]) }
+        Self { window, state, stream, heartbeat, staged: ByteQueue::new([0; STAGING]), offer: None }
     }
 
     fn has_window(&self) -> bool {
@@ -105,7 +108,7 @@ impl<B: Bus, W: Deref<Target = Window<B>>> WindowLink<B, W> {
         match self.state {
             State::Failed(_) => {}
             _ if !self.has_window() => self.state = State::Failed(Fault::Reset),
-            State::Offering => self.offer(),
+            State::Offering => self.offer.into_iter().for_each(|offer| offer(self)),
             State::Open => {}
         }
         self.state == State::Open

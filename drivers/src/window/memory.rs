@@ -81,6 +81,7 @@ impl<B> Window<B> {
 
 impl<B: Bus> Window<B> {
     /// Loads a word as the window has it, past any cache and ahead of all later accesses.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn get(&self, side: Side, word: Word) -> u32 {
         let at = side.word_at(word);
         self.bus.invalidate(self.word(at).cast(), 4);

@@ -6,6 +6,7 @@
 mod debts;
 mod meter;
 mod op;
+mod tally;
 
 // Memory.
 mod budget;

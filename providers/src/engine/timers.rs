@@ -2,6 +2,7 @@
 
 use super::op::{List, ORDER, Op, OpId, Sorter};
 use crate::Storage;
+use crate::table::Aid;
 
 /// [`Timers::next`] is never later than a send's deadline, the end of a pause between two dials, or a look for stalls.
 pub(super) struct Timers<S: Storage> {
@@ -9,7 +10,7 @@ pub(super) struct Timers<S: Storage> {
     sends: List<ORDER>,
     sorter: Sorter<S>,
     next_redial: Option<u64>,
-    next_stall_check: Option<u64>,
+    next_stall_check: Aid<S, Option<u64>>,
     /// One of the two above is set.
     has_times: bool,
     /// The time at which the network was last asked to wake us.
@@ -21,7 +22,7 @@ impl<S: Storage> Timers<S> {
         sends: List::EMPTY,
         sorter: Sorter::new(),
         next_redial: None,
-        next_stall_check: None,
+        next_stall_check: Aid::new(None),
         has_times: false,
         alarm: None,
     };
@@ -60,32 +61,33 @@ impl<S: Storage> Timers<S> {
     /// Whether a pause has ended. The caller then names the end of every other again.
     pub(super) fn take_redial(&mut self, now: u64) -> bool {
         let is_due = self.next_redial.take_if(|next| *next <= now).is_some();
-        self.has_times = self.next_redial.or(self.next_stall_check).is_some();
+        self.has_times = self.next_redial.or(self.stall_check()).is_some();
         is_due
     }
 
     #[inline]
     pub(super) fn is_watching_stalls(&self) -> bool {
-        self.next_stall_check.is_some()
+        self.stall_check().is_some()
+    }
+
+    #[inline]
+    fn stall_check(&self) -> Option<u64> {
+        self.next_stall_check.get().copied().flatten()
     }
 
     pub(super) fn watch_stalls_at(&mut self, time: u64) {
-        (self.next_stall_check, self.has_times) = (Some(time), true);
+        if let Some(next) = self.next_stall_check.get_mut() {
+            (*next, self.has_times) = (Some(time), true);
+        }
     }
 
     /// To be asked before [`Timers::take_redial`].
     pub(super) fn take_stall_check(&mut self, now: u64) -> bool {
-        self.next_stall_check.take_if(|next| *next <= now).is_some()
+        self.next_stall_check.get_mut().is_some_and(|time| time.take_if(|next| *next <= now).is_some())
     }
 
     fn next(&self, ops: &[Op]) -> Option<u64> {
-        self.sends
-            .first()
-            .map(|id| ops[id].order)
-            .into_iter()
-            .chain(self.next_redial)
-            .chain(self.next_stall_check)
-            .min()
+        self.sends.first().map(|id| ops[id].order).into_iter().chain(self.next_redial).chain(self.stall_check()).min()
     }
 
     /// Calls `wake_at` if the alarm has to move.

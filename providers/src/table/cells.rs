@@ -1,6 +1,6 @@
 //! Chains of small blocks, for the bytes that the engine has to copy.
 
-use super::{Id, ids, index_of};
+use super::{Id, Number, ids, index_of, push};
 use crate::{CELL, Store};
 
 ids! {
@@ -17,7 +17,7 @@ pub(crate) struct Cell {
 #[derive(Clone, Copy)]
 pub(crate) struct Cursor {
     cell: Option<CellId>,
-    offset: u32,
+    offset: Number,
 }
 
 impl Cursor {
@@ -46,7 +46,7 @@ impl<S: Store<Cell>> Cells<S> {
         let mut chain = None;
         for _ in 0..count {
             let cell = self.free.unwrap_or(CellId::at(self.cells.len()));
-            if self.free.is_none() && !self.cells.try_push(Cell { next: None, bytes: [0; CELL] }) {
+            if self.free.is_none() && !push(&mut self.cells, Cell { next: None, bytes: [0; CELL] }) {
                 self.give_back(chain);
                 return None;
             }
@@ -75,7 +75,7 @@ impl<S: Store<Cell>> Cells<S> {
 
     /// Moves on by at most one piece.
     pub(crate) fn advance(&self, at: &mut Cursor, count: usize) {
-        at.offset += count as u32;
+        at.offset += count as Number;
         if at.offset as usize == CELL {
             *at = Cursor::at_start(self.cells[index_of(at.cell)].next);
         }

@@ -1,5 +1,18 @@
 //! Typed positions in tables.
 
+cfg_select! {
+    // Records are mostly ids, and no such machine has the memory for more of them than this counts.
+    all(target_os = "none", target_pointer_width = "32") => {
+        pub(crate) type Number = u16;
+    }
+    _ => {
+        pub(crate) type Number = u32;
+    }
+}
+
+/// No table that ids point into grows longer.
+pub(crate) const MAX_ITEMS: usize = Number::MAX as usize;
+
 /// A position in one kind of table. It is stored plus one, so that `Option` costs nothing and `None` is all zeroes.
 pub(crate) trait Id: Copy + Eq {
     const FIRST: Self;
@@ -29,19 +42,19 @@ macro_rules! ids {
     ($($(#[$doc:meta])* $visibility:vis $name:ident,)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        $visibility struct $name(core::num::NonZeroU32);
+        $visibility struct $name(core::num::NonZero<crate::table::Number>);
 
         impl crate::table::Id for $name {
-            const FIRST: Self = Self(core::num::NonZeroU32::MIN);
+            const FIRST: Self = Self(core::num::NonZero::<crate::table::Number>::MIN);
 
             #[inline(always)]
             fn at(index: usize) -> Self {
-                Self(core::num::NonZeroU32::MIN.saturating_add(index as u32))
+                Self(core::num::NonZero::<crate::table::Number>::MIN.saturating_add(index as crate::table::Number))
             }
 
             #[inline(always)]
             fn number(self) -> u32 {
-                self.0.get()
+                self.0.get() as u32
             }
         }
     )*};

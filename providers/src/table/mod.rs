@@ -9,7 +9,7 @@ mod tree;
 
 pub(crate) use aid::Aid;
 pub(crate) use cells::{Cell, CellId, Cells, Cursor};
-pub(crate) use id::{Id, ids, index_of};
+pub(crate) use id::{Id, MAX_ITEMS, Number, ids, index_of};
 pub(crate) use index::{Index, Node, mix};
 pub(crate) use slab::{Slab, Slot};
 pub(crate) use tree::{Branch, Tree};
@@ -41,4 +41,10 @@ pub(crate) fn place_in<T, S: Store<T>>(_table: &S, id: impl Id) -> usize {
 #[inline(always)]
 pub(crate) fn len_of<T, S: Store<T>>(table: &S) -> usize {
     if S::MOST == 1 { usize::from(!table.is_empty()) } else { table.len() }
+}
+
+/// Appends an item, if there is both memory and an id for it.
+#[inline(always)]
+pub(crate) fn push<T, S: Store<T>>(table: &mut S, item: T) -> bool {
+    (S::MOST <= MAX_ITEMS || table.len() < MAX_ITEMS) && table.try_push(item)
 }

@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 use core::ops::{Index, IndexMut};
 
-use super::{Id, len_of, place_in};
+use super::{Id, len_of, place_in, push};
 use crate::{SetupError, Store};
 
 pub(crate) enum Slot<T> {
@@ -26,7 +26,7 @@ impl<I: Id, T, S: Store<Slot<T>>> Slab<I, T, S> {
     /// Makes sure that the next insert succeeds, and says which id it will get.
     pub(crate) fn reserve(&mut self) -> Option<I> {
         if self.vacant == 0 {
-            self.slots.try_push(Slot::Vacant { next: 0 }).then_some(())?;
+            push(&mut self.slots, Slot::Vacant { next: 0 }).then_some(())?;
             self.vacant = self.slots.len() as u32;
         }
         Some(self.own(I::at(self.vacant as usize - 1)))

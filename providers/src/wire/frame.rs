@@ -9,7 +9,7 @@ use crate::{Flags, MAX_SEGMENTS};
 
 pub(crate) const HEADER: usize = size_of::<Header>();
 /// The longest header with its extension.
-pub(crate) const MAX_HEAD: usize = HEADER + 8 + 24 * MAX_SEGMENTS + 16;
+pub(crate) const MAX_HEAD: usize = HEADER + 24 * MAX_SEGMENTS + 16;
 
 /// A whole message. `first` is the tag and `second` the data.
 pub(crate) const MESSAGE: u8 = 1;

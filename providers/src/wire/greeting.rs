@@ -17,7 +17,9 @@ pub(crate) const PREFIX: usize = 8;
 pub(crate) const MAX_MESSAGE: usize = 512;
 pub(crate) const NONCE: usize = 16;
 const FIXED: usize = PREFIX + size_of::<Greeting>();
-const _: () = assert!(FIXED + MAX_UPGRADE + MAX_CONNECTION_DATA <= MAX_MESSAGE);
+/// What follows this much of a hello or a welcome is ignored.
+pub(crate) const MAX_USED: usize = FIXED + MAX_UPGRADE + MAX_CONNECTION_DATA;
+const _: () = assert!(MAX_USED <= MAX_MESSAGE);
 /// Where a greeting's proof lies in its message.
 pub(crate) const PROOF_AT: core::ops::Range<usize> = FIXED - size_of::<Proof>()..FIXED;
 

@@ -34,8 +34,9 @@ impl<const PEERS: usize, const OPERATIONS: usize, const CELLS: usize, F: Feature
     pub const LIMITS: Limits = {
         assert!(PEERS > 0 && OPERATIONS >= 5 * PEERS && OBJECTS > 0, "too few peers, operations or objects");
         let mut limits = Fixed::<PEERS, OPERATIONS, CELLS>::LIMITS;
-        limits.announcements = (OPERATIONS / 5 / PEERS) as u32;
-        limits.operations = OPERATIONS as u32 - limits.announcements * PEERS as u32;
+        let records = limits.operations + limits.announcements * limits.peers;
+        limits.announcements = records / 5 / limits.peers;
+        limits.operations = records - limits.announcements * limits.peers;
         if F::MINIMAL {
             // There are no atomics, so injects get their quarter.
             let (copies, unexpected) = (CELLS / 2 * CELL, CELLS.div_ceil(2) * CELL);

@@ -59,7 +59,8 @@ pub trait Alarm: Clock<Instant = u64> {
 
 /// A [`Signal`] that halts the processor, and loses no wake-up.
 ///
-/// It needs Cortex-M, AArch64 at EL1 or above, or RISC-V in machine mode. Anywhere else it spins.
+/// It needs Cortex-M, Cortex-R or Cortex-A in a privileged mode, AArch64 at EL1 or above, or RISC-V in machine mode.
+/// Under an operating system, or on another processor, it spins.
 ///
 /// ```
 /// use ringfab::device::{Alarm, Clock, Counter, CpuSignal, WaitError, WakeFlag};

@@ -19,6 +19,10 @@ macro_rules! barriers {
                     // SAFETY: as above.
                     unsafe { core::arch::asm!($riscv, options(nostack, preserves_flags)) }
                 }
+                all(target_os = "none", target_arch = "arm") => {
+                    // SAFETY: as above. It is the strongest, and the only kind that every profile has.
+                    unsafe { core::arch::asm!("dsb sy", options(nostack, preserves_flags)) }
+                }
                 _ => { core::sync::atomic::fence(core::sync::atomic::Ordering::SeqCst) }
             }
         }

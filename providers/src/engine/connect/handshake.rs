@@ -12,9 +12,10 @@ use crate::wire::greeting::{self, Greeting, MAX_MESSAGE, NONCE, PREFIX, PROOF_AT
 use crate::wire::{fault_of, status_of};
 use crate::{JobKey, Platform, Storage};
 
-/// Past the hello, an acceptor's buffer has room for a challenge or a response.
-const ASIDE: usize = MAX_MESSAGE;
+/// Past all that is used of a hello, an acceptor's buffer has room for a challenge or a response.
+const ASIDE: usize = greeting::MAX_USED;
 const BUFFER: usize = ASIDE + PREFIX + size_of::<Proof>();
+const _: () = assert!(BUFFER >= MAX_MESSAGE);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Step {

@@ -116,7 +116,7 @@ impl<P: Platform> Engine<P> {
         session.pending.launch(ops[id].request_mut());
         session.pending.add(ops, id, if kind.returns_data() { Stage::Awaiting } else { Stage::Unacknowledged });
         let len = if kind == OneSided::Read { range.len } else { body.len() };
-        self.traffic[route.transport as usize].count_sent(len as u64);
+        self.traffic.of(route.transport).count_sent(len as u64);
         self.schedule.after_post(route.link, flags, link, P::GATHERS);
         true
     }

@@ -42,7 +42,7 @@ impl<P: Platform> Engine<P> {
         drop(parts);
         match outcome {
             Ok(false) => return Err(PostError::Busy),
-            Ok(true) => self.traffic[Transport::Udp as usize].count_sent(done as u64),
+            Ok(true) => self.traffic.of(Transport::Udp).count_sent(done as u64),
             Err(_) => {}
         }
         self.ops.end(id, outcome.err());
@@ -72,7 +72,7 @@ impl<P: Platform> Engine<P> {
                 == (frame::DATAGRAM, PROTOCOL_VERSION, payload.len());
             let lane = directory.endpoints().lane(root, header.lane).filter(|_| is_sound)?;
             let peer = directory.remember_sender(root, from)?;
-            traffic[Transport::Udp as usize].count_received(1, payload.len() as u64);
+            traffic.of(Transport::Udp).count_received(1, payload.len() as u64);
             let (from, to) = ((peer, directory.identity(peer).address), (lane, directory.endpoints()[lane].queue));
             let (mut inbox, held) = (Inbox { ops, budget, matcher }, directory.peer_mut(peer).held_mut());
             let id = inbox.admit(held, from, to, &header, (payload.len() as u64, None)).ok()?;

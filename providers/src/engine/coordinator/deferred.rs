@@ -91,7 +91,7 @@ impl<P: Platform> Engine<P> {
     pub(super) fn add_deferred(&mut self, id: OpId, trigger: &Trigger) {
         if let Some(posting) = self.ops[id].posting() {
             posting.completion_counter = trigger.completion_counter;
-            posting.skips_endpoint_counters = trigger.skips_endpoint_counters;
+            posting.skip_endpoint_counters(trigger.skips_endpoint_counters);
         }
         if let Role::Receive(receive) = &mut self.ops[id].role
             && receive.mode == Mode::Plain

@@ -5,6 +5,7 @@ use core::net::{Ipv4Addr, SocketAddr};
 use ringfab_core::link::{Link, MAX_UPGRADE, Network, Port, Transport};
 use ringfab_core::{Addr, Fault, log};
 
+use super::progress::LAST_TURNS;
 use super::{Engine, PortOf};
 use crate::config::HandshakeId;
 use crate::engine::LinkOf;
@@ -141,14 +142,14 @@ impl<P: Platform> Engine<P> {
     }
 
     pub(super) fn accept_links(&mut self, port: PortId, root: EndpointId) -> bool {
-        // With one link, a host that has restarted waits until the end of its old one has been read.
-        if Self::MINIMAL && matches!(self.schedule.owner(LinkId::FIRST), Owner::Peer(_)) {
-            return false;
-        }
         let (most, mut has_accepted) = (if Self::MINIMAL { 1 } else { self.limits.handshakes.max(1) }, false);
         for _ in 0..if P::METERED { 1 } else { ACCEPTS_PER_TURN.min(most.div_ceil(2)) } {
             let Some(link) = self.network.accept(&mut self.ports[port].0) else { break };
             has_accepted = true;
+            // The only link may be that of the caller's earlier life, and at its end.
+            if Self::MINIMAL {
+                (0..LAST_TURNS).all(|_| self.service(LinkId::FIRST));
+            }
             let handshake = Handshake::incoming(if P::AUTH { self.directory.endpoints()[root].job_key } else { None });
             let has_room = self.calls.incoming() < most || self.has_room_beside_requests(most) || self.evict_caller();
             match if has_room { self.add_call(link, root, None, handshake) } else { Err(Fault::NoResources) } {

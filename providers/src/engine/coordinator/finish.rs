@@ -7,7 +7,7 @@ use super::Engine;
 use crate::config::MatchQueueId;
 use crate::engine::budget::{Account, Credit};
 use crate::engine::directory::{Endpoints, Life};
-use crate::engine::op::{Action, Arrival, List, MAIN, Mode, OpId, Payer, PeerId, Role, Stage};
+use crate::engine::op::{Action, Arrival, List, MAIN, Mode, OpId, Payer, PeerId, Role, SHORT, Stage};
 use crate::engine::report::Report;
 use crate::engine::tx::release_copies;
 use crate::table::Cursor;
@@ -146,7 +146,8 @@ impl<P: Platform> Engine<P> {
     fn deliver(&mut self, id: OpId, receive: OpId) {
         let message = self.ops[id].message();
         let (body, mut room) = (&message.body, self.ops[receive].receive().room::<P::Storage>(message));
-        let short = message.short.as_ref().filter(|_| Self::GROWS);
+        let short: Option<&[u8; SHORT]> =
+            cfg_select! { target_os = "none" => None, _ => message.short.as_ref().filter(|_| Self::GROWS), };
         let has_bytes = match body.copy() {
             Some(_) => body.done(),
             None if short.is_some() => body.len,

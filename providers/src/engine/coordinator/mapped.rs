@@ -121,7 +121,7 @@ impl<P: Platform> Engine<P> {
         if !is_done {
             return false;
         }
-        self.traffic[route.transport as usize].count_sent(range.len as u64);
+        self.traffic.of(route.transport).count_sent(range.len as u64);
         let action = Action::OneSided { kind, form: Form::Brief, ranges: 1, extension: None, operands: None };
         let request = Request::new(endpoint, operation, action, Body::new(Buffer::EMPTY, 0, None));
         let report = Report::of_request::<P::Storage>(&request, fault, &self.directory.endpoints()[endpoint].bindings);

@@ -43,6 +43,7 @@ use super::peer::LinkId;
 use super::region::Regions;
 use super::report::Reporter;
 use super::schedule::Schedule;
+use super::tally::Tally;
 use super::timers::Timers;
 use super::triggers::Triggers;
 use super::tx::Routes;
@@ -73,8 +74,9 @@ pub struct Engine<P: Platform> {
     schedule: Schedule<P::Storage>,
     routes: Routes,
     meter: Meter,
+    #[cfg(not(target_os = "none"))]
     room_changes: u32,
-    traffic: [Traffic; Transport::ALL.len()],
+    traffic: Tally<P::Storage>,
 }
 
 /// What an engine holds at the moment.
@@ -128,8 +130,9 @@ impl<P: Platform> Engine<P> {
             schedule: Schedule::new(),
             routes: Routes::NONE,
             meter: Meter::EMPTY,
+            #[cfg(not(target_os = "none"))]
             room_changes: 0,
-            traffic: [Traffic::NONE; Transport::ALL.len()],
+            traffic: Tally::NONE,
         }
     }
 
@@ -148,9 +151,9 @@ impl<P: Platform> Engine<P> {
         &self.limits
     }
 
-    /// What one transport has carried so far.
+    /// What one transport has carried so far. 32-bit firmware keeps this for as many transports as it can have peers.
     pub fn traffic(&self, transport: Transport) -> Traffic {
-        self.traffic[transport as usize]
+        self.traffic.get(transport)
     }
 
     /// What it holds now. The cost follows the size of its tables.

@@ -18,7 +18,7 @@ use crate::{EndpointKind, Platform};
 /// The frames or pieces that one call reads before other links get their turn.
 pub(super) const STEPS_PER_TURN: u32 = 512;
 /// Enough turns for all that a kernel can hold of a link. A peer that only claims to have gone gets no more.
-const LAST_TURNS: u32 = 4096;
+pub(super) const LAST_TURNS: u32 = 4096;
 
 impl<P: Platform> Engine<P> {
     /// Does what can be done without waiting, and says whether there was anything.
@@ -42,7 +42,7 @@ impl<P: Platform> Engine<P> {
         if P::Network::REPORTS_READY && self.schedule.should_collect(is_busy, &mut self.network) {
             is_busy |= self.collect();
         }
-        // Last, so that a caller is taken in the round in which the only link has ended.
+        // Last, since taking a caller may end the only link with some of it unread.
         if Self::MINIMAL && !P::Network::REPORTS_READY {
             is_busy |= self.collect();
         }
@@ -310,7 +310,7 @@ impl<P: Platform> Engine<P> {
         let Self { links, directory, ops, budget, matcher, regions, timers, traffic, limits, reporter, .. } = self;
         let (peer, identity, endpoints) = directory.peer_in_context(id);
         let (peer, inbox) = (peer.open_mut()?, Inbox { ops, budget, matcher });
-        let traffic = &mut traffic[if Self::MINIMAL { 0 } else { peer.session.transport as usize }];
+        let traffic = traffic.of(peer.session.transport);
         let link = &mut links[link];
         Some((rx::Receiver { link, id, peer, identity, endpoints, inbox, regions, timers, traffic, limits }, reporter))
     }
@@ -320,7 +320,7 @@ impl<P: Platform> Engine<P> {
         let Self { links, directory, ops, matcher, reporter, traffic, .. } = self;
         let (peer, identity, endpoints) = directory.peer_in_context(id);
         let Some(peer) = peer.open_mut() else { return Delivered::NONE };
-        let traffic = &mut traffic[peer.session.transport as usize];
+        let traffic = traffic.of(peer.session.transport);
         let from = (&mut links[link], peer, id, identity.address);
         rx::deliver_run(from, &endpoints[identity.endpoint], (ops, matcher, reporter), traffic, most)
     }

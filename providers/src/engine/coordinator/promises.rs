@@ -27,7 +27,7 @@ impl<P: Platform> Engine<P> {
         let is_meant = |other| endpoint.is_none() || root == Some(other);
         let sum = self.outstanding_where(|engine, id| is_meant(engine.directory.identity(id).endpoint));
         let roots = self.directory.endpoints().iter().filter(|(id, lane)| lane.root == *id && is_meant(*id));
-        Outstanding { lost: roots.fold(Promised::NONE, |lost, (_, root)| lost.plus(root.lost)), ..sum }
+        Outstanding { lost: roots.fold(Promised::NONE, |lost, (_, root)| lost.plus(root.lost())), ..sum }
     }
 
     pub(super) fn outstanding_where(&mut self, is_meant: impl Fn(&Self, PeerId) -> bool) -> Outstanding {

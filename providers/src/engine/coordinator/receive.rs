@@ -43,7 +43,7 @@ impl<P: Platform> Engine<P> {
         let endpoint = id.map(|id| &self.directory.endpoints()[id]);
         if let Some(endpoint) = endpoint {
             // A message can outlast the record of the stranger that sent it.
-            let may_be_stray = || is_reply_address(operation.peer) && self.matcher.has_strays(queue);
+            let may_be_stray = || is_reply_address(operation.peer) && self.matcher.has_strays(&self.ops, queue);
             let source = self.directory.source(endpoint, operation.peer);
             receive.filter.wanted.sender =
                 source.or_else(|error| may_be_stray().then_some(operation.peer).ok_or(error))?;

@@ -14,7 +14,8 @@ impl<P: Platform> Engine<P> {
     /// Firmware has no use for it, and does not keep it up.
     pub fn room_mark(&self) -> u64 {
         // The fast paths free only records.
-        u64::from(self.room_changes) << 32 | u64::from(self.ops.own())
+        let changes: u32 = cfg_select! { target_os = "none" => 0, _ => self.room_changes, };
+        u64::from(changes) << 32 | u64::from(self.ops.own())
     }
 
     /// Whether any request to this peer that needs a record would be refused as busy, or with `is_inject` any such
@@ -48,7 +49,8 @@ impl<P: Platform> Engine<P> {
     /// Requests have left a backlog, operations have ended, or a port has been reported.
     #[inline(always)]
     pub(super) fn note_room(&mut self) {
-        if cfg!(not(target_os = "none")) {
+        #[cfg(not(target_os = "none"))]
+        {
             self.room_changes = self.room_changes.wrapping_add(1);
         }
     }

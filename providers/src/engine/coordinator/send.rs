@@ -60,7 +60,7 @@ impl<P: Platform> Engine<P> {
         }
         peer.session.flow.spend(cells);
         peer.session.writer.promise();
-        self.traffic[route.transport as usize].count_sent(bytes.len() as u64);
+        self.traffic.of(route.transport).count_sent(bytes.len() as u64);
         self.schedule.after_post(route.link, flags, link, P::GATHERS);
         let counter = route.counter;
         if let Some(QueueBinding { queue, .. }) = queue
@@ -202,8 +202,7 @@ impl<P: Platform> Engine<P> {
         let Self { links, directory, ops, budget, matcher, traffic, limits, meter, .. } = self;
         let peers = directory.peer_count();
         let Some(peer) = directory.peer_mut(id).open_mut() else { return false };
-        let (link, traffic) =
-            (peer.session.link, &mut traffic[if Self::MINIMAL { 0 } else { peer.session.transport as usize }]);
+        let (link, traffic) = (peer.session.link, traffic.of(peer.session.transport));
         let mut transmitter =
             Transmitter::<P> { link: &mut links[link], peer, ops, budget, matcher, traffic, limits, peers };
         let written = transmitter.pump(&mut meter.output);

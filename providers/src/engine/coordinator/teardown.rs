@@ -9,7 +9,7 @@ use crate::engine::LinkOf;
 use crate::engine::budget::{Account, Credit};
 use crate::engine::connect::policy;
 use crate::engine::directory::Life;
-use crate::engine::op::{Arrival, FROM_PEER, List, OpId, PeerId, Role, Stage};
+use crate::engine::op::{Arrival, OpId, PeerId, Role, Stage};
 use crate::engine::peer::{LinkId, Shutdown, State};
 use crate::engine::schedule::Owner;
 use crate::{EndpointId, EndpointKind, Flags, Platform, SetupError};
@@ -211,9 +211,9 @@ impl<P: Platform> Engine<P> {
     /// A peer's link is gone, or could not be made.
     pub(super) fn lose_peer(&mut self, id: PeerId, fault: Fault) {
         let (name, was_open) = (self.directory.identity(id).name, self.directory.peer(id).session().is_some());
-        let mut next = self.matcher.first_from(id);
+        let mut next = self.matcher.next_from(&self.ops, id, None);
         while let Some(message) = next {
-            next = List::<FROM_PEER>::after(&self.ops, message);
+            next = self.matcher.next_from(&self.ops, id, Some(message));
             if self.ops[message].message().arrival == Arrival::Rendezvous {
                 self.matcher.complete(&mut self.ops, message, Some(fault));
             }

@@ -5,7 +5,7 @@ use core::net::SocketAddr;
 use crate::config::MatchQueueId;
 use crate::engine::debts::Promised;
 use crate::engine::op::PeerId;
-use crate::table::{EndpointSlab, Slab, ids};
+use crate::table::{EndpointSlab, Number, Slab, ids};
 use crate::{Bindings, EndpointConfig, EndpointId, EndpointKind, JobKey, SetupError, Storage, VectorId};
 
 ids! {
@@ -40,9 +40,10 @@ pub(crate) struct Endpoint {
     pub(crate) keeps_receives: bool,
     pub(crate) refuses_waiting_injects: bool,
     /// How many senders of datagrams are remembered, and where the search for one to forget goes on.
-    pub(super) senders: (u32, u32),
+    pub(super) senders: (Number, Number),
     /// What was reported as over, and has been lost since the endpoint began to drain.
-    pub(crate) lost: Promised,
+    #[cfg(not(target_os = "none"))]
+    pub(super) lost: Promised,
     /// The injects, and the bytes, that it has lost since it was opened.
     #[cfg(not(target_os = "none"))]
     pub(crate) lost_ever: [u64; 2],
@@ -50,6 +51,13 @@ pub(crate) struct Endpoint {
     pub(crate) incarnation: u64,
     pub(crate) name: SocketAddr,
     pub(crate) job_key: Option<JobKey>,
+}
+
+impl Endpoint {
+    /// Firmware keeps no count of it.
+    pub(crate) fn lost(&self) -> Promised {
+        cfg_select! { target_os = "none" => Promised::NONE, _ => self.lost, }
+    }
 }
 
 /// What a [plain](Storage::PLAIN) engine knows without a look.
@@ -130,6 +138,7 @@ impl<S: Storage> Endpoints<S> {
             keeps_receives: config.keep_receives_on_close,
             refuses_waiting_injects: config.refuse_waiting_injects,
             senders: (0, 0),
+            #[cfg(not(target_os = "none"))]
             lost: Promised::NONE,
             #[cfg(not(target_os = "none"))]
             lost_ever: [0; 2],

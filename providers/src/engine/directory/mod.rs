@@ -20,7 +20,7 @@ use super::debts::Promised;
 use super::op::PeerId;
 use super::peer::Peer;
 use crate::config::MatchQueueId;
-use crate::table::{EndpointSlab, Id, Slab};
+use crate::table::{EndpointSlab, Id, Number, Slab};
 use crate::{Bindings, EndpointConfig, EndpointId, EndpointKind, PostError, SetupError, Storage, VectorId};
 
 /// How many recent senders of datagrams keep a reply address.
@@ -91,6 +91,7 @@ impl<S: Storage> Directory<S> {
     /// The same, and to the losses of its drain if it is in one.
     pub(super) fn count_loss(&mut self, lane: EndpointId, lost: Promised) {
         self.count_failure(lane, lost);
+        #[cfg(not(target_os = "none"))]
         if self.endpoints[lane].life == Life::Draining {
             self.endpoints.change_lanes(self.endpoints[lane].root, |lane| lane.lost = lane.lost.plus(lost));
         }
@@ -451,14 +452,14 @@ impl<S: Storage> Directory<S> {
         let ((mut count, mut hand), end) = (self.endpoints[root].senders, self.peers.end());
         // They go in turn, which is close to the order in which they came.
         let mut turn = (0..end).map(|step| PeerId::at((hand as usize + step) % end));
-        if count >= REMEMBERED_SENDERS.min(self.max_peers)
+        if count as usize >= REMEMBERED_SENDERS.min(self.max_peers) as usize
             && let Some(id) = turn.find(|id| self.identity(*id).endpoint == root && self.identity(*id).is_pinned)
         {
-            (count, hand, self.peers[id].identity.is_pinned) = (count - 1, id.number(), false);
+            (count, hand, self.peers[id].identity.is_pinned) = (count - 1, (id.index() + 1) as Number, false);
             self.reap(id);
         }
         let id = known.or_else(|| self.add_peer(root, name).ok());
-        self.endpoints.get_mut(root)?.senders = (count + u32::from(id.is_some()), hand);
+        self.endpoints.get_mut(root)?.senders = (count + Number::from(id.is_some()), hand);
         id.inspect(|id| self.peers[*id].identity.is_pinned = true)
     }
 }

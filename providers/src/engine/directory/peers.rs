@@ -8,7 +8,7 @@ use ringfab_core::Addr;
 use super::vector::{canonical, name_hash};
 use crate::engine::op::PeerId;
 use crate::engine::peer::Peer;
-use crate::table::{Id, Index, Node, PerPeer, len_of, place_in};
+use crate::table::{Id, Index, Node, PerPeer, len_of, place_in, push};
 use crate::{EndpointId, Storage, Store};
 
 const REPLY_BIT: u64 = 1 << 62;
@@ -68,7 +68,7 @@ impl<S: Storage> Peers<S> {
         if self.free.is_none() {
             let id = PeerId::at(self.end());
             let record = Record { identity: identity(), peer: Peer::new(), next: None, is_free: true, generation: 0 };
-            self.free = self.records.try_push(record).then_some((id, id));
+            self.free = push(&mut self.records, record).then_some((id, id));
         }
         let (id, newest) =
             self.free.filter(|(id, _)| S::MINIMAL || self.by_name.insert(*id, name_hash(name, endpoint.number())))?;

@@ -6,7 +6,7 @@ use ringfab_core::Addr;
 
 use super::vacancies::Vacancies;
 use crate::engine::op::PeerId;
-use crate::table::{Aid, Id, Index, Node, PerPeer, grow_to, ids, mix};
+use crate::table::{Aid, Id, Index, MAX_ITEMS, Node, PerPeer, grow_to, ids, mix};
 use crate::{SetupError, Storage, Store};
 
 ids! {
@@ -71,7 +71,8 @@ impl<S: Storage> Vector<S> {
         }
         let walk = || self.entries.iter().position(|entry| entry.inserts == 0);
         let index = self.vacancies.get().map_or_else(walk, Vacancies::lowest).unwrap_or(self.entries.len());
-        if index >= Vacancies::<S>::END || self.vacancies.get_mut().is_some_and(|it| !it.reserve(index)) {
+        if index >= Vacancies::<S>::END.min(MAX_ITEMS) || self.vacancies.get_mut().is_some_and(|it| !it.reserve(index))
+        {
             return Err(SetupError::NoResources);
         }
         let entry = grow_to(&mut self.entries, index, || Entry { name, inserts: 0, first_peer: None, has_died: false });

@@ -56,6 +56,7 @@ pub(super) struct Matcher<S: Storage> {
     posted: Buckets<S>,
     unexpected: Indices<S>,
     announced: Announced<S>,
+    /// A minimal engine does without.
     by_peer: PerPeer<S, Sender>,
     /// For each sender's `messages`.
     sorter: Sorter<S>,
@@ -195,7 +196,10 @@ impl<S: Storage> Matcher<S> {
     }
 
     /// Whether a queue has messages whose sender's record has gone.
-    pub(super) fn has_strays(&self, queue: MatchQueueId) -> bool {
+    pub(super) fn has_strays(&self, ops: &[Op], queue: MatchQueueId) -> bool {
+        if S::MINIMAL {
+            return ops.iter().any(|op| op.stage == Stage::Unexpected && op.peer.is_none());
+        }
         self.queues[queue].halves.iter().any(|half| half.unexpected.has_strays())
     }
 
@@ -315,12 +319,13 @@ impl<S: Storage> Matcher<S> {
 
     /// Makes sure that the messages of a peer can be kept.
     pub(super) fn reserve_peer(&mut self, peer: PeerId) -> bool {
-        grow_to(&mut self.by_peer, peer.index(), || Sender {
-            messages: List::EMPTY,
-            captures: List::EMPTY,
-            capture_count: 0,
-        })
-        .is_some()
+        S::MINIMAL
+            || grow_to(&mut self.by_peer, peer.index(), || Sender {
+                messages: List::EMPTY,
+                captures: List::EMPTY,
+                capture_count: 0,
+            })
+            .is_some()
     }
 
     /// Keeps a message for a later receive.
@@ -328,7 +333,9 @@ impl<S: Storage> Matcher<S> {
         self.note_contest();
         half::<S>(&mut self.queues, &ops[id].message().envelope).unexpected.add(ops, &mut self.unexpected, id);
         let peer = index_of(ops[id].peer);
-        if let Some(sender) = self.by_peer.get_mut(peer) {
+        if !S::MINIMAL
+            && let Some(sender) = self.by_peer.get_mut(peer)
+        {
             self.sorter.insert(ops, &mut sender.messages, peer as u32, id);
         }
     }
@@ -359,7 +366,9 @@ impl<S: Storage> Matcher<S> {
             _ => return,
         }
         ops[id].stage = Stage::Loose;
-        if let Some(sender) = self.by_peer.get_mut(index_of(ops[id].peer)) {
+        if !S::MINIMAL
+            && let Some(sender) = self.by_peer.get_mut(index_of(ops[id].peer))
+        {
             sender.messages.remove(ops, id);
             self.sorter.forget(id);
         }
@@ -538,6 +547,9 @@ impl<S: Storage> Matcher<S> {
 
     /// A peer's messages are about to lose it.
     pub(super) fn disown(&mut self, ops: &mut [Op], peer: PeerId) {
+        if S::MINIMAL {
+            return;
+        }
         while let Some(id) = self.by_peer.get_mut(peer.index()).and_then(|sender| sender.messages.pop_front(ops)) {
             self.sorter.forget(id);
             if ops[id].stage == Stage::Unexpected {
@@ -546,8 +558,16 @@ impl<S: Storage> Matcher<S> {
         }
     }
 
-    /// The first of a peer's unexpected and claimed messages. [`List::after`] gives the others.
-    pub(super) fn first_from(&self, peer: PeerId) -> Option<OpId> {
+    /// The next of a peer's unexpected and claimed messages.
+    pub(super) fn next_from(&self, ops: &[Op], peer: PeerId, after: Option<OpId>) -> Option<OpId> {
+        if S::MINIMAL {
+            let is_its = |id: &OpId| ops[*id].stage == Stage::Unexpected && ops[*id].peer == Some(peer);
+            return (after.map_or(0, |id| id.index() + 1)..ops.len()).map(OpId::at).find(is_its);
+        }
+        after.map_or_else(|| self.first_from(peer), |id| List::<FROM_PEER>::after(ops, id))
+    }
+
+    fn first_from(&self, peer: PeerId) -> Option<OpId> {
         self.by_peer.get(peer.index())?.messages.first()
     }
 

@@ -14,7 +14,7 @@ use super::buckets::{Buckets, hash_of};
 use crate::Storage;
 use crate::engine::op::{Envelope, Filter, List, MAIN, Op, OpId, Stage};
 
-const CLASSES: usize = 4;
+const CLASSES: usize = if cfg!(all(target_os = "none", target_pointer_width = "32")) { 1 } else { 4 };
 
 #[derive(Clone, Copy)]
 struct Class {

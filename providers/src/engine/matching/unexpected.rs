@@ -76,11 +76,16 @@ impl Unexpected {
 
     pub(super) fn add<S: Storage>(&mut self, ops: &mut [Op], indices: &mut Indices<S>, id: OpId) {
         ops[id].stage = Stage::Unexpected;
-        self.strays += u32::from(ops[id].peer.is_none());
+        self.strays += u32::from(!S::MINIMAL && ops[id].peer.is_none());
         let envelope = &ops[id].message().envelope;
         let hash = hash_of(envelope, !self.hashed, Addr::ANY);
         let number = envelope.queue.number() << 1 | u32::from(envelope.is_tagged);
-        indices.by_arrival.insert(ops, &mut self.messages, number, id);
+        // Only a message that was taken back comes out of order.
+        if S::PLAIN {
+            self.messages.push_back(ops, id);
+        } else {
+            indices.by_arrival.insert(ops, &mut self.messages, number, id);
+        }
         if !S::WALKS {
             indices.buckets.insert(ops, id, hash);
         }
@@ -91,7 +96,7 @@ impl Unexpected {
 
     pub(super) fn remove<S: Storage>(&mut self, ops: &mut [Op], indices: &mut Indices<S>, id: OpId) {
         ops[id].stage = Stage::Loose;
-        self.strays -= u32::from(ops[id].peer.is_none());
+        self.strays -= u32::from(!S::MINIMAL && ops[id].peer.is_none());
         self.messages.remove(ops, id);
         indices.by_arrival.forget(id);
         if !S::WALKS {

@@ -6,16 +6,22 @@ use crate::Store;
 use crate::buffer::Buffer;
 use crate::table::{Cell, CellId, Cells, Cursor};
 
+/// An [`Exposure`] with less padding around it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(Rust, packed(4))]
+pub(crate) struct Packed(pub(crate) Exposure);
+
 /// How the bytes travel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub(crate) enum Path {
     Frames,
     /// In frames, because the target's device would not move them.
     Declined,
     /// The peer's device moves them, and our memory is registered for that.
-    Registered(Exposure),
+    Registered(Packed),
     /// Our device is to move them, to or from this memory of the peer's.
-    Offered(Exposure),
+    Offered(Packed),
     /// Our device is moving them.
     Moving,
 }
@@ -115,7 +121,7 @@ impl Body {
 
     /// Closes our memory to the peer's device.
     pub(crate) fn deregister(&mut self, link: &mut impl Link) {
-        if let (Path::Registered(exposure), Some(device)) = (self.path, link.direct()) {
+        if let (Path::Registered(Packed(exposure)), Some(device)) = (self.path, link.direct()) {
             self.path = Path::Frames;
             device.conceal(exposure);
         }

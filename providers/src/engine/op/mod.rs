@@ -9,7 +9,7 @@ mod sorter;
 #[cfg(test)]
 mod tests;
 
-pub(super) use body::{Body, Path};
+pub(super) use body::{Body, Packed, Path};
 pub(super) use list::{Chain, FROM_PEER, List, MAIN, ORDER, VIEWS};
 pub(super) use pool::{FreeList, Payer, Pool};
 use ringfab_core::Fault;

@@ -7,7 +7,7 @@ use ringfab_core::Fault;
 use super::contexts::Contexts;
 use super::list::{Links, List, MAIN, THREADS};
 use super::{Op, OpId, PeerId, Role, Stage};
-use crate::table::{Aid, Id, PerOperation};
+use crate::table::{Aid, Id, PerOperation, push};
 use crate::{PostError, Storage, Store};
 
 /// Hands out records, and keeps those that have ended until they are reported.
@@ -47,7 +47,7 @@ pub(crate) struct FreeList {
 }
 
 impl FreeList {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn take(&mut self, ops: &mut [Op], role: Role, payer: Option<PeerId>) -> OpId {
         let Some(id) = self.first else { unreachable!("no record was reserved") };
         let op = &mut ops[id];
@@ -98,7 +98,7 @@ impl<S: Storage> Pool<S> {
         let (fault, peer, trigger, hashes) = (None, None, None, Default::default());
         let op = Op { links, generation: 0, is_own: false, stage, fault, peer, order: 0, hashes, trigger, role };
         let index = self.records.len();
-        self.free.first = (index < u32::MAX as usize && self.records.try_push(op)).then(|| OpId::at(index));
+        self.free.first = (push(&mut self.records, op)).then(|| OpId::at(index));
         self.free.first.is_some()
     }
 
@@ -144,7 +144,7 @@ impl<S: Storage> Pool<S> {
     }
 
     /// A record of the caller's, or with `payer` of a peer's. One must be [reserved](Self::reserve).
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn take(&mut self, role: Role, payer: Option<PeerId>) -> OpId {
         self.free.take(&mut self.records, role, payer)
     }

@@ -9,7 +9,8 @@ use crate::limits::cells_for;
 use crate::table::CellId;
 use crate::{CounterId, CounterUpdate, EndpointId, Flags, MAX_SEGMENTS, Operation, RegionId, Storage};
 
-#[repr(u8)]
+/// A tag of its own is quicker to test, and firmware has no room for it.
+#[cfg_attr(not(target_os = "none"), repr(u8))]
 pub(crate) enum Role {
     Free,
     /// Our send, write, read or atomic operation.
@@ -38,13 +39,25 @@ pub(crate) struct Posting {
     pub(crate) flags: Flags,
     /// Counts deferred work when it ends.
     pub(crate) completion_counter: Option<CounterId>,
-    pub(crate) skips_endpoint_counters: bool,
 }
 
 impl Posting {
+    /// A bit that no option has, in OFI or here. A field of its own would make each record longer.
+    const SKIPS_ENDPOINT_COUNTERS: Flags = Flags::from_bits_retain(1 << 15);
+
     #[inline(always)]
     pub(crate) fn new(context: u64, endpoint: Option<EndpointId>, flags: Flags) -> Self {
-        Self { context, endpoint, flags, completion_counter: None, skips_endpoint_counters: false }
+        Self { context, endpoint, flags, completion_counter: None }
+    }
+
+    /// Has only its own counter count deferred work, or the endpoint's too.
+    pub(crate) fn skip_endpoint_counters(&mut self, skips: bool) {
+        self.flags.set(Self::SKIPS_ENDPOINT_COUNTERS, skips);
+    }
+
+    #[inline(always)]
+    pub(crate) fn skips_endpoint_counters(&self) -> bool {
+        self.flags.contains(Self::SKIPS_ENDPOINT_COUNTERS)
     }
 }
 
@@ -85,6 +98,7 @@ pub(crate) enum Clearance {
 }
 
 #[derive(Clone, Copy)]
+#[repr(u8)]
 pub(crate) enum Action {
     /// A time-out of 0 is none.
     Send { tag: u64, timeout: u64 },
@@ -244,13 +258,14 @@ impl Receive {
     }
 }
 
-/// Firmware has no room for it.
-pub(crate) const SHORT: usize = if cfg!(target_os = "none") { 0 } else { 16 };
+/// The longest payload that a host keeps in its record.
+pub(crate) const SHORT: usize = 16;
 
 pub(crate) struct Message {
     pub(crate) envelope: Envelope,
     pub(crate) endpoint: Option<EndpointId>,
-    pub(crate) data: Option<u64>,
+    /// As bytes, which need no padding.
+    pub(crate) data: Option<[u8; 8]>,
     pub(crate) body: Body,
     pub(crate) arrival: Arrival,
     /// The receive that it is matched with, and its place in that one's buffer.
@@ -268,6 +283,7 @@ pub(crate) struct Message {
     /// It was taken from a receive, and no other can have it yet.
     pub(crate) is_withheld: bool,
     /// A payload so short that it needs no cell.
+    #[cfg(not(target_os = "none"))]
     pub(crate) short: Option<[u8; SHORT]>,
 }
 
@@ -285,8 +301,13 @@ pub(crate) enum Arrival {
 }
 
 impl Message {
+    #[inline(always)]
+    pub(crate) fn data(&self) -> Option<u64> {
+        self.data.map(u64::from_ne_bytes)
+    }
+
     pub(crate) fn new(envelope: Envelope, endpoint: Option<EndpointId>, data: Option<u64>, body: Body) -> Self {
-        let (arrival, receive, holder) = (Arrival::Whole, None, None);
+        let (data, arrival, receive, holder) = (data.map(u64::to_ne_bytes), Arrival::Whole, None, None);
         Self {
             envelope,
             endpoint,
@@ -301,6 +322,7 @@ impl Message {
             is_retractable: false,
             is_provisional: false,
             is_withheld: false,
+            #[cfg(not(target_os = "none"))]
             short: None,
         }
     }

@@ -11,7 +11,7 @@ type PrivateData = (Option<CellId>, u16);
 /// Ups and downs alternate, so at most two are pending.
 pub(crate) struct Notices {
     /// `None` is up, and a fault is down.
-    pending: heapless::Deque<Option<Fault>, 2>,
+    pending: [Option<Option<Fault>>; 2],
     was_up: bool,
     is_down: bool,
     /// Ours while we dial, and then the answer's.
@@ -21,7 +21,7 @@ pub(crate) struct Notices {
 
 impl Notices {
     pub(super) const fn new() -> Self {
-        let pending = heapless::Deque::new();
+        let pending = [None; 2];
         Self { pending, was_up: false, is_down: false, private_data: (None, 0), has_answer: false }
     }
 
@@ -51,8 +51,10 @@ impl Notices {
     /// With two pending already, this one undoes the second.
     pub(crate) fn record(&mut self, change: Option<Fault>) {
         self.is_down = change.is_some();
-        if self.pending.push_back(change).is_err() {
-            self.pending.pop_back();
+        match &mut self.pending {
+            [first @ None, _] => *first = Some(change),
+            [_, second @ None] => *second = Some(change),
+            [_, second] => *second = None,
         }
     }
 
@@ -64,13 +66,13 @@ impl Notices {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.pending.is_empty()
+        self.pending[0].is_none()
     }
 
     /// The next event for an endpoint of this kind, with its data.
     pub(crate) fn first(&self, kind: EndpointKind) -> Option<(EventKind, PrivateData)> {
         let (answer, none) = (if self.has_answer { self.private_data } else { (None, 0) }, (None, 0));
-        Some(match (kind, *self.pending.front()?) {
+        Some(match (kind, self.pending[0]?) {
             (EndpointKind::Connected, None) => (EventKind::Connected, answer),
             (EndpointKind::Connected, Some(fault)) if self.was_up => (EventKind::Shutdown(fault), none),
             (EndpointKind::Connected, Some(fault)) => (EventKind::ConnectFailed(fault), answer),
@@ -80,6 +82,6 @@ impl Notices {
     }
 
     pub(crate) fn remove_first(&mut self) {
-        self.pending.pop_front();
+        self.pending = [self.pending[1], None];
     }
 }

@@ -46,7 +46,7 @@ impl Report {
         queue: Option<QueueBinding>,
         counter: Option<CounterId>,
     ) -> Self {
-        let counters = [counter.filter(|_| !posting.skips_endpoint_counters), posting.completion_counter];
+        let counters = [counter.filter(|_| !posting.skips_endpoint_counters()), posting.completion_counter];
         let counters = if S::MINIMAL { [None; 2] } else { counters };
         let queue = queue.filter(|binding| entry.fault.is_some() || is_wanted(*binding, posting.flags));
         Self { entry, queue: queue.map(|binding| binding.queue), counters }
@@ -93,7 +93,7 @@ impl Report {
         (stored, fault): (usize, Option<Fault>),
         to: &Bindings,
     ) -> Self {
-        let data = (message.data.is_some(), message.data.unwrap_or(0));
+        let data = (message.data().is_some(), message.data().unwrap_or(0));
         let mut entry = received(receive.posting.context, &message.envelope, data, stored);
         entry.fault = fault;
         match fault {

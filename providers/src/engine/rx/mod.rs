@@ -22,12 +22,13 @@ use super::meter::Allowance;
 use super::op::{Arrival, Form, OpId, PeerId, Role, SHORT, Stage};
 use super::peer::{Carried, Open, Session};
 use super::region::Regions;
+use super::tally::Count;
 use super::timers::Timers;
 use crate::limits::cells_for;
 use crate::table::Id;
 use crate::wire::brief::Brief;
 use crate::wire::frame::{self, Head, Header};
-use crate::{EndpointId, EndpointKind, Limits, Platform, Storage, Traffic};
+use crate::{EndpointId, EndpointKind, Limits, Platform, Storage};
 
 /// Reads from one open link. Operations that it is done with are ended in the pool.
 pub(super) struct Receiver<'a, P: Platform> {
@@ -39,7 +40,7 @@ pub(super) struct Receiver<'a, P: Platform> {
     pub(super) inbox: Inbox<'a, P::Storage>,
     pub(super) regions: &'a mut Regions<P::Storage>,
     pub(super) timers: &'a mut Timers<P::Storage>,
-    pub(super) traffic: &'a mut Traffic,
+    pub(super) traffic: Count<'a>,
     pub(super) limits: &'a Limits,
 }
 
@@ -203,10 +204,12 @@ impl<P: Platform> Receiver<'_, P> {
         let has_rivals = Self::GROWS && (endpoint.kind != EndpointKind::Connected || endpoint.shares_queue);
         message.is_retractable = has_rivals && (remote_id.is_none() || header.has(frame::PROVISIONAL));
         let is_short = Self::GROWS
+            && cfg!(not(target_os = "none"))
             && remote_id.is_none()
             && len <= SHORT as u64
             && !self.peer.session.reader.is_diverted()
             && self.link.input().len() >= len as usize;
+        #[cfg(not(target_os = "none"))]
         if is_short {
             let payload = self.link.input().copy_to(&mut message.short.insert([0; SHORT])[..len as usize]);
             message.arrival = Arrival::Whole;

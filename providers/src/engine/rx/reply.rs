@@ -3,7 +3,7 @@
 use ringfab_core::Fault;
 
 use super::Receiver;
-use crate::engine::op::{Action, Arrival, Clearance, Form, OneSided, Op, OpId, Path, Request, Role, Stage};
+use crate::engine::op::{Action, Arrival, Clearance, Form, OneSided, Op, OpId, Packed, Path, Request, Role, Stage};
 use crate::wire::frame::{self, Head, Header};
 use crate::wire::{STATUS_RESEND, fault_of};
 use crate::{Flags, Platform, Storage};
@@ -41,7 +41,7 @@ impl<P: Platform> Receiver<'_, P> {
         };
         (body.len, body.remote_id) = (wanted, header.second.get());
         if P::DIRECT && header.has(frame::DIRECT) {
-            body.path = Path::Offered(head.exposure(1));
+            body.path = Path::Offered(Packed(head.exposure(1)));
         }
         if Self::GROWS && header.has(frame::PROVISIONAL) {
             let request = ops[id].request_mut();

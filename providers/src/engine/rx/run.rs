@@ -14,9 +14,10 @@ use crate::engine::matching::Matcher;
 use crate::engine::op::{Mode, PeerId, Pool, Role};
 use crate::engine::peer::Open;
 use crate::engine::report::{Reporter, entry};
+use crate::engine::tally::Count;
 use crate::limits::cells_for;
 use crate::wire::frame::{self, HEADER, Header};
-use crate::{Counted, CounterSink, Platform, Traffic};
+use crate::{Counted, CounterSink, Platform};
 
 /// What [`deliver_run`] came to.
 pub(crate) struct Delivered {
@@ -37,7 +38,7 @@ pub(crate) fn deliver_run<P: Platform>(
     (link, peer, id, sender): (&mut LinkOf<P>, Open<'_>, PeerId, Addr),
     endpoint: &Endpoint,
     (ops, matcher, reporter): (&mut Pool<P::Storage>, &mut Matcher<P::Storage>, &mut Reporter<P>),
-    traffic: &mut Traffic,
+    mut traffic: Count<'_>,
     most: u32,
 ) -> Delivered {
     let (Some(binding), Some(mut receives)) = (endpoint.bindings.receive, matcher.receives(ops, endpoint.queue, id))

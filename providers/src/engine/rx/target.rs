@@ -5,7 +5,7 @@ use ringfab_core::Fault;
 use super::Receiver;
 use crate::buffer::Buffer;
 use crate::engine::budget::{Account, Budget, Credit};
-use crate::engine::op::{Body, OneSided, OpId, Path, Role, Service, Stage};
+use crate::engine::op::{Body, OneSided, OpId, Packed, Path, Role, Service, Stage};
 use crate::limits::cells_for;
 use crate::table::{Cell, Cells, Cursor};
 use crate::wire::frame::{self, Head, Header};
@@ -72,8 +72,11 @@ impl<P: Platform> Receiver<'_, P> {
         let mut body = Body::new(Buffer::EMPTY, len, None);
         body.remote_id = header.first.get();
         if is_direct {
-            body.path =
-                if P::DIRECT { Path::Offered(head.exposure(3 * usize::from(header.count))) } else { Path::Declined };
+            body.path = if P::DIRECT {
+                Path::Offered(Packed(head.exposure(3 * usize::from(header.count))))
+            } else {
+                Path::Declined
+            };
         }
         let service =
             Service { kind, endpoint, sender, data, atomic, is_applied: false, body, regions: [None; MAX_SEGMENTS] };

@@ -7,13 +7,14 @@ use crate::engine::LinkOf;
 use crate::engine::budget::{Account, Budget, Credit, FLOOR};
 use crate::engine::matching::Matcher;
 use crate::engine::meter::Allowance;
-use crate::engine::op::{Action, Arrival, Clearance, OneSided, OpId, Path, Pool, Request, Role, Stage};
+use crate::engine::op::{Action, Arrival, Clearance, OneSided, OpId, Packed, Path, Pool, Request, Role, Stage};
 use crate::engine::peer::{Open, Session, Shutdown};
+use crate::engine::tally::Count;
 use crate::limits::cells_for;
 use crate::table::{Cursor, Id};
 use crate::wire::frame::{self, Header};
 use crate::wire::{STATUS_RESEND, greeting, status_of};
-use crate::{Flags, Limits, Platform, Storage, Traffic};
+use crate::{Flags, Limits, Platform, Storage};
 
 /// Long data travels in frames of this size, so that other frames can pass between them.
 const CHUNK: u64 = 1 << 20;
@@ -27,7 +28,7 @@ pub(crate) struct Transmitter<'a, P: Platform> {
     pub(crate) ops: &'a mut Pool<P::Storage>,
     pub(crate) budget: &'a mut Budget<P::Storage>,
     pub(crate) matcher: &'a mut Matcher<P::Storage>,
-    pub(crate) traffic: &'a mut Traffic,
+    pub(crate) traffic: Count<'a>,
     pub(crate) limits: &'a Limits,
     /// How many peers share the budget.
     pub(crate) peers: u32,
@@ -264,7 +265,7 @@ impl<P: Platform> Transmitter<'_, P> {
         let exposure = direction.and_then(|way| body.buffer.register(self.link.direct()?, body.len as usize, way));
         if let Some(exposure) = exposure {
             head.append_exposure(exposure);
-            body.path = Path::Registered(exposure);
+            body.path = Path::Registered(Packed(exposure));
             if kind == OneSided::Write {
                 pending.launch_direct_write(id);
             }
@@ -340,7 +341,7 @@ impl<P: Platform> Transmitter<'_, P> {
         let device = if P::DIRECT { self.link.direct() } else { None };
         if let Some(exposure) = device.and_then(|it| body.buffer.register(it, wanted as usize, Direction::Write)) {
             head.append_exposure(exposure);
-            body.path = Path::Registered(exposure);
+            body.path = Path::Registered(Packed(exposure));
         }
         // A device cannot be stopped half-way.
         if (P::DIRECT && body.path != Path::Frames) || wanted == 0 {
@@ -375,7 +376,7 @@ impl<P: Platform> Transmitter<'_, P> {
     fn start_transfer(&mut self, id: OpId) -> Step {
         let is_write = matches!(&self.ops[id].role, Role::Service(service) if service.kind == OneSided::Write);
         let (body, direction) = (self.ops[id].body(), if is_write { Direction::Read } else { Direction::Write });
-        let Path::Offered(remote) = body.path else { return Step::Moved };
+        let Path::Offered(Packed(remote)) = body.path else { return Step::Moved };
         let transfer = |device| body.buffer.transfer(device, body.len as usize, direction, remote, id.index() as u32);
         match self.link.direct().map_or(Start::Refused, transfer) {
             Start::Busy => return Step::Blocked,

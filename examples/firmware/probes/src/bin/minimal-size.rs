@@ -22,8 +22,8 @@ impl Bus for Board {
     }
 }
 
-/// Two of the 10 operations are set aside for the peer.
-type Device = Endpoint<WindowNetwork<'static, Board, 1>, 1, 10, 2, Minimal>;
+/// One of the 9 operations is set aside for the peer.
+type Device = Endpoint<WindowNetwork<'static, Board, 1>, 1, 9, 2, Minimal>;
 
 #[unsafe(no_mangle)]
 extern "C" fn _start() -> ! {
