@@ -583,6 +583,17 @@ int32_t ringfab_counter_read(const ringfab_counter *counter, uint64_t *value, ui
 int32_t ringfab_counter_wait(ringfab_counter *counter, uint64_t threshold, void *task, uint64_t deadline);
 
 /**
+ * You define this if `ringfab_sizes.h` has `RINGFAB_NEEDS_CRITICAL`. It keeps out every other task, interrupt and core
+ * that calls the library, is a barrier, and returns what `ringfab_critical_exit` needs. Interrupts call it too.
+ */
+extern uint32_t ringfab_critical_enter(void);
+
+/**
+ * You define this with `ringfab_critical_enter`. It is a barrier, and puts back the state from before that call.
+ */
+extern void ringfab_critical_exit(uint32_t state);
+
+/**
  * Opens an endpoint in `RINGFAB_ENDPOINT_BYTES` of memory, and announces it in the window. The host may start before
  * or after. The endpoint works only inside its calls, so keep polling it or waiting on it.
  */

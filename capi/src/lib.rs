@@ -7,6 +7,8 @@
 
 mod completion;
 mod counter;
+#[cfg(not(target_has_atomic = "ptr"))]
+mod critical;
 mod endpoint;
 mod hooks;
 mod memory;

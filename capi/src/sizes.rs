@@ -46,6 +46,8 @@ const DEFINITIONS: &[(&str, usize)] = &[
     ("WITH_BUDGET", 1),
     #[cfg(feature = "dma")]
     ("WITH_DMA", 1),
+    #[cfg(not(target_has_atomic = "ptr"))]
+    ("NEEDS_CRITICAL", 1),
     ("ALIGNMENT", ALIGNMENT),
     ("COUNTER_BYTES", size_of::<Counter>()),
     ("ENDPOINT_BYTES", size_of::<Endpoint>()),

@@ -1,7 +1,11 @@
 //! Lets one call at a time into an object, and never waits.
 
+#[cfg(target_has_atomic = "ptr")]
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
+
+#[cfg(not(target_has_atomic = "ptr"))]
+use portable_atomic::AtomicBool;
 
 use crate::status::Error;
 

@@ -6,8 +6,10 @@ use core::ffi::c_void;
 pub(super) use engine::{Engine, Place};
 
 /// From a DMA engine's `poll`: the transfer is under way.
+#[cfg_attr(not(feature = "dma"), expect(dead_code))]
 pub const RINGFAB_DMA_RUNNING: i32 = 0;
 /// From a DMA engine's `poll`: its bytes are in place.
+#[cfg_attr(not(feature = "dma"), expect(dead_code))]
 pub const RINGFAB_DMA_DONE: i32 = 1;
 
 /// One channel of a DMA engine, with one transfer at a time. It is copied. Start from zeros: only `start`, `poll` and
