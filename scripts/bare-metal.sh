@@ -22,7 +22,7 @@ need_bare_metal() {
     ) 9>"$CACHE/sysroot.lock"
     for target in "${targets[@]}"; do
         variable=${target^^}
-        export "CARGO_TARGET_${variable//-/_}_RUSTFLAGS=--sysroot=$sysroot"
+        export "CARGO_TARGET_${variable//[-.]/_}_RUSTFLAGS=--sysroot=$sysroot"
     done
 }
 
