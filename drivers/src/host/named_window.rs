@@ -33,11 +33,11 @@ impl NamedWindow {
 
     fn parse(text: &str) -> Result<Self, String> {
         let [mut path, mut device, mut offset, mut length, mut interrupt] = [None; 5];
-        for (index, field) in text.split(',').map(str::trim).enumerate().filter(|(_, field)| !field.is_empty()) {
+        for field in text.split(',').map(str::trim).filter(|field| !field.is_empty()) {
             let (key, value) = match field.split_once('=') {
                 Some((key, value)) if !key.contains('/') => (key.trim().to_ascii_lowercase(), value.trim()),
                 _ if field.parse::<SocketAddr>().is_ok() => ("device".into(), field),
-                _ if index == 0 => ("path".into(), field),
+                _ if path.is_none() => ("path".into(), field),
                 _ => return Err(format!("{field} is not NAME=VALUE; a semicolon parts two windows")),
             };
             let place = match &*key {
@@ -73,6 +73,11 @@ impl NamedWindow {
         let access = rustix::fs::Access::READ_OK | rustix::fs::Access::WRITE_OK;
         if let Some(path) = &self.interrupt {
             rustix::fs::access(path, access).map_err(|error| interrupt_failed(path, error.into()))?;
+            // Such as its directory in sysfs, or the device's `irq` there.
+            if path.is_dir() || path.is_file() {
+                let path = path.display();
+                return Err(SetupError::invalid(format!("the interrupt {path} is not a device, such as /dev/uio0")));
+            }
         }
         self.settings.check()
     }
@@ -96,4 +101,22 @@ fn parse_bytes(text: &str) -> Result<u64, String> {
         None => typed::size(text),
     };
     number.ok_or_else(|| format!("{text} is not a number of bytes, such as 4096, 64K or 0x10000"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_path_may_come_after_other_fields() {
+        NamedWindow::parse("device=127.0.0.1:1,/dev/shm/dpu").unwrap();
+        assert!(NamedWindow::parse("/one,device=127.0.0.1:1,/other").unwrap_err().contains("semicolon"));
+    }
+
+    #[test]
+    fn an_interrupt_that_is_no_device_is_found_by_the_check() {
+        let text = format!("/dev/shm/dpu,device=127.0.0.1:1,interrupt={}", std::env::temp_dir().display());
+        let error = NamedWindow::parse(&text).unwrap().check().unwrap_err();
+        assert!(error.to_string().contains("is not a device"), "{error}");
+    }
 }

@@ -17,7 +17,7 @@ use ringfab_std::sys::{Interest, monotonic};
 use super::dma::{DmaMapper, Loans};
 use super::extent::{Extent, Mapped, Source};
 use super::heartbeat::look_interval;
-use super::interrupt::{Reenable, acknowledge};
+use super::interrupt::{Reenable, acknowledge, prepare};
 use super::{Bus, Window, WindowLink};
 use crate::os::{Alarm, SetupError, Watch, Watcher, fault, sys};
 
@@ -188,7 +188,9 @@ impl WindowFile {
         let memory = settings.extent.map()?;
         let settings = complete(settings)?;
         if let Some(interrupt) = &settings.interrupt {
-            rustix::io::ioctl_fionbio(interrupt, true).map_err(|error| settings.extent.failed(error.into()))?;
+            prepare(interrupt).map_err(|error| {
+                SetupError::system(format_args!("use the interrupt of the window {}", settings.extent), error)
+            })?;
         }
         let (start, len) = (memory.start(), memory.len());
         let bus = FileBus { settings, _memory: memory, has_warned: AtomicBool::new(false) };

@@ -8,9 +8,19 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ringfab_core::unwinding::contain;
+use rustix::event::epoll;
 use rustix::io::Errno;
 
 pub(super) type Reenable = Arc<dyn Fn() -> io::Result<()> + Send + Sync>;
+
+/// Makes reads of it return at once. One that cannot be waited on is refused here, where the reason can be given.
+pub(super) fn prepare(interrupt: &OwnedFd) -> io::Result<()> {
+    let trial = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+    match epoll::add(&trial, interrupt, epoll::EventData::new_u64(0), epoll::EventFlags::IN) {
+        Err(Errno::PERM) => Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a UIO device or an eventfd")),
+        added => Ok(added.and_then(|()| rustix::io::ioctl_fionbio(interrupt, true))?),
+    }
+}
 
 /// After an error no further interrupt may come.
 pub(super) fn acknowledge(interrupt: &OwnedFd, reenable: Option<&Reenable>) -> io::Result<()> {
@@ -58,6 +68,15 @@ fn unmask_intx(uio: &Path) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_cannot_be_waited_on_is_no_interrupt() {
+        let error = prepare(&File::open("/dev/null").unwrap().into()).unwrap_err();
+        assert!(error.to_string().contains("not a UIO device"), "{error}");
+        let line = rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC).unwrap();
+        prepare(&line).unwrap();
+        assert_eq!(rustix::io::read(&line, &mut [0; 8]), Err(Errno::AGAIN));
+    }
 
     #[test]
     fn only_the_interrupt_disable_bit_of_uio_pci_generic_is_cleared() {
