@@ -102,4 +102,13 @@ timeout 600 examples/firmware/dpu-demo c riscv32 --time 0.05
 read -r text _ < <(size "$TARGET/c-demo/server-riscv32" | tail -1)
 echo "the C image on riscv32: $text bytes of code (at most $((72 * 1024)))"
 ((text <= 72 * 1024)) || fail "the C image is too big"
+# The smallest C firmware, on a processor that traps an atomic instruction.
+ISA=imc examples/firmware/c/build "$TARGET/c-riscv32imc-demo" --minimal
+window=$(mktemp)
+truncate -s 1M "$window"
+timeout 60 examples/firmware/qemu "$TARGET/c-riscv32imc-demo/server-riscv32" --window "$window" </dev/null &
+device=$!
+FI_RINGFAB_IFACE=lo timeout 60 "$TARGET/debug/ringfab" pingpong --window "$window" --time 0.02
+kill "$device"
+rm "$window"
 capi/tests/run "$TARGET/debug/ringfab"

@@ -1,6 +1,7 @@
 /* QEMU's 32-bit RISC-V `virt` machine, with one task and no C library. */
 #include "board.h"
 
+#include <ringfab.h>
 #include <stdbool.h>
 
 #define REGISTER(address) (*(volatile uint32_t *)(address))
@@ -68,6 +69,21 @@ void board_wake(void *task) {
     (void)task;
     is_woken = true;
 }
+
+#ifdef RINGFAB_NEEDS_CRITICAL
+/* One core calls the library, so it is enough to mask its interrupts. */
+#define CSR(instruction) ".option push\n.option arch, +zicsr\n" instruction "\n.option pop"
+
+uint32_t ringfab_critical_enter(void) {
+    uint32_t status;
+    __asm__ volatile(CSR("csrrci %0, mstatus, 8") : "=r"(status)::"memory");
+    return status & 8;
+}
+
+void ringfab_critical_exit(uint32_t state) {
+    __asm__ volatile(CSR("csrs mstatus, %0")::"r"(state) : "memory");
+}
+#endif
 
 /* The wall clock differs after every reset. It can be guessed, so a board with secret keys needs more. */
 void board_random(void *board, uint8_t *bytes, size_t len) {
