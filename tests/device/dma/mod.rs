@@ -154,6 +154,25 @@ fn an_engine_that_fails_or_hangs_fails_the_link_and_serves_the_next() {
     }
 }
 
+#[test]
+fn a_busy_host_cannot_hide_an_engine_that_has_failed() {
+    let mut rig = Rig::new();
+    let key = rig.device.register(vec![0; 8].leak(), device::Access::all(), None).unwrap();
+    rig.stall_in(Kind::DeviceWrites);
+    rig.engine.get().has_failed = true;
+    // The device finds something in the window whenever it looks.
+    for _ in 0..500 {
+        let Host { endpoint, device, .. } = rig.host();
+        endpoint.write(*device, ringfab::Remote::new(key, 0), vec![0; 8]).try_post(0).unwrap();
+        rig.poll_host();
+        rig.poll_device();
+        if !rig.jobs[0].device_waits() {
+            break;
+        }
+    }
+    assert_eq!(rig.jobs[0].faults(), [None, Some(Fault::Io)]);
+}
+
 /// A new link comes up, and uses DMA.
 fn recover(rig: &mut Rig, kind: Kind) {
     rig.engine.get().pace = (usize::MAX, 0);

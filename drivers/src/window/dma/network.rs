@@ -104,11 +104,14 @@ pub struct DmaLink<'a, B: Bus, D: Dma + 'static, const BUFFERS: usize> {
     is_agreed: bool,
     /// What the writer waits for is the engine, and not room in the ring.
     awaits_engine: bool,
+    /// A fault is reported once the input has run dry. So nothing is written after one, or a busy host would get more
+    /// credit for ever.
+    has_failed: bool,
 }
 
 impl<'a, B: Bus, D: Dma, const BUFFERS: usize> DmaLink<'a, B, D, BUFFERS> {
     fn new(stream: DeviceLink<'a, B>, seat: Option<Seat<'a, B, D, BUFFERS>>) -> Self {
-        Self { stream, seat, is_agreed: false, awaits_engine: false }
+        Self { stream, seat, is_agreed: false, awaits_engine: false, has_failed: false }
     }
 
     fn lease(&self) -> Option<(Lease<D, BUFFERS>, &'a Window<B>)> {
@@ -122,6 +125,7 @@ impl<'a, B: Bus, D: Dma, const BUFFERS: usize> DmaLink<'a, B, D, BUFFERS> {
             return if self.is_agreed { Err(Fault::Reset) } else { Ok(()) };
         };
         lease.step(window, || self.stream.has_host_left());
+        self.has_failed = lease.fault().is_some();
         lease.fault().map_or(Ok(()), Err)
     }
 }
@@ -145,12 +149,12 @@ impl<B: Bus, D: Dma, const BUFFERS: usize> Link for DmaLink<'_, B, D, BUFFERS> {
     }
 
     fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool {
-        self.stream.write_whole(head, body)
+        !self.has_failed && self.stream.write_whole(head, body)
     }
 
     fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
         self.awaits_engine = false;
-        self.stream.write(head, body)
+        if self.has_failed { 0 } else { self.stream.write(head, body) }
     }
 
     fn flush(&mut self) -> bool {
