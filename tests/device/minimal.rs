@@ -22,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const NAME: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 1);
 const LENGTHS: [usize; 8] = [0, 1, 255, 256, 257, 4096, 70_000, 200_000];
 
-type Device = device::Endpoint<WindowNetwork<'static, Board, 1>, 1, 9, 2, Minimal>;
+type Device<F = Minimal> = device::Endpoint<WindowNetwork<'static, Board, 1>, 1, 9, 2, F>;
 
 struct Host {
     endpoint: Endpoint,
@@ -30,9 +30,9 @@ struct Host {
     device: Addr,
 }
 
-struct Rig {
+struct Rig<F: Features + 'static = Minimal> {
     host: Option<Host>,
-    device: &'static mut Device,
+    device: &'static mut Device<F>,
     path: PathBuf,
     on_host: Vec<Completion>,
     on_device: Vec<Finished>,
@@ -40,6 +40,12 @@ struct Rig {
 
 impl Rig {
     fn new() -> Self {
+        Self::open()
+    }
+}
+
+impl<F: Features> Rig<F> {
+    fn open() -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let name = format!("minimal-{}-{}", std::process::id(), NEXT.fetch_add(1, Relaxed));
         let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name);
@@ -110,7 +116,7 @@ impl Rig {
     }
 }
 
-impl Drop for Rig {
+impl<F: Features> Drop for Rig<F> {
     fn drop(&mut self) {
         _ = fs::remove_file(&self.path);
     }
@@ -182,6 +188,28 @@ fn a_flood_waits_at_the_host_and_keeps_its_order() {
         assert_eq!(payload(&rig.on_device.remove(0)), pattern(len));
     }
     assert!(rig.finish::<40, 0>().0.iter().all(|sent| sent.fault().is_none()));
+}
+
+struct Reordering;
+
+impl Features for Reordering {
+    const MINIMAL: bool = true;
+    const EARLY_MESSAGES: Option<usize> = Some(6);
+}
+
+#[test]
+fn with_room_for_early_messages_they_can_be_received_backwards() {
+    let mut rig = Rig::<Reordering>::open();
+    let len = |tag| [8, 5000][tag as usize % 2];
+    for _ in 0..2 {
+        (0..6).for_each(|tag| _ = rig.host_sends(tag, len(tag), Level::Match));
+        for tag in (0..6).rev() {
+            rig.device_receives(Addr::ANY, tag, 5000);
+            assert_eq!(payload(&rig.finish::<1, 1>().1[0]), pattern(len(tag)));
+        }
+    }
+    (0..3).for_each(|tag| rig.device_receives(Addr::ANY, tag, 1));
+    assert_eq!(rig.device.receive(Request::new(Addr::ANY), bytes(b"")).unwrap_err().error, PostError::Busy);
 }
 
 #[test]
@@ -332,7 +360,7 @@ fn random_traffic_ends_once_and_arrives_in_order() {
         let network = WindowNetwork::new([window()]);
         let host_ports = std::iter::repeat_with(|| network.port("192.0.2.1:1".parse().unwrap()));
         let (host_ports, port) = (host_ports.take(4).collect::<Vec<_>>(), network.port(NAME));
-        let device = Device::open(leak(MaybeUninit::uninit()), network, port).unwrap();
+        let device = Device::<Minimal>::open(leak(MaybeUninit::uninit()), network, port).unwrap();
         let (mut random, mut ours, mut numbers) = (fastrand::Rng::with_seed(seed), Ledger::default(), 1..);
         let mut to_host = None;
         // Each host dies with no goodbye, in the middle of whatever it is doing.

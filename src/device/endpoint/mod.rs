@@ -37,7 +37,7 @@ pub use waiting::Armed;
 ///
 /// - `PEERS` bounds the links, handshakes included, and the inserted addresses.
 /// - Four fifths of `OPERATIONS` can be posted, and the rest holds what peers send ahead of a receive.
-///   It is at least 5 × `PEERS`.
+///   It is at least 5 × `PEERS`. [`Features::EARLY_MESSAGES`] sets another split.
 /// - `CELLS` of 256 bytes hold copies: half for unexpected messages, and a quarter each for injects and atomics.
 /// - `OBJECTS` bounds the counters that are bound or waited for at one time, and the open regions.
 ///

@@ -27,6 +27,12 @@ pub trait Features {
     /// The most work that a post, a poll or one round of a wait may do; no part of it may be 0.
     /// [`poll_within`](super::Endpoint::poll_within) needs it, and takes a budget of its own.
     const BUDGET: Option<Budget> = None;
+    /// How many of `OPERATIONS` are set aside for each peer's requests, and for its messages that come before their
+    /// receive; the rest can be posted. By default the peers share a fifth.
+    ///
+    /// While that many messages wait for a receive, nothing more comes from their sender. So to receive a message
+    /// ahead of `n` that were sent before it, set aside `n + 1`.
+    const EARLY_MESSAGES: Option<usize> = None;
     /// Leaves out what [`Minimal`] does. `PEERS` must be 1, and `RMA`, `ATOMICS` and `TRIGGERS` off.
     const MINIMAL: bool = false;
 }

@@ -32,10 +32,16 @@ impl<const PEERS: usize, const OPERATIONS: usize, const CELLS: usize, F: Feature
     Tables<PEERS, OPERATIONS, CELLS, F, OBJECTS>
 {
     pub const LIMITS: Limits = {
-        assert!(PEERS > 0 && OPERATIONS >= 5 * PEERS && OBJECTS > 0, "too few peers, operations or objects");
+        assert!(PEERS > 0 && OBJECTS > 0, "too few peers or objects");
         let mut limits = Fixed::<PEERS, OPERATIONS, CELLS>::LIMITS;
         let records = limits.operations + limits.announcements * limits.peers;
-        limits.announcements = records / 5 / limits.peers;
+        let early = match F::EARLY_MESSAGES {
+            Some(early) => early,
+            None => records as usize / 5 / PEERS,
+        };
+        assert!(early > 0, "each peer needs room for an early message: by default, 5 of OPERATIONS");
+        assert!(early * PEERS < records as usize, "Features::EARLY_MESSAGES leaves none of OPERATIONS to be posted");
+        limits.announcements = early as u32;
         limits.operations = records - limits.announcements * limits.peers;
         if F::MINIMAL {
             // There are no atomics, so injects get their quarter.
