@@ -13,6 +13,10 @@ pub(crate) const PEERS: usize = chosen(option_env!("RINGFAB_PEERS"), 2);
 pub(crate) const OPERATIONS: usize = chosen(option_env!("RINGFAB_OPERATIONS"), 40);
 pub(crate) const CELLS: usize = chosen(option_env!("RINGFAB_CELLS"), 4);
 pub(crate) const OBJECTS: usize = chosen(option_env!("RINGFAB_OBJECTS"), 2);
+pub(crate) const EARLY_MESSAGES: Option<usize> = match chosen(option_env!("RINGFAB_EARLY"), 0) {
+    0 => None,
+    early => Some(early),
+};
 pub(crate) const BUDGET: Option<Budget> = match cfg!(feature = "budget") {
     true => Some(Budget::new(
         chosen(option_env!("RINGFAB_BUDGET_FRAMES"), 8) as _,

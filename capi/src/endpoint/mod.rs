@@ -17,7 +17,7 @@ use ringfab::device::{self, Armed, Budget, Features, MIN_WINDOW, PeerEvent, Wind
 
 use crate::hooks::Hooks;
 use crate::memory::{Object, Room, array, checked};
-use crate::sizes::{BUDGET, CELLS, OBJECTS, OPERATIONS, PEERS};
+use crate::sizes::{BUDGET, CELLS, EARLY_MESSAGES, OBJECTS, OPERATIONS, PEERS};
 use crate::status::{Error, status};
 use crate::turn::Turn;
 use board::Config;
@@ -31,6 +31,7 @@ impl Features for Chosen {
     const MINIMAL: bool = cfg!(feature = "minimal");
     const PEER_EVENTS: bool = !Self::MINIMAL;
     const BUDGET: Option<Budget> = BUDGET;
+    const EARLY_MESSAGES: Option<usize> = EARLY_MESSAGES;
 }
 
 #[cfg(feature = "dma")]

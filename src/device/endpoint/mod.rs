@@ -94,7 +94,8 @@ struct Region {
 impl<N: Network, const PEERS: usize, const OPERATIONS: usize, const CELLS: usize, F: Features, const OBJECTS: usize>
     Endpoint<N, PEERS, OPERATIONS, CELLS, F, OBJECTS>
 {
-    /// Builds an endpoint on `port` in `place`, which may be static, so that it never passes through the stack.
+    /// Builds an endpoint on `port` in `place`, which may be static. Some tables pass through the stack on the way, so
+    /// have as much stack free as the endpoint's size.
     ///
     /// # Errors
     /// If the network cannot watch the port.
