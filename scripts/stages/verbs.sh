@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Checks the mlx5 format on the host, and the verbs transport on Soft-RoCE in a guest.
+# VERBS_GROUPS names some of the checks in scripts/verbs/groups, to run those alone.
 # shellcheck source=scripts/common.sh
 source scripts/common.sh
 need_packages gcc libc6-dev libibverbs-dev valgrind libfabric-bin jq
@@ -16,6 +17,16 @@ header_tests=$(program verbs_headers)
 endpoint_tests=$(program verbs_guest)
 conformance=$(program conformance)
 
+in_guest() {
+    scripts/verbs/guest env BUILT="$TARGET/debug" LINK_TESTS="$link_tests" ENDPOINT_TESTS="$endpoint_tests" \
+        CONFORMANCE="$conformance" scripts/verbs/checks "$@"
+}
+if [ -n "${VERBS_GROUPS:-}" ]; then
+    read -ra groups <<<"$VERBS_GROUPS"
+    in_guest "${groups[@]}"
+    exit
+fi
+
 echo "-- the mlx5 format: against the headers, and its cost"
 timeout 120 "$header_tests" -q
 scripts/verbs/barriers
@@ -26,10 +37,6 @@ cargo bench -q -p ringfab-drivers --bench verbs_post
 # Each guest has one CPU, so two run side by side.
 logs=$(mktemp -d)
 trap 'rm -rf "$logs"' EXIT
-in_guest() {
-    scripts/verbs/guest env BUILT="$TARGET/debug" LINK_TESTS="$link_tests" ENDPOINT_TESTS="$endpoint_tests" \
-        CONFORMANCE="$conformance" scripts/verbs/checks "$@"
-}
 in_guest conformance_rxe conformance_library two_devices >"$logs/conformance" 2>&1 &
 second=$!
 status=0
