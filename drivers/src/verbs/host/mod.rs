@@ -1,5 +1,6 @@
 //! The `verbs` link of a Linux host. Its inner link is TCP, and its completion channel is in the wait descriptor.
 
+mod memory;
 mod pair;
 
 use std::fmt::Display;
@@ -72,7 +73,7 @@ impl VerbsLink {
     pub(crate) fn join(&mut self, domain: &Arc<Domain>) {
         self.0.setup.domain = Arc::clone(domain);
         if let Stage::Offered(connection) | Stage::Answered(connection) | Stage::Verbs(connection) = &mut self.0.stage {
-            connection.owner.domain = Arc::clone(domain);
+            connection.owner.memory.domain = Arc::clone(domain);
         }
     }
 

@@ -1,20 +1,18 @@
 //! A host's queue pair, with the memory that is registered for it.
 #![allow(unsafe_code)]
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::sync::Arc;
 
-use ringfab_core::log;
-
+use super::memory::Memory;
 use crate::os::Mapping;
 use crate::verbs::device::{Queues, Registration, Rings, Transition, explain};
 use crate::verbs::domain::{Adapter, Domain};
 use crate::verbs::link::buffers::SEND_BUFFERS;
 use crate::verbs::link::stream::{BUFFER, RECEIVE_BUFFERS};
 use crate::verbs::link::{self, Buffers, Lease, Owner};
-use crate::verbs::{Access, Limits, LocalPort, Remote, Route, Segment};
+use crate::verbs::{Access, Limits, LocalPort, Remote, Route};
 
 pub(in crate::verbs) type Connection = link::Connection<HostPair>;
 
@@ -22,11 +20,8 @@ pub(in crate::verbs) struct HostPair {
     /// First, so that the queue pair is destroyed before any memory that it may use is let go.
     pub(in crate::verbs) queues: Queues,
     _buffers: (Registration, Mapping),
-    /// What the peer may read or write, by remote key.
-    registrations: HashMap<u32, Registration>,
+    pub(super) memory: Memory,
     adapter: Arc<Adapter>,
-    pub(super) domain: Arc<Domain>,
-    has_warned: bool,
 }
 
 impl Connection {
@@ -44,10 +39,8 @@ impl Connection {
         let mut pair = HostPair {
             queues: queues.map_err(|error| explain("creating a queue pair", error))?,
             _buffers: (registration, memory),
-            registrations: HashMap::new(),
+            memory: Memory::new(&adapter.device, domain),
             adapter,
-            domain,
-            has_warned: false,
         };
         pair.modify(&Transition::initialise(pair.adapter.source.port))?;
         let buffers = buffers.expect("the memory has send buffers");
@@ -58,19 +51,6 @@ impl Connection {
 impl HostPair {
     fn modify(&mut self, transition: &Transition) -> io::Result<()> {
         self.queues.control.modify(transition).map_err(|error| explain("connecting a queue pair", error))
-    }
-
-    /// # Safety
-    /// As for [`Registration::new`].
-    unsafe fn register(&mut self, start: *mut u8, len: usize, access: Access) -> Option<Registration> {
-        // SAFETY: passed on to the caller.
-        let result = unsafe { Registration::new(&self.adapter.device, start, len, access) };
-        if let Err(error) = &result
-            && !std::mem::replace(&mut self.has_warned, true)
-        {
-            log::warn!("verbs: {len} bytes are copied, not moved by the device: {error}");
-        }
-        result.ok()
     }
 }
 
@@ -101,22 +81,16 @@ impl Owner for HostPair {
     }
 
     unsafe fn lease(&mut self, start: *mut u8, len: usize, access: Access) -> Option<Lease<Self::Hold>> {
-        let region = self.domain.regions.covering(&self.adapter.device, start, len);
-        // SAFETY: the caller keeps the memory valid while the registration lives.
-        let registration = region.or_else(|| unsafe { self.register(start, len, access) }.map(Arc::new))?;
-        let Segment { address, key, .. } = registration.segment(start.expose_provenance() as u64, 0);
-        Some(Lease { address, key, _hold: registration })
+        // SAFETY: the terms are the same.
+        unsafe { self.memory.lease(start, len, access) }
     }
 
     unsafe fn expose(&mut self, start: *mut u8, len: usize, access: Access) -> Option<Remote> {
-        // SAFETY: the caller keeps the memory valid until the registration is dropped.
-        let registration = unsafe { self.register(start, len, access) }?;
-        let key = registration.remote_key();
-        self.registrations.insert(key, registration);
-        Some(Remote { address: start.addr() as u64, key })
+        // SAFETY: the terms are the same.
+        unsafe { self.memory.expose(start, len, access) }
     }
 
     fn conceal(&mut self, key: u32) {
-        self.registrations.remove(&key);
+        self.memory.conceal(key);
     }
 }
