@@ -45,6 +45,8 @@ struct Availability {
     name: &'static str,
     available: bool,
     reason: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    details: Vec<String>,
 }
 
 #[derive(Clone, Serialize)]
@@ -153,7 +155,8 @@ impl Choice {
 
 impl From<TransportReport> for Availability {
     fn from(report: TransportReport) -> Self {
-        Self { name: report.transport.name(), available: report.unavailable.is_none(), reason: report.unavailable }
+        let TransportReport { transport, unavailable, details, .. } = report;
+        Self { name: transport.name(), available: unavailable.is_none(), reason: unavailable, details }
     }
 }
 
@@ -188,9 +191,10 @@ impl Display for Info {
         }
 
         writeln!(out, "\ntransports")?;
-        for Availability { name, reason, .. } in &self.transports {
+        for Availability { name, reason, details, .. } in &self.transports {
             let state = reason.as_ref().map_or("available".into(), |reason| format!("unavailable: {reason}"));
             writeln!(out, "  {name:<8}{state}")?;
+            details.iter().try_for_each(|line| writeln!(out, "  {:<8}{line}", ""))?;
         }
 
         writeln!(out, "\naddresses, the default first")?;

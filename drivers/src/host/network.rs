@@ -70,7 +70,7 @@ impl HostNetwork {
         sys::try_random(&mut [0]).map_err(|error| SetupError::system("get random numbers", error))?;
         let poller = Poller::new().map_err(|error| SetupError::system("create an epoll instance", error))?;
         Ok(Self {
-            verbs: Arc::new(verbs::Domain::new(settings.verbs().clone())),
+            verbs: Arc::new(verbs::Domain::new(settings.verbs().clone(), Some(poller.device_watcher()))),
             settings,
             alarm: poller.owner_alarm(),
             poller,
@@ -283,7 +283,9 @@ impl Network for HostNetwork {
     fn collect(&mut self) {
         self.collected = coarse_monotonic();
         let has_leftovers = !self.ready.is_empty();
-        self.poller.collect(&mut self.events, &mut self.ready);
+        if self.poller.collect(&mut self.events, &mut self.ready) {
+            self.verbs.take_events();
+        }
         if has_leftovers {
             // An edge comes only once, so none may be forgotten; nor may an owner that skips some make this grow.
             let mut seen = std::collections::HashSet::new();

@@ -17,16 +17,21 @@ pub struct TransportReport {
     pub transport: Transport,
     /// Why it cannot be used, if so.
     pub unavailable: Option<String>,
+    /// Lines for people. For verbs, they say which port is chosen and why each other is passed over.
+    pub details: Vec<String>,
 }
 
 impl NetworkSettings {
     /// Tries what each transport needs, under these settings. Nothing is sent.
     pub fn report(&self) -> Vec<TransportReport> {
-        let report = |&transport| TransportReport { transport, unavailable: self.probe(transport).err() };
+        let report = |&transport| match self.probe(transport) {
+            Ok(details) => TransportReport { transport, unavailable: None, details },
+            Err(why) => TransportReport { transport, unavailable: Some(why), details: Vec::new() },
+        };
         Transport::ALL.iter().map(report).collect()
     }
 
-    fn probe(&self, transport: Transport) -> Result<(), String> {
+    fn probe(&self, transport: Transport) -> Result<Vec<String>, String> {
         let is_chosen = self.transports().contains(transport);
         match transport {
             Transport::Udp => self.probe_port(PortKind::Datagram, transport),
@@ -36,12 +41,13 @@ impl NetworkSettings {
             Transport::Shm => shm::probe().and_then(|()| self.probe_port(PortKind::Listener, transport)),
             _ => self.probe_port(PortKind::Dialler, transport),
         }
+        .map(|()| Vec::new())
         .map_err(|error| error.to_string())
     }
 
-    pub(super) fn probe_verbs(&self) -> Result<(), String> {
+    pub(super) fn probe_verbs(&self) -> Result<Vec<String>, String> {
         let ip = self.addresses().map_err(|error| error.to_string())?[0].ip;
-        Arc::new(verbs::Domain::new(self.verbs().clone())).probe(ip, self.transports().contains(Transport::Tcp))
+        Arc::new(verbs::Domain::new(self.verbs().clone(), None)).probe(ip, self.transports().contains(Transport::Tcp))
     }
 
     fn probe_port(&self, kind: PortKind, transport: Transport) -> Result<(), SetupError> {

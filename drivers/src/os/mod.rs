@@ -7,6 +7,8 @@ mod lookout;
 mod mapping;
 pub(crate) mod netlink;
 mod poller;
+mod process;
+mod removals;
 pub(crate) mod socket;
 pub(crate) mod sys;
 
@@ -17,6 +19,8 @@ pub(crate) use error::{fault, take_last_code};
 pub(crate) use lookout::Lookout;
 pub(crate) use mapping::Mapping;
 pub(crate) use poller::{Alarm, Poller, Watch, Watcher};
+pub(crate) use process::ProcessBound;
+pub(crate) use removals::Removals;
 
 /// Locks data that no panic can leave half changed.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -19,6 +19,8 @@ const TIMER: Key = 2 << 32;
 const POSTS: Key = 3 << 32;
 /// The engine's own alarm, which wakes the sleeper and reports nothing.
 const OWNER: Key = 4 << 32;
+/// News of a device, which many links may share.
+const DEVICES: Key = 5 << 32;
 
 fn key(token: Token) -> Key {
     match token {
@@ -65,20 +67,27 @@ impl Poller {
         Watcher { poller: self.clone(), key: OWNER }.alarm()
     }
 
+    /// What it reports shows in the result of [`collect`](Self::collect).
+    pub(crate) fn device_watcher(self: &Arc<Self>) -> Watcher {
+        Watcher { poller: self.clone(), key: DEVICES }
+    }
+
     /// Hands over what is ready now. `events` grows until one call sees everything, since an edge comes only once
-    /// and a level would come again and again.
-    pub(crate) fn collect(&self, events: &mut Vec<Event>, ready: &mut impl Extend<Token>) {
+    /// and a level would come again and again. Says whether a device has news.
+    pub(crate) fn collect(&self, events: &mut Vec<Event>, ready: &mut impl Extend<Token>) -> bool {
+        let mut has_news = false;
         loop {
             let found = self.epoll.ready(events).unwrap_or_default();
             for event in found {
                 match event.token() {
                     TIMER => self.take_alarms(ready),
-                    POSTS => self.take_posts(ready),
+                    POSTS => has_news |= self.take_posts(ready),
+                    DEVICES => has_news = true,
                     key => ready.extend(token(key)),
                 }
             }
             if found.len() < events.len() {
-                return;
+                return has_news;
             }
             events.resize(events.len() * 2, Event::EMPTY);
         }
@@ -93,10 +102,12 @@ impl Poller {
         self.set_timer(alarms.first());
     }
 
-    fn take_posts(&self, ready: &mut impl Extend<Token>) {
+    fn take_posts(&self, ready: &mut impl Extend<Token>) -> bool {
         let mut posts = lock(&self.posts);
         self.posted.clear();
+        let has_news = posts.remove(&DEVICES);
         ready.extend(std::iter::from_fn(|| posts.pop_first()).filter_map(token));
+        has_news
     }
 
     fn set_timer(&self, first: Option<&(Duration, Key)>) {

@@ -3,124 +3,242 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use ringfab_core::log;
+use ringfab_core::{Fault, log};
 
 use super::device::library::Library;
 use super::device::uverbs::Uverbs;
 use super::device::{Device, Limits};
+use super::health::Health;
 use super::host::Connection;
+use super::monitor::Monitor;
 use super::regions::Regions;
-use super::select::{self, SYSFS, Source};
+use super::select::{self, Candidate, Ends, Namespace, Peer, SYSFS, Source, Survey};
 use super::{Driver, LocalPort, Settings};
-use crate::os::lock;
+use crate::os::{ProcessBound, Watcher, lock};
 
-/// Ports come and go and their addresses change, but a burst of new links should not each read sysfs.
-const CHOICE_LASTS: Duration = Duration::from_secs(1);
+/// Devices and ports come and go, but a burst of new links should not each read sysfs.
+const SURVEY_LASTS: Duration = Duration::from_secs(1);
 
 /// An open device, and the port and GID to use on it.
 pub(super) struct Adapter {
     pub(super) device: Arc<dyn Device>,
+    pub(super) health: Arc<Health>,
     pub(super) source: Source,
     pub(super) limits: Limits,
 }
 
 impl Adapter {
+    pub(super) fn new(health: &Arc<Health>, source: Source) -> io::Result<Self> {
+        let device = Arc::clone(&health.device);
+        Ok(Self { limits: device.limits(source.port)?, device, health: Arc::clone(health), source })
+    }
+
     pub(super) fn port(&self) -> LocalPort {
         let Source { port: number, addressing, lid, gid, gid_index, .. } = self.source;
         LocalPort { number, addressing, lid, gid: gid.octets(), gid_index, limits: self.limits }
     }
 }
 
-fn open_device(name: &str, driver: Driver) -> io::Result<Arc<dyn Device>> {
-    let (device, driver): (Arc<dyn Device>, _) = match (driver, select::rxe_file(SYSFS.as_ref(), name)) {
-        (Driver::Auto | Driver::Rxe, Some(file)) => (Arc::new(Uverbs::open(&file)?), Driver::Rxe),
-        (Driver::Rxe, None) => return Err(io::Error::other("it is not a Soft-RoCE device")),
+fn open_device(name: &str, driver: Driver) -> io::Result<Arc<Health>> {
+    let folder = select::uverbs_folder(SYSFS.as_ref(), name);
+    let folder = folder.ok_or_else(|| io::Error::other("it has no uverbs file; is the module ib_uverbs loaded?"))?;
+    // A container's sysfs lists devices that it was not given, and libibverbs would not say what is wrong.
+    let node = Path::new("/dev/infiniband").join(folder.file_name().unwrap_or_default());
+    let file = std::fs::File::options().read(true).write(true).open(&node);
+    let file = file.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", node.display())))?;
+    let (device, driver): (Arc<dyn Device>, _) = match (driver, select::is_rxe(SYSFS.as_ref(), name)) {
+        (Driver::Auto | Driver::Rxe, true) => (Arc::new(Uverbs::open(file)?), Driver::Rxe),
+        (Driver::Rxe, false) => return Err(io::Error::other("it is not a Soft-RoCE device")),
         (Driver::Mlx5, _) => (Arc::new(Library::open(name, true)?), driver),
         (Driver::Auto | Driver::Library, _) => (Arc::new(Library::open(name, false)?), Driver::Library),
     };
     log::info!("verbs: opened {name} with the {driver} driver");
-    Ok(device)
+    let events = Arc::clone(&device).events();
+    Ok(Health::new(name, device, events, Some(folder)))
 }
 
-struct Choice {
-    ip: IpAddr,
-    may_fall_back: bool,
+/// What was last learnt of the host's devices.
+struct Known {
     expires: Instant,
-    adapter: Result<Arc<Adapter>, String>,
+    has_devices: bool,
+    survey: Option<Arc<Survey>>,
+    /// Each source that was tried, with its adapter or why it has none.
+    adapters: Vec<(Source, Result<Arc<Adapter>, String>)>,
 }
 
 #[derive(Default)]
 struct Opened {
-    devices: HashMap<String, Arc<dyn Device>>,
-    choices: Vec<Choice>,
+    devices: HashMap<String, Arc<Health>>,
+    known: Option<Known>,
+    /// None where no link will be waited for.
+    monitor: Option<Monitor>,
 }
 
 impl Opened {
-    fn adapter(&mut self, source: Source, driver: Driver) -> io::Result<Adapter> {
-        // A device that has been reset no longer answers through its old handle.
-        let known = self.devices.remove(&source.device);
-        let device = match known.filter(|device| device.limits(source.port).is_ok()) {
-            Some(device) => device,
-            None => open_device(&source.device, driver)?,
-        };
-        self.devices.insert(source.device.clone(), Arc::clone(&device));
-        Ok(Adapter { limits: device.limits(source.port)?, device, source })
+    fn known(&mut self) -> &mut Known {
+        let now = Instant::now();
+        self.known.take_if(|known| known.expires <= now);
+        self.known.get_or_insert_with(|| Known {
+            expires: now + SURVEY_LASTS,
+            has_devices: !select::devices(SYSFS.as_ref()).is_empty(),
+            survey: None,
+            adapters: Vec::new(),
+        })
+    }
+
+    fn adapter(&mut self, candidate: &Candidate, driver: Driver) -> Result<Arc<Adapter>, String> {
+        let source = &candidate.source;
+        if let Some((_, adapter)) = self.known().adapters.iter().find(|(tried, _)| tried == source) {
+            return adapter.clone();
+        }
+        let adapter = self.device(source, driver).and_then(|health| Adapter::new(&health, source.clone()));
+        let adapter = adapter.map(Arc::new).map_err(|error| format!("cannot open {}: {error}", source.device));
+        match &adapter {
+            Ok(_) => log::debug!("verbs: links may use {candidate}"),
+            Err(why) => log::debug!("verbs: {why}"),
+        }
+        self.known().adapters.push((source.clone(), adapter.clone()));
+        adapter
+    }
+
+    fn device(&mut self, source: &Source, driver: Driver) -> io::Result<Arc<Health>> {
+        if let Some(health) = self.devices.get(&source.device) {
+            health.check_presence();
+            // A device that has been reset no longer answers through its old handle.
+            if !health.is_lost() && health.device.limits(source.port).is_ok() {
+                return Ok(Arc::clone(health));
+            }
+        }
+        let health = open_device(&source.device, driver)?;
+        self.watch(&health)?;
+        self.devices.insert(source.device.clone(), Arc::clone(&health));
+        Ok(health)
+    }
+
+    fn watch(&mut self, health: &Arc<Health>) -> io::Result<()> {
+        self.monitor.as_mut().map_or(Ok(()), |monitor| monitor.add(health))
     }
 }
 
 /// Opens nothing until a link needs it.
 pub(crate) struct Domain {
     settings: Settings,
-    has_devices: OnceLock<bool>,
-    opened: Mutex<Opened>,
-    pub(crate) regions: Regions,
+    opened: Mutex<ProcessBound<Opened>>,
+    pub(crate) regions: ProcessBound<Regions>,
 }
 
 impl Domain {
-    pub(crate) fn new(settings: Settings) -> Self {
-        Self { settings, has_devices: OnceLock::new(), opened: Mutex::default(), regions: Regions::default() }
+    /// `network` is reported when [`take_events`](Self::take_events) is due.
+    pub(crate) fn new(settings: Settings, network: Option<Watcher>) -> Self {
+        let opened = Opened { monitor: network.map(Monitor::new), ..Opened::default() };
+        Self { settings, opened: Mutex::new(ProcessBound::new(opened)), regions: ProcessBound::default() }
     }
 
-    /// Whether the host had an RDMA device when this was first asked.
+    /// `None` in a forked child, for the devices and their events are its parent's.
+    fn opened(&self) -> Option<MutexGuard<'_, ProcessBound<Opened>>> {
+        (!self.regions.is_inherited()).then(|| lock(&self.opened))
+    }
+
     pub(crate) fn has_devices(&self) -> bool {
-        *self.has_devices.get_or_init(|| !select::devices(Path::new(SYSFS)).is_empty())
+        self.opened().is_some_and(|mut opened| opened.known().has_devices)
     }
 
-    /// The adapter for a link whose socket has the address `ip`, or why there is none.
-    pub(super) fn adapter(&self, ip: IpAddr, may_fall_back: bool) -> Result<Arc<Adapter>, String> {
-        let (mut opened, now) = (lock(&self.opened), Instant::now());
-        opened.choices.retain(|choice| now < choice.expires);
-        let known = opened.choices.iter().find(|choice| (choice.ip, choice.may_fall_back) == (ip, may_fall_back));
-        if let Some(choice) = known {
-            return choice.adapter.clone();
-        }
-        let adapter = select::choose(Path::new(SYSFS), &self.settings, ip, may_fall_back).and_then(|source| {
-            let Source { device: name, port, gid_index, gid, .. } = source.clone();
-            log::debug!("verbs: links from {ip} use {name} port {port}, GID {gid_index} ({gid})");
-            let adapter = opened.adapter(source, self.settings.driver);
-            adapter.map(Arc::new).map_err(|error| format!("cannot open {name}: {error}"))
+    /// Reads the devices' events, wakes the links that they concern, and forgets what they outdate.
+    pub(crate) fn take_events(&self) {
+        let Some(mut opened) = self.opened() else { return };
+        let lost = opened.monitor.as_mut().map_or_else(Vec::new, Monitor::take_events);
+        let mut is_outdated = false;
+        opened.devices.retain(|_, health| {
+            let is_lost = health.is_lost();
+            is_outdated |= health.take_change() || is_lost;
+            !is_lost
         });
-        opened.choices.push(Choice { ip, may_fall_back, expires: now + CHOICE_LASTS, adapter: adapter.clone() });
-        adapter
+        if is_outdated {
+            opened.known = None;
+        }
+        drop(opened);
+        for health in lost {
+            self.regions.forget(&health.device);
+        }
     }
 
-    /// Makes and frees all that one link needs. Nothing is sent.
-    pub(crate) fn probe(self: &Arc<Self>, ip: IpAddr, may_fall_back: bool) -> Result<(), String> {
-        let adapter = self.adapter(ip, may_fall_back)?;
-        Connection::new(adapter, Arc::clone(self)).map(drop).map_err(|error| error.to_string())
+    /// Takes the events of a device that another network may have opened.
+    pub(super) fn watch(&self, health: &Arc<Health>) -> io::Result<()> {
+        self.opened().map_or(Ok(()), |mut opened| opened.watch(health))
     }
 
-    /// Makes links from `ip` use `adapter`, whatever sysfs lists.
+    /// What `make` makes of the best adapter on which it succeeds, and a line on each port: the chosen one first.
+    ///
+    /// # Errors
+    /// [`Fault::NoResources`] if a device opened but `make` failed, and else [`Fault::Unsupported`]; with the reasons.
+    fn try_in_turn<T>(
+        &self,
+        ends: &Ends,
+        mut make: impl FnMut(Arc<Adapter>) -> io::Result<T>,
+    ) -> Result<(T, impl FnOnce() -> Vec<String>), (Fault, String)> {
+        self.take_events();
+        let inherited = || (Fault::Unsupported, "a forked child must open a domain of its own".to_string());
+        let take = || Arc::new(Survey::take(SYSFS.as_ref(), &self.settings, Namespace::current().as_ref()));
+        let survey = Arc::clone(self.opened().ok_or_else(inherited)?.known().survey.get_or_insert_with(take));
+        let ranked = survey.ranked(&self.settings, ends);
+        let (mut fault, mut failures) = (Fault::Unsupported, Vec::new());
+        for (place, candidate) in ranked.iter().enumerate() {
+            let adapter = lock(&self.opened).adapter(candidate, self.settings.driver);
+            match adapter.map(&mut make) {
+                Ok(Ok(made)) => {
+                    let survey = Arc::clone(&survey);
+                    return Ok((made, move || survey.explain_choice(&self.settings, ends, place, failures)));
+                }
+                Ok(Err(error)) => {
+                    fault = Fault::NoResources;
+                    failures.push(format!("{} port {}: {error}", candidate.source.device, candidate.source.port));
+                }
+                Err(why) => failures.push(why),
+            }
+        }
+        failures.extend(survey.left_out(&ranked, ends));
+        Err((fault, failures.join("; ")))
+    }
+
+    /// What `make` makes of the best adapter on which it succeeds. The errors are those of
+    /// [`try_in_turn`](Self::try_in_turn).
+    pub(super) fn on_best_adapter<T>(
+        &self,
+        ends: &Ends,
+        make: impl FnMut(Arc<Adapter>) -> io::Result<T>,
+    ) -> Result<T, (Fault, String)> {
+        self.try_in_turn(ends, make).map(|(made, _)| made)
+    }
+
+    /// Makes and frees all that one link from `ip` needs, and says what it chose and passed over. Nothing is sent.
+    pub(crate) fn probe(self: &Arc<Self>, ip: IpAddr, may_fall_back: bool) -> Result<Vec<String>, String> {
+        let ends = Ends { local: ip, peer: Peer::Unknown, may_fall_back };
+        let tried = self.try_in_turn(&ends, |adapter| Connection::new(adapter, Arc::clone(self)).map(drop));
+        tried.map(|((), explain)| explain()).map_err(|(_, why)| why)
+    }
+
+    #[cfg(test)]
+    pub(super) fn adapter(&self, ip: IpAddr, may_fall_back: bool) -> Result<Arc<Adapter>, (Fault, String)> {
+        self.on_best_adapter(&Ends { local: ip, peer: Peer::Unknown, may_fall_back }, Ok)
+    }
+
+    /// Offers `adapter` to links, as if it had the address `ip`, in place of what sysfs lists.
     #[cfg(test)]
     pub(super) fn install(&self, ip: IpAddr, adapter: &Arc<Adapter>) {
-        self.has_devices.set(true).expect("no link was made yet");
-        let expires = Instant::now() + Duration::from_hours(24);
-        let choice = |may_fall_back| Choice { ip, may_fall_back, expires, adapter: Ok(adapter.clone()) };
-        lock(&self.opened).choices.extend([false, true].map(choice));
+        let mut opened = lock(&self.opened);
+        opened.watch(&adapter.health).unwrap();
+        opened.devices.insert(adapter.source.device.clone(), Arc::clone(&adapter.health));
+        let known = opened.known();
+        (known.expires, known.has_devices) = (Instant::now() + Duration::from_hours(24), true);
+        let mut source = adapter.source.clone();
+        source.gid = select::gid_of(ip);
+        known.adapters.push((source.clone(), Ok(Arc::clone(adapter))));
+        let survey = Arc::get_mut(known.survey.get_or_insert_default()).unwrap();
+        survey.candidates.push(Candidate { source, rate: 0, prefix: 64 });
     }
 }
 

@@ -48,7 +48,11 @@ mod device;
 #[cfg(feature = "std")]
 mod domain;
 #[cfg(feature = "std")]
+mod health;
+#[cfg(feature = "std")]
 mod host;
+#[cfg(feature = "std")]
+mod monitor;
 #[cfg(feature = "std")]
 mod regions;
 #[cfg(feature = "std")]

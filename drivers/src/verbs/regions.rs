@@ -42,6 +42,13 @@ impl Regions {
         }
     }
 
+    /// Lets go of a device that is lost.
+    pub(super) fn forget(&self, device: &Arc<dyn Device>) {
+        for region in lock(&self.0).values_mut() {
+            region.registrations.retain(|registration| !registration.is_on(device));
+        }
+    }
+
     /// The registration on `device` of a region that holds the whole buffer.
     pub(super) fn covering(&self, device: &Arc<dyn Device>, buffer: *mut u8, len: usize) -> Option<Arc<Registration>> {
         let (mut regions, end) = (lock(&self.0), buffer.addr().checked_add(len)?);

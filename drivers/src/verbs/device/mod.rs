@@ -1,6 +1,7 @@
 //! Setting a device up on Linux: memory registrations and queue pairs, through the kernel or through libibverbs.
 #![allow(unsafe_code)]
 
+mod events;
 pub(super) mod library;
 mod rings;
 mod transition;
@@ -10,6 +11,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
+pub(super) use events::{Event, Events};
 pub(super) use rings::{Rings, rings};
 pub(super) use transition::Transition;
 
@@ -50,6 +52,10 @@ pub(super) struct Keys {
 pub(super) trait Device: Send + Sync {
     fn limits(&self, port: u8) -> io::Result<Limits>;
 
+    fn events(self: Arc<Self>) -> Option<Arc<dyn Events>> {
+        None
+    }
+
     /// # Safety
     /// The device may use the memory, as `access` allows, until it is deregistered.
     unsafe fn register(&self, start: *mut u8, len: usize, access: Access) -> io::Result<Keys>;
@@ -65,6 +71,11 @@ pub(super) trait Device: Send + Sync {
 /// The owner of a queue pair. Dropping it ends all the queue pair's access to memory.
 pub(super) trait Control: Send {
     fn number(&self) -> u32;
+
+    /// What an [`Event`] calls the queue pair.
+    fn event_name(&self) -> u64 {
+        self.number().into()
+    }
 
     fn modify(&mut self, transition: &Transition) -> io::Result<()>;
 

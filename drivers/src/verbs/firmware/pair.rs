@@ -40,6 +40,7 @@ impl<'a, L: Link, D: Nic> Setup for Firmware<'a, L, D> {
     fn open(
         &self,
         _: &L,
+        _: Option<&QueuePairInfo>,
         _: bool,
         report: impl Fn(Fault, &dyn Display) -> Fault,
     ) -> Result<Connection<Self::Owner>, Fault> {

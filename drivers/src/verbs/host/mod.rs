@@ -15,7 +15,9 @@ pub(super) use self::pair::Connection;
 use self::pair::HostPair;
 use super::Domain;
 use super::link::upgrade::Stage;
+use super::link::wire::QueuePairInfo;
 use super::link::{Setup, Upgrading};
+use super::select::{Ends, Peer};
 use crate::forward::forward_link;
 use crate::os::{Watch, Watcher, fault};
 use crate::tcp::TcpLink;
@@ -30,6 +32,8 @@ impl Host {
     fn watch_channel(&mut self, pair: &HostPair) -> io::Result<()> {
         if let Some(watcher) = &self.watcher {
             self.channel_watch = Some(watcher.add(pair.queues.control.channel(), Interest::READ)?);
+            self.domain.watch(&pair.events.health)?;
+            pair.events.report_to(watcher);
         }
         Ok(())
     }
@@ -44,12 +48,18 @@ impl Setup for Host {
     fn open(
         &self,
         tcp: &TcpLink,
+        offer: Option<&QueuePairInfo>,
         may_fall_back: bool,
         report: impl Fn(Fault, &dyn Display) -> Fault,
     ) -> Result<Connection, Fault> {
-        let ip = tcp.local_addr().map_err(|error| fault("name a socket", error))?.ip();
-        let adapter = self.domain.adapter(ip, may_fall_back).map_err(|why| report(Fault::Unsupported, &why))?;
-        Connection::new(adapter, Arc::clone(&self.domain)).map_err(|error| report(Fault::NoResources, &error))
+        let local = tcp.local_addr().map_err(|error| fault("name a socket", error))?.ip();
+        let peer = match offer.map(QueuePairInfo::port) {
+            Some((addressing, gid)) => Peer::Offering(addressing, gid.into()),
+            None => tcp.remote_ip().map_or(Peer::Unknown, Peer::At),
+        };
+        let make = |adapter| Connection::new(adapter, Arc::clone(&self.domain));
+        let made = self.domain.on_best_adapter(&Ends { local, peer, may_fall_back }, make);
+        made.map_err(|(fault, why)| report(fault, &why))
     }
 
     fn fault_of(error: &io::Error) -> Fault {

@@ -5,10 +5,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::sync::Arc;
 
+use ringfab_core::Fault;
+
 use super::memory::Memory;
 use crate::os::Mapping;
 use crate::verbs::device::{Queues, Registration, Rings, Transition, explain};
 use crate::verbs::domain::{Adapter, Domain};
+use crate::verbs::health::Subscription;
 use crate::verbs::link::buffers::SEND_BUFFERS;
 use crate::verbs::link::stream::{BUFFER, RECEIVE_BUFFERS};
 use crate::verbs::link::{self, Buffers, Lease, Owner};
@@ -21,6 +24,7 @@ pub(in crate::verbs) struct HostPair {
     pub(in crate::verbs) queues: Queues,
     _buffers: (Registration, Mapping),
     pub(super) memory: Memory,
+    pub(super) events: Subscription,
     adapter: Arc<Adapter>,
 }
 
@@ -36,8 +40,10 @@ impl Connection {
         let buffers =
             unsafe { Buffers::new(start, registration.segment(start.expose_provenance() as u64, len as u32)) };
         let queues = Arc::clone(&adapter.device).create_queues();
+        let queues = queues.map_err(|error| explain("creating a queue pair", error))?;
         let mut pair = HostPair {
-            queues: queues.map_err(|error| explain("creating a queue pair", error))?,
+            events: adapter.health.subscribe(queues.control.event_name()),
+            queues,
             _buffers: (registration, memory),
             memory: Memory::new(&adapter.device, domain),
             adapter,
@@ -78,6 +84,14 @@ impl Owner for HostPair {
 
     fn take_event(&mut self) -> bool {
         self.queues.control.take_event()
+    }
+
+    fn reported_fault(&mut self) -> Option<Fault> {
+        if self.events.health.is_lost() {
+            // A transfer may have registered a region since the network let go of the device.
+            self.memory.domain.regions.forget(&self.adapter.device);
+        }
+        self.events.fault()
     }
 
     unsafe fn lease(&mut self, start: *mut u8, len: usize, access: Access) -> Option<Lease<Self::Hold>> {

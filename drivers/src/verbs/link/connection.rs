@@ -34,6 +34,11 @@ pub(in crate::verbs) trait Owner {
     /// Takes the event that the completion ring was armed for, if it has come.
     fn take_event(&mut self) -> bool;
 
+    /// A failure that the device has reported apart from its completions.
+    fn reported_fault(&mut self) -> Option<Fault> {
+        None
+    }
+
     /// # Safety
     /// The memory must stay valid while the lease lives.
     unsafe fn lease(&mut self, start: *mut u8, len: usize, access: Access) -> Option<Lease<Self::Hold>>;
@@ -259,6 +264,11 @@ impl<O: Owner> Link for Connection<O> {
         // A ring is armed once at a time, so there is at most one event.
         if self.owner.take_event() {
             self.owner.rings().acknowledge_event();
+        }
+        if let Some(fault) = self.owner.reported_fault() {
+            // A completion may know the cause better.
+            self.poll();
+            self.hang_up(fault);
         }
     }
 

@@ -19,10 +19,11 @@ pub(in crate::verbs) trait Setup {
     /// Nobody calls [`Link::notify`], so the link itself looks for events and at the inner link.
     const IS_POLLED: bool;
 
-    /// A queue pair with its receives posted. `report` logs why there is none.
+    /// A queue pair with its receives posted, on a port that suits the peer's `offer`. `report` logs why there is none.
     fn open(
         &self,
         inner: &Self::Inner,
+        offer: Option<&QueuePairInfo>,
         may_fall_back: bool,
         report: impl Fn(Fault, &dyn Display) -> Fault,
     ) -> Result<Connection<Self::Owner>, Fault>;
@@ -74,8 +75,8 @@ impl<S: Setup> Upgrading<S> {
         Self { setup, stage: Stage::Inner, inner, may_fall_back }
     }
 
-    fn open(&self) -> Result<Connection<S::Owner>, Fault> {
-        self.setup.open(&self.inner, self.may_fall_back, |fault, why| self.report(fault, why))
+    fn open(&self, offer: Option<&QueuePairInfo>) -> Result<Connection<S::Owner>, Fault> {
+        self.setup.open(&self.inner, offer, self.may_fall_back, |fault, why| self.report(fault, why))
     }
 
     fn parse(&self, info: &[u8]) -> Result<QueuePairInfo, Fault> {
@@ -226,13 +227,13 @@ impl<S: Setup> Link for Upgrading<S> {
 
     fn offer_upgrade(&mut self, offer: &mut [u8; MAX_UPGRADE]) -> usize {
         if matches!(self.stage, Stage::Inner) {
-            self.stage = self.open().map_or_else(Stage::Unoffered, Stage::Offered);
+            self.stage = self.open(None).map_or_else(Stage::Unoffered, Stage::Offered);
         }
         if let Stage::Offered(connection) = &self.stage { put(&connection.queue_pair_info(), offer) } else { 0 }
     }
 
     fn answer_upgrade(&mut self, offer: &[u8], answer: &mut [u8; MAX_UPGRADE]) -> Result<usize, Fault> {
-        match self.parse(offer).and_then(|peer| self.connect(self.open()?, &peer, false)) {
+        match self.parse(offer).and_then(|peer| self.connect(self.open(Some(&peer))?, &peer, false)) {
             Ok(connection) => {
                 let len = put(&connection.queue_pair_info(), answer);
                 self.stage = Stage::Answered(connection);

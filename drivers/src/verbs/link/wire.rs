@@ -63,6 +63,12 @@ impl QueuePairInfo {
         if is_valid { Ok(info) } else { Err(Fault::Protocol) }
     }
 
+    /// Its port's addressing and GID.
+    #[cfg(feature = "std")]
+    pub(in crate::verbs) fn port(&self) -> (u8, [u8; 16]) {
+        (self.addressing, self.gid)
+    }
+
     /// The way to this queue pair and the limits that both sides can keep, unless the fabrics differ.
     pub(in crate::verbs) fn route_from(
         &self,

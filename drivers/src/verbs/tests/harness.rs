@@ -9,8 +9,8 @@ use ringfab_core::link::{Link, MAX_UPGRADE, Network, Port, Transport};
 use ringfab_std::sys::wait_readable;
 
 use super::soft_mlx5::{Geometry, SoftMlx5};
-use crate::verbs::device::Device;
 use crate::verbs::domain::Adapter;
+use crate::verbs::health::Health;
 use crate::verbs::select::{Addressing, Source};
 use crate::verbs::{Driver, Settings};
 use crate::{HostLink, HostNetwork, NetworkSettings, PortKind, Transports};
@@ -38,7 +38,7 @@ pub(super) fn pattern(seed: u32, len: usize) -> Vec<u8> {
 pub(super) fn soft_adapter(device: &Arc<SoftMlx5>, addressing: Addressing) -> Arc<Adapter> {
     let gid = "fe80::2".parse().unwrap();
     let source = Source { device: "soft".into(), port: 1, gid_index: 0, gid, lid: 9, addressing };
-    Arc::new(Adapter { device: device.clone(), source, limits: device.limits(1).unwrap() })
+    Arc::new(Adapter::new(&Health::new("soft", device.clone(), None, None), source).unwrap())
 }
 
 #[derive(Clone)]
@@ -168,7 +168,10 @@ pub(super) fn dial_verbs(fabric: &Fabric) -> [Side; 2] {
 
 /// The two ends of a verbs link.
 pub(super) fn linked(fabric: &Fabric) -> [Side; 2] {
-    let mut sides = dial_verbs(fabric);
+    upgraded(dial_verbs(fabric))
+}
+
+pub(super) fn upgraded(mut sides: [Side; 2]) -> [Side; 2] {
     let answer = offer(&mut sides).unwrap();
     sides[0].link.finish_upgrade(&answer).unwrap();
     assert!(sides.iter().all(|side| side.link.transport() == Transport::Verbs && !side.link.is_costly()));

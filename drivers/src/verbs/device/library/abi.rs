@@ -30,6 +30,14 @@ c_layout! {
         before_posting = "": [usize; 12],
         post_send = "ops.post_send": Option<Post<SendRequest>>,
         post_recv = "ops.post_recv": Option<Post<ReceiveRequest>>,
+        after_posting = "": [usize; 5],
+        cmd_fd: c_int,
+        async_fd: c_int,
+    }
+
+    struct AsyncEvent = "ibv_async_event" {
+        qp = "element.qp": *mut Qp,
+        event_type: u32,
     }
 
     struct Region = "ibv_mr" {

@@ -4,6 +4,7 @@
 
 pub(in crate::verbs) mod abi;
 mod calls;
+mod events;
 pub(in crate::verbs) mod mlx5dv;
 mod symbols;
 
@@ -20,7 +21,7 @@ use ringfab_core::log;
 
 use super::uverbs::abi::IBV_QPT_RC;
 use super::{
-    Access, COMPLETION_DEPTH, Control, Device, Keys, Limits, Queues, RECEIVE_DEPTH, SEND_DEPTH, Transition,
+    Access, COMPLETION_DEPTH, Control, Device, Events, Keys, Limits, Queues, RECEIVE_DEPTH, SEND_DEPTH, Transition,
     set_nonblocking, with_most_inline,
 };
 
@@ -35,7 +36,10 @@ fn checked(result: c_int) -> io::Result<()> {
 }
 
 fn released(what: &str, result: c_int) {
-    if let Err(error) = checked(result) {
+    // A device that was removed has released everything, and answers `EIO`.
+    if let Err(error) = checked(result)
+        && error.raw_os_error() != Some(libc::EIO)
+    {
         log::error!("verbs: libibverbs did not release a {what}: {error}");
     }
 }
@@ -77,6 +81,7 @@ impl Library {
             context?
         };
         let mut library = Self { verbs, mlx5, context, domain: null_mut() };
+        set_nonblocking(library.descriptor())?;
         // SAFETY: the context is open.
         library.domain = created(unsafe { (verbs.ibv_alloc_pd)(context) })?;
         Ok(library)
@@ -104,6 +109,10 @@ impl Device for Library {
             checked((self.verbs.ibv_query_port)(self.context, port_number, (&raw mut port).cast()))?;
         }
         Ok(Limits::new(port.active_mtu, port.max_msg_sz, device.max_qp_init_rd_atom, device.max_qp_rd_atom))
+    }
+
+    fn events(self: Arc<Self>) -> Option<Arc<dyn Events>> {
+        Some(self)
     }
 
     unsafe fn register(&self, start: *mut u8, len: usize, access: Access) -> io::Result<Keys> {

@@ -6,7 +6,8 @@ use std::io;
 use std::sync::OnceLock;
 
 use super::abi::{
-    Channel, Context, Cq, CreateQp, DeviceEntry, DeviceInfo, Mlx5CreateQp, Mlx5Objects, ModifyQp, Qp, Region,
+    AsyncEvent, Channel, Context, Cq, CreateQp, DeviceEntry, DeviceInfo, Mlx5CreateQp, Mlx5Objects, ModifyQp, Qp,
+    Region,
 };
 
 fn loader_error() -> String {
@@ -51,6 +52,8 @@ library!(Ibverbs = c"libibverbs.so.1" {
     ibv_free_device_list(*mut *mut DeviceEntry);
     ibv_open_device(*mut DeviceEntry) -> *mut Context;
     ibv_close_device(*mut Context) -> c_int;
+    ibv_get_async_event(*mut Context, *mut AsyncEvent) -> c_int;
+    ibv_ack_async_event(*mut AsyncEvent);
     ibv_query_device(*mut Context, *mut DeviceInfo) -> c_int;
     ibv_query_port(*mut Context, u8, *mut c_void) -> c_int;
     ibv_alloc_pd(*mut Context) -> *mut c_void;

@@ -39,6 +39,27 @@ c_layout! {
     const IBV_QP_MAX_DEST_RD_ATOMIC: u32 = 1 << 17;
     const IBV_QP_DEST_QPN: u32 = 1 << 20;
 
+    const IBV_EVENT_CQ_ERR: u32 = 0;
+    const IBV_EVENT_QP_FATAL: u32 = 1;
+    const IBV_EVENT_QP_REQ_ERR: u32 = 2;
+    const IBV_EVENT_QP_ACCESS_ERR: u32 = 3;
+    const IBV_EVENT_DEVICE_FATAL: u32 = 8;
+    const IBV_EVENT_PORT_ACTIVE: u32 = 9;
+    const IBV_EVENT_PORT_ERR: u32 = 10;
+    const IBV_EVENT_LID_CHANGE: u32 = 11;
+    const IBV_EVENT_PKEY_CHANGE: u32 = 12;
+    const IBV_EVENT_SM_CHANGE: u32 = 13;
+    const IBV_EVENT_SRQ_ERR: u32 = 14;
+    const IBV_EVENT_QP_LAST_WQE_REACHED: u32 = 16;
+    const IBV_EVENT_CLIENT_REREGISTER: u32 = 17;
+    const IBV_EVENT_GID_CHANGE: u32 = 18;
+
+    struct AsyncEvent = "ib_uverbs_async_event_desc" {
+        element: u64,
+        event_type: u32,
+        reserved: u32,
+    }
+
     struct Header = "ib_uverbs_cmd_hdr" {
         command: u32,
         in_words: u16,

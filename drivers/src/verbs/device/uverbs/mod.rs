@@ -2,11 +2,11 @@
 #![allow(unsafe_code)]
 
 pub(in crate::verbs) mod abi;
+mod events;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::path::Path;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
 use std::sync::Arc;
 
 use zerocopy::FromZeros;
@@ -14,7 +14,7 @@ use zerocopy::FromZeros;
 use ringfab_core::log;
 
 use super::{
-    Access, COMPLETION_DEPTH, Control, Device, Keys, Limits, Queues, RECEIVE_DEPTH, SEND_DEPTH, Transition,
+    Access, COMPLETION_DEPTH, Control, Device, Events, Keys, Limits, Queues, RECEIVE_DEPTH, SEND_DEPTH, Transition,
     device_failure, rings, set_nonblocking, with_most_inline,
 };
 use crate::os::Mapping;
@@ -59,18 +59,19 @@ impl Commands {
 pub(in crate::verbs) struct Uverbs {
     commands: Commands,
     domain: u32,
+    events: Arc<events::EventFile>,
 }
 
 impl Uverbs {
-    /// Opens the uverbs file of a Soft-RoCE device. Closing it frees whatever is left.
-    pub(in crate::verbs) fn open(path: &Path) -> io::Result<Self> {
-        let commands = Commands(File::options().read(true).write(true).open(path)?);
+    /// Takes the uverbs file of a Soft-RoCE device. Closing it frees whatever is left.
+    pub(in crate::verbs) fn open(file: File) -> io::Result<Self> {
+        let commands = Commands(file);
         let context: abi::Context = commands.call(abi::IB_USER_VERBS_CMD_GET_CONTEXT, |response| response)?;
-        // Asynchronous events are not needed: a queue pair's failure also shows in its completions.
         // SAFETY: the kernel has just opened this descriptor for us.
-        drop(unsafe { OwnedFd::from_raw_fd(context.async_fd) });
+        let events = unsafe { File::from_raw_fd(context.async_fd) };
+        set_nonblocking(events.as_fd())?;
         let domain = commands.call(abi::IB_USER_VERBS_CMD_ALLOC_PD, |response| response)?;
-        Ok(Self { commands, domain })
+        Ok(Self { commands, domain, events: Arc::new(events::EventFile(events)) })
     }
 }
 
@@ -80,6 +81,10 @@ impl Device for Uverbs {
         let query = |response| abi::QueryPort { response, port_num: port, reserved: [0; 7] };
         let port: abi::PortInfo = self.commands.call(abi::IB_USER_VERBS_CMD_QUERY_PORT, query)?;
         Ok(Limits::new(port.active_mtu.into(), port.max_msg_sz, device.max_qp_init_rd_atom, device.max_qp_rd_atom))
+    }
+
+    fn events(self: Arc<Self>) -> Option<Arc<dyn Events>> {
+        Some(self.events.clone())
     }
 
     unsafe fn register(&self, start: *mut u8, len: usize, access: Access) -> io::Result<Keys> {
@@ -105,7 +110,8 @@ impl Device for Uverbs {
         // SAFETY: the kernel has just opened this descriptor for us.
         let channel = unsafe { File::from_raw_fd(channel) };
         set_nonblocking(channel.as_fd())?;
-        let mut owner = Owner { device: Arc::clone(&self), channel, cq: None, qp: None, mappings: Vec::new() };
+        let name = events::new_name();
+        let mut owner = Owner { device: Arc::clone(&self), name, channel, cq: None, qp: None, mappings: Vec::new() };
 
         let Joined(cq, place): Joined<abi::CreatedCq, abi::RingPlace> =
             self.commands.call(abi::IB_USER_VERBS_CMD_CREATE_CQ, |response| abi::CreateCq {
@@ -121,6 +127,7 @@ impl Device for Uverbs {
         let Joined(qp, places): Joined<abi::CreatedQp, abi::QpRings> = with_most_inline(|max_inline_data| {
             self.commands.call(abi::IB_USER_VERBS_CMD_CREATE_QP, |response| abi::CreateQp {
                 response,
+                user_handle: name,
                 pd_handle: self.domain,
                 send_cq_handle: cq.cq_handle,
                 recv_cq_handle: cq.cq_handle,
@@ -143,6 +150,7 @@ impl Device for Uverbs {
 
 struct Owner {
     device: Arc<Uverbs>,
+    name: u64,
     channel: File,
     cq: Option<u32>,
     qp: Option<abi::CreatedQp>,
@@ -162,6 +170,10 @@ impl Owner {
 impl Control for Owner {
     fn number(&self) -> u32 {
         self.qp.map_or(0, |qp| qp.qpn)
+    }
+
+    fn event_name(&self) -> u64 {
+        self.name
     }
 
     fn modify(&mut self, transition: &Transition) -> io::Result<()> {
