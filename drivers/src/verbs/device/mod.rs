@@ -1,8 +1,10 @@
 //! Setting a device up on Linux: memory registrations and queue pairs, through the kernel or through libibverbs.
 #![allow(unsafe_code)]
 
+mod depths;
 mod events;
 pub(super) mod library;
+mod pinned;
 mod rings;
 mod transition;
 pub(super) mod uverbs;
@@ -11,7 +13,9 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
+pub(super) use depths::Depths;
 pub(super) use events::{Event, Events};
+pub(super) use pinned::{Piece, Pinned};
 pub(super) use rings::{Rings, rings};
 pub(super) use transition::Transition;
 
@@ -22,15 +26,8 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::process::{Resource, getrlimit};
 
 use self::uverbs::abi;
-use super::link::stream::RECEIVE_BUFFERS;
 use super::{Segment, Status};
 
-/// The requests that a send ring holds at least.
-const SEND_DEPTH: u32 = 63;
-/// The receives that a receive ring holds.
-pub(super) const RECEIVE_DEPTH: u32 = RECEIVE_BUFFERS as u32;
-/// The completions that a ring holds at least. A failure flushes every request and receive at once.
-const COMPLETION_DEPTH: u32 = 127;
 /// The inline sizes to ask for, in turn: a device refuses more than it has, and does not say how much that is.
 const INLINE_SIZES: [u32; 3] = [128, 32, 0];
 

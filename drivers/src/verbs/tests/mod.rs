@@ -10,7 +10,7 @@ mod harness;
 mod mixed;
 mod rings;
 mod selection;
-mod soft_mlx5;
+pub(super) mod soft_mlx5;
 mod soft_nic;
 mod stream;
 mod transfers;

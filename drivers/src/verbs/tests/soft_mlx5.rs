@@ -32,7 +32,7 @@ const REMOTE_KEY: u32 = 1 << 31;
 type Syndrome = u8;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Geometry {
+pub(in crate::verbs) struct Geometry {
     pub(super) send_blocks: u32,
     pub(super) receive_stride: u32,
     pub(super) completions: u32,
@@ -40,7 +40,8 @@ pub(super) struct Geometry {
 }
 
 impl Geometry {
-    pub(super) const USUAL: Self = Self { send_blocks: 64, receive_stride: 16, completions: 128, completion_size: 64 };
+    pub(in crate::verbs) const USUAL: Self =
+        Self { send_blocks: 64, receive_stride: 16, completions: 128, completion_size: 64 };
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -249,13 +250,13 @@ impl State {
     }
 }
 
-pub(super) struct SoftMlx5 {
+pub(in crate::verbs) struct SoftMlx5 {
     geometry: Geometry,
     state: Mutex<State>,
 }
 
 impl SoftMlx5 {
-    pub(super) fn new(geometry: Geometry) -> Arc<Self> {
+    pub(in crate::verbs) fn new(geometry: Geometry) -> Arc<Self> {
         Arc::new(Self { geometry, state: Mutex::default() })
     }
 

@@ -65,11 +65,21 @@ c_layout! {
 
     struct DeviceInfo = "ibv_device_attr" {
         identity = "": [u64; 12],
-        sizes = "": [u32; 12],
+        hardware = "": [u32; 4],
+        max_qp_wr: u32,
+        device_cap_flags: u32,
+        segments_and_rings = "": [u32; 3],
+        max_cqe: u32,
+        objects = "": [u32; 2],
         max_qp_rd_atom: u32,
         totals = "": [u32; 2],
         max_qp_init_rd_atom: u32,
-        rest = "": [u32; 17],
+        atomics_and_datagrams = "": [u32; 4],
+        max_mw: u32,
+        other_objects = "": [u32; 8],
+        max_srq: u32,
+        max_srq_wr: u32,
+        rest = "": [u32; 2],
     }
 
     struct PortInfo = "ibv_port_attr" (prefix) {

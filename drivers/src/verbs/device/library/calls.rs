@@ -8,45 +8,64 @@ use std::ptr::null_mut;
 use zerocopy::FromZeros;
 
 use super::{abi, checked};
-use crate::verbs::device::{self, RECEIVE_DEPTH, Rings, SEND_DEPTH, device_failure};
+use crate::verbs::device::{self, Piece, device_failure};
 use crate::verbs::rxe::abi::{IBV_SEND_INLINE, IBV_SEND_SIGNALED, WorkCompletion};
 use crate::verbs::{Completion, CompletionFormat, Payload, Request, Segment, Status, WorkFormat};
 
 const MAX_INLINE: usize = device::INLINE_SIZES[0] as usize;
 
-/// # Safety
-/// The queue pair and the completion ring must be `context`'s, and outlive the result.
-pub(super) unsafe fn rings(
-    context: *const abi::Context,
-    qp: *mut abi::Qp,
-    cq: *mut abi::Cq,
-    max_inline: usize,
-) -> io::Result<Box<dyn Rings>> {
-    // SAFETY: the context is open, and its table of functions never changes.
-    let table = unsafe { *context };
-    let (Some(post_send), Some(post_receive), Some(poll), Some(request_event)) =
-        (table.post_send, table.post_recv, table.poll_cq, table.req_notify_cq)
-    else {
-        return Err(io::Error::other("the provider cannot post and poll"));
-    };
-    let staged = Vec::with_capacity(SEND_DEPTH as usize);
-    let work = Work { qp, post_send, post_receive, max_inline: max_inline.min(MAX_INLINE), staged };
-    Ok(device::rings(work, Completions { cq, poll, request_event }))
+/// The registered memory that a send ring needs for inline payloads.
+pub(super) fn inline_len(sends: u32) -> usize {
+    sends as usize * MAX_INLINE
+}
+
+fn provided<F>(function: Option<F>) -> io::Result<F> {
+    function.ok_or_else(|| io::Error::other("the provider cannot post and poll"))
 }
 
 #[derive(FromZeros)]
 struct Staged {
     request: abi::SendRequest,
     segment: abi::Sge,
-    inline: [u8; MAX_INLINE],
 }
 
-struct Work {
+pub(super) struct Work {
     qp: *mut abi::Qp,
     post_send: abi::Post<abi::SendRequest>,
     post_receive: abi::Post<abi::ReceiveRequest>,
+    sends: u32,
+    receives: u32,
     max_inline: usize,
+    /// Some providers ignore the inline flag, and fetch the bytes later by their key. So each slot has a place here.
+    inline: Piece,
+    next_slot: u32,
     staged: Vec<Staged>,
+}
+
+impl Work {
+    /// # Safety
+    /// The queue pair must be `context`'s. It and the [`inline_len`] bytes at `inline` must outlive the result.
+    pub(super) unsafe fn new(
+        context: *const abi::Context,
+        qp: *mut abi::Qp,
+        (sends, receives): (u32, u32),
+        max_inline: usize,
+        inline: Piece,
+    ) -> io::Result<Self> {
+        // SAFETY: the context is open, and its table of functions never changes.
+        let table = unsafe { *context };
+        Ok(Self {
+            qp,
+            post_send: provided(table.post_send)?,
+            post_receive: provided(table.post_recv)?,
+            sends,
+            receives,
+            max_inline: max_inline.min(MAX_INLINE),
+            inline,
+            next_slot: 0,
+            staged: Vec::new(),
+        })
+    }
 }
 
 // SAFETY: libibverbs is thread-safe, and the staged requests point only into themselves.
@@ -58,11 +77,11 @@ fn sge(segment: Segment) -> abi::Sge {
 
 impl WorkFormat for Work {
     fn send_slots(&self) -> u32 {
-        SEND_DEPTH
+        self.sends
     }
 
     fn receive_slots(&self) -> u32 {
-        RECEIVE_DEPTH
+        self.receives
     }
 
     fn max_inline(&self) -> usize {
@@ -70,7 +89,9 @@ impl WorkFormat for Work {
     }
 
     unsafe fn write_send(&mut self, position: u32, request: &Request<'_>, signal: bool) {
-        let Staged { request: entry, segment, inline } = self.staged.push_mut(Staged::new_zeroed());
+        let inline = self.inline.at(self.next_slot as usize * MAX_INLINE);
+        self.next_slot = if self.next_slot + 1 == self.sends { 0 } else { self.next_slot + 1 };
+        let Staged { request: entry, segment } = self.staged.push_mut(Staged::new_zeroed());
         let remote = request.remote().unwrap_or_default();
         entry.wr_id = position.into();
         entry.opcode = request.verbs_opcode();
@@ -80,8 +101,9 @@ impl WorkFormat for Work {
         match request.payload() {
             Payload::Inline([]) => {}
             Payload::Inline(bytes) => {
-                inline[..bytes.len()].copy_from_slice(bytes);
-                segment.length = bytes.len() as u32;
+                // SAFETY: the slot is free, so the device is done with its place, which holds `max_inline` bytes.
+                unsafe { inline.start.copy_from(bytes.as_ptr(), bytes.len()) };
+                *segment = sge(inline.segment(bytes.len()));
                 entry.send_flags |= IBV_SEND_INLINE;
             }
             Payload::Registered(registered) => *segment = sge(registered),
@@ -91,14 +113,11 @@ impl WorkFormat for Work {
 
     unsafe fn ring(&mut self, _end: u32) -> Result<(), Status> {
         let mut first = null_mut();
-        for Staged { request, segment, inline } in self.staged.iter_mut().rev() {
-            if request.send_flags & IBV_SEND_INLINE != 0 {
-                segment.addr = inline.as_ptr().expose_provenance() as u64;
-            }
+        for Staged { request, segment } in self.staged.iter_mut().rev() {
             (request.sg_list, request.next) = (segment, first);
             first = request;
         }
-        // SAFETY: the list is whole, and the library copies it, with the inline bytes, before it returns.
+        // SAFETY: the list is whole, and the library copies it before it returns.
         let result = checked(unsafe { (self.post_send)(self.qp, first, &mut null_mut()) });
         self.staged.clear();
         result.map_err(|error| device_failure("posting sends", &error))
@@ -114,7 +133,7 @@ impl WorkFormat for Work {
     }
 }
 
-struct Completions {
+pub(super) struct Completions {
     cq: *mut abi::Cq,
     poll: abi::PollCq,
     request_event: abi::RequestEvent,
@@ -122,6 +141,16 @@ struct Completions {
 
 // SAFETY: libibverbs is thread-safe.
 unsafe impl Send for Completions {}
+
+impl Completions {
+    /// # Safety
+    /// The completion ring must be `context`'s, and outlive the result.
+    pub(super) unsafe fn new(context: *const abi::Context, cq: *mut abi::Cq) -> io::Result<Self> {
+        // SAFETY: the context is open, and its table of functions never changes.
+        let table = unsafe { *context };
+        Ok(Self { cq, poll: provided(table.poll_cq)?, request_event: provided(table.req_notify_cq)? })
+    }
+}
 
 impl CompletionFormat for Completions {
     fn take(&mut self) -> Option<Completion> {
@@ -138,5 +167,65 @@ impl CompletionFormat for Completions {
         // SAFETY: the ring is alive.
         checked(unsafe { (self.request_event)(self.cq, 0) })
             .map_err(|error| device_failure("asking for an event", &error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::c_int;
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::verbs::device::{Device, Pinned};
+    use crate::verbs::tests::soft_mlx5::{Geometry, SoftMlx5};
+    use crate::verbs::{PostError, QueuePair};
+
+    /// A provider that ignores the inline flag: it only notes where to fetch from. The "queue pair" is its notes.
+    unsafe extern "C" fn note(
+        qp: *mut abi::Qp,
+        mut list: *mut abi::SendRequest,
+        _: *mut *mut abi::SendRequest,
+    ) -> c_int {
+        // SAFETY: the test passes its notes, and the list is whole.
+        unsafe {
+            while let Some(request) = list.as_ref() {
+                (*qp.cast::<Vec<abi::Sge>>()).push(*request.sg_list);
+                list = request.next;
+            }
+        }
+        0
+    }
+
+    unsafe extern "C" fn refuse(
+        _: *mut abi::Qp,
+        _: *mut abi::ReceiveRequest,
+        _: *mut *mut abi::ReceiveRequest,
+    ) -> c_int {
+        libc::EINVAL
+    }
+
+    #[test]
+    fn inline_bytes_stay_in_registered_memory_and_within_the_granted_size() {
+        let device: Arc<dyn Device> = SoftMlx5::new(Geometry::USUAL);
+        let (memory, mut notes) = (Pinned::new(&device, inline_len(8)).unwrap(), Vec::<abi::Sge>::new());
+        let context = abi::Context { post_send: Some(note), post_recv: Some(refuse), ..FromZeros::new_zeroed() };
+        let send = |bytes| Request::Send { payload: Payload::Inline(bytes), immediate: None };
+        let words = [b"first", b"other"];
+        // SAFETY: everything outlives the queue pairs, and the notes point into the memory.
+        unsafe {
+            let qp = (&raw mut notes).cast();
+            let pair = |granted| QueuePair::new(Work::new(&context, qp, (8, 8), granted, memory.piece(0)).unwrap());
+            assert_eq!(pair(0).post(&send(words[0]), false), Err(PostError::TooLong));
+            let mut pair = pair(32);
+            for word in words {
+                pair.post(&send(word), false).unwrap();
+                pair.ring().unwrap();
+            }
+            assert_eq!(notes.len(), 2);
+            for (note, word) in notes.iter().zip(words) {
+                assert_eq!((note.lkey, note.length), (memory.piece(0).segment(0).key, 5));
+                assert_eq!(&*std::ptr::with_exposed_provenance::<[u8; 5]>(note.addr as usize), word);
+            }
+        }
     }
 }

@@ -21,8 +21,8 @@ use ringfab_core::log;
 
 use super::uverbs::abi::IBV_QPT_RC;
 use super::{
-    Access, COMPLETION_DEPTH, Control, Device, Events, Keys, Limits, Queues, RECEIVE_DEPTH, SEND_DEPTH, Transition,
-    set_nonblocking, with_most_inline,
+    Access, Control, Depths, Device, Events, Keys, Limits, Pinned, Queues, Transition, set_nonblocking,
+    with_most_inline,
 };
 
 /// The library returns null and sets `errno`.
@@ -49,6 +49,7 @@ pub(in crate::verbs) struct Library {
     mlx5: Option<&'static Mlx5dv>,
     context: *mut abi::Context,
     domain: *mut c_void,
+    depths: Depths,
 }
 
 // SAFETY: libibverbs is thread-safe.
@@ -80,10 +81,14 @@ impl Library {
             (verbs.ibv_free_device_list)(list);
             context?
         };
-        let mut library = Self { verbs, mlx5, context, domain: null_mut() };
+        let mut library = Self { verbs, mlx5, context, domain: null_mut(), depths: Depths::new(0, 0) };
         set_nonblocking(library.descriptor())?;
         // SAFETY: the context is open.
         library.domain = created(unsafe { (verbs.ibv_alloc_pd)(context) })?;
+        let mut info = abi::DeviceInfo::new_zeroed();
+        // SAFETY: as above.
+        checked(unsafe { (verbs.ibv_query_device)(context, &raw mut info) })?;
+        library.depths = Depths::new(info.max_qp_wr, info.max_cqe);
         Ok(library)
     }
 }
@@ -130,13 +135,14 @@ impl Device for Library {
     }
 
     fn create_queues(self: Arc<Self>) -> io::Result<Queues> {
-        let Self { verbs, mlx5, context, domain } = *self;
+        let Self { verbs, mlx5, context, domain, .. } = *self;
+        let (sends, receives) = self.depths.for_one_pair()?;
         // SAFETY: the context is open, each object is checked for null, and `owner` frees those made so far.
         unsafe {
             let channel = created((verbs.ibv_create_comp_channel)(context))?;
-            let mut owner = Owner { library: self, channel, cq: null_mut(), qp: null_mut() };
+            let mut owner = Owner { library: self, channel, cq: null_mut(), qp: null_mut(), inline: None };
             set_nonblocking(owner.channel())?;
-            let depth = if mlx5.is_some() { mlx5dv::COMPLETION_DEPTH } else { COMPLETION_DEPTH };
+            let depth = if mlx5.is_some() { mlx5dv::COMPLETION_DEPTH } else { sends + receives };
             owner.cq = created((verbs.ibv_create_cq)(context, depth as c_int, null_mut(), channel, 0))?;
 
             let mut wanted = abi::CreateQp {
@@ -149,19 +155,25 @@ impl Device for Library {
             };
             let max_inline;
             (owner.qp, max_inline) = with_most_inline(|max_inline_data| {
-                let (max_send_wr, max_recv_wr) = (SEND_DEPTH, RECEIVE_DEPTH);
+                let (max_send_wr, max_recv_wr) = (sends, receives);
                 wanted.cap =
                     abi::Capacity { max_send_wr, max_recv_wr, max_send_sge: 1, max_recv_sge: 1, max_inline_data };
                 let qp = match mlx5 {
                     Some(mlx5) => (mlx5.mlx5dv_create_qp)(context, &raw mut wanted, &mut mlx5dv::creation_flags()),
                     None => (verbs.ibv_create_qp)(domain, &raw mut wanted),
                 };
-                Ok((created(qp)?, max_inline_data as usize))
+                // The provider writes back what it has granted, which may be less.
+                Ok((created(qp)?, wanted.cap.max_inline_data.min(max_inline_data) as usize))
             })?;
 
             let rings = match mlx5 {
                 Some(mlx5) => mlx5dv::take_rings(mlx5, owner.qp, owner.cq, max_inline)?,
-                None => calls::rings(context, owner.qp, owner.cq, max_inline)?,
+                None => {
+                    let device: Arc<dyn Device> = owner.library.clone();
+                    let inline = owner.inline.insert(Pinned::new(&device, calls::inline_len(sends))?).piece(0);
+                    let work = calls::Work::new(context, owner.qp, (sends, receives), max_inline, inline)?;
+                    super::rings(work, calls::Completions::new(context, owner.cq)?)
+                }
             };
             Ok(Queues { rings, control: Box::new(owner) })
         }
@@ -173,6 +185,8 @@ struct Owner {
     channel: *mut abi::Channel,
     cq: *mut abi::Cq,
     qp: *mut abi::Qp,
+    /// Where its inline payloads lie.
+    inline: Option<Pinned>,
 }
 
 // SAFETY: libibverbs is thread-safe.

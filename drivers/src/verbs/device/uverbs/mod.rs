@@ -14,8 +14,8 @@ use zerocopy::FromZeros;
 use ringfab_core::log;
 
 use super::{
-    Access, COMPLETION_DEPTH, Control, Device, Events, Keys, Limits, Queues, RECEIVE_DEPTH, SEND_DEPTH, Transition,
-    device_failure, rings, set_nonblocking, with_most_inline,
+    Access, Control, Depths, Device, Events, Keys, Limits, Queues, Transition, device_failure, rings, set_nonblocking,
+    with_most_inline,
 };
 use crate::os::Mapping;
 use crate::verbs::{Doorbell, Status, rxe};
@@ -60,6 +60,7 @@ pub(in crate::verbs) struct Uverbs {
     commands: Commands,
     domain: u32,
     events: Arc<events::EventFile>,
+    depths: Depths,
 }
 
 impl Uverbs {
@@ -71,7 +72,9 @@ impl Uverbs {
         let events = unsafe { File::from_raw_fd(context.async_fd) };
         set_nonblocking(events.as_fd())?;
         let domain = commands.call(abi::IB_USER_VERBS_CMD_ALLOC_PD, |response| response)?;
-        Ok(Self { commands, domain, events: Arc::new(events::EventFile(events)) })
+        let info: abi::DeviceInfo = commands.call(abi::IB_USER_VERBS_CMD_QUERY_DEVICE, |response| response)?;
+        let depths = Depths::new(info.max_qp_wr, info.max_cqe);
+        Ok(Self { commands, domain, depths, events: Arc::new(events::EventFile(events)) })
     }
 }
 
@@ -106,6 +109,7 @@ impl Device for Uverbs {
     }
 
     fn create_queues(self: Arc<Self>) -> io::Result<Queues> {
+        let (sends, receives) = self.depths.for_one_pair()?;
         let channel = self.commands.call(abi::IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL, |response| response)?;
         // SAFETY: the kernel has just opened this descriptor for us.
         let channel = unsafe { File::from_raw_fd(channel) };
@@ -116,7 +120,9 @@ impl Device for Uverbs {
         let Joined(cq, place): Joined<abi::CreatedCq, abi::RingPlace> =
             self.commands.call(abi::IB_USER_VERBS_CMD_CREATE_CQ, |response| abi::CreateCq {
                 response,
-                cqe: COMPLETION_DEPTH,
+                // The kernel rounds each ring up to one less than a power of two.
+                cqe: ((sends + 1).next_power_of_two() + (receives + 1).next_power_of_two() - 2)
+                    .min(self.depths.completions),
                 comp_channel: owner.channel.as_raw_fd(),
                 ..FromZeros::new_zeroed()
             })?;
@@ -131,8 +137,8 @@ impl Device for Uverbs {
                 pd_handle: self.domain,
                 send_cq_handle: cq.cq_handle,
                 recv_cq_handle: cq.cq_handle,
-                max_send_wr: SEND_DEPTH,
-                max_recv_wr: RECEIVE_DEPTH,
+                max_send_wr: sends,
+                max_recv_wr: receives,
                 max_send_sge: 1,
                 max_recv_sge: 1,
                 max_inline_data,
