@@ -104,6 +104,9 @@ impl Drain {
 
     /// `None` once it is over, or the peers have made no headway for `linger`.
     pub(super) fn step(&mut self, state: &mut State, linger: Duration) -> Option<Pace> {
+        if state.is_parents() {
+            return None;
+        }
         let (engine, endpoint) = (&mut state.engine, self.endpoint);
         let (is_drained, left) = match self.peer {
             None => (engine.drain(endpoint), engine.outstanding(Some(endpoint))),
@@ -154,9 +157,10 @@ impl Shared {
         let (mut last, mut since, mut is_helping) = (None, Instant::now(), false);
         loop {
             let mut inside = self.enter();
-            let drops_links = last.is_some() && since.elapsed() >= self.settings.linger;
+            let is_parents = inside.is_parents();
+            let drops_links = is_parents || (last.is_some() && since.elapsed() >= self.settings.linger);
             let Some(left) = inside.engine.release_all(lane, receives, drops_links) else { return };
-            let mut moved = inside.drive();
+            let mut moved = !is_parents && inside.drive();
             drop(inside);
             if last.replace(left) != Some(left) {
                 since = Instant::now();
@@ -175,7 +179,7 @@ impl Shared {
         loop {
             let mut inside = self.enter();
             let done = is_done(&mut inside.engine);
-            if done || start.elapsed() >= self.settings.linger.min(CANCEL_TIME) {
+            if done || inside.is_parents() || start.elapsed() >= self.settings.linger.min(CANCEL_TIME) {
                 return done;
             }
             let moved = inside.drive();

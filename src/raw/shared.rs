@@ -267,6 +267,11 @@ impl State {
         (0..ROUNDS_PER_DRIVE).take_while(|_| self.progress()).count() > 0
     }
 
+    /// Whether a forked child must close its copy without a word, and without waiting.
+    pub(super) fn is_parents(&self) -> bool {
+        self.engine.network().has_parents_device() && !self.account.is_listed()
+    }
+
     /// Arms the engine, and has whoever undoes that raise `signal`. `false` if there is more to do first.
     pub(super) fn arm(&mut self, signal: &FdSignal) -> bool {
         self.sleepers.retain(|known| known.upgrade().is_some_and(|known| known != *signal));

@@ -152,6 +152,12 @@ impl HostNetwork {
         self.collected = Duration::ZERO;
     }
 
+    /// Whether this process is a forked child of one that has had verbs links here. A collection would then take
+    /// events from the parent.
+    pub fn has_parents_device(&self) -> bool {
+        self.verbs.is_parents()
+    }
+
     /// Tells the transports of memory that will be used often, so that a device can register it once.
     ///
     /// # Safety

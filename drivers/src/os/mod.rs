@@ -19,7 +19,7 @@ pub(crate) use error::{fault, take_last_code};
 pub(crate) use lookout::Lookout;
 pub(crate) use mapping::Mapping;
 pub(crate) use poller::{Alarm, Poller, Watch, Watcher};
-pub(crate) use process::ProcessBound;
+pub(crate) use process::{Process, ProcessBound};
 pub(crate) use removals::Removals;
 
 /// Locks data that no panic can leave half changed.

@@ -4,7 +4,7 @@ use std::io;
 use std::net::IpAddr;
 
 use rustix::io::retry_on_intr;
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::net::{self, AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
 
 /// The length of `struct nlmsghdr`.
 const HEADER: usize = 16;
@@ -99,6 +99,26 @@ pub(crate) fn devices_with_gateways() -> io::Result<Vec<u32>> {
     Ok(routes.into_iter().map(|(.., device)| device).collect())
 }
 
+/// Whether the kernel's RDMA core says that `fork` gives a child copies of pinned pages.
+pub(crate) fn copies_pinned_pages() -> io::Result<bool> {
+    // `RDMA_NLDEV_CMD_SYS_GET` of `RDMA_NL_NLDEV`, and `RDMA_NLDEV_SYS_ATTR_COPY_ON_FORK`.
+    const SYS_GET: u16 = 5 << 10 | 6;
+    const COPY_ON_FORK: u16 = 93;
+    let mut copies = false;
+    let take = |body: &[u8]| copies = attribute(body, COPY_ON_FORK) == Some(&[1]);
+    ask(Some(net::netlink::RDMA), &request(SYS_GET, libc::NLM_F_ACK, 0), 1, take)?;
+    Ok(copies)
+}
+
+/// A header, and `fixed` zeros.
+fn request(kind: u16, flags: libc::c_int, fixed: usize) -> Vec<u8> {
+    let mut request = vec![0; HEADER + fixed];
+    request[..4].copy_from_slice(&((HEADER + fixed) as u32).to_ne_bytes());
+    request[4..6].copy_from_slice(&kind.to_ne_bytes());
+    request[6..8].copy_from_slice(&((libc::NLM_F_REQUEST | flags) as u16).to_ne_bytes());
+    request
+}
+
 /// Reads about `most` entries of a table. Each has `FIXED` bytes and then attributes.
 fn dump<const FIXED: usize, T>(
     table: u16,
@@ -106,14 +126,11 @@ fn dump<const FIXED: usize, T>(
     parse: impl Fn(&[u8; FIXED], &[u8]) -> Option<T>,
 ) -> io::Result<Vec<T>> {
     let parse = |body: &[u8]| body.split_first_chunk().and_then(|(fixed, rest)| parse(fixed, rest));
-    let mut request = vec![0; HEADER + FIXED];
-    request[..4].copy_from_slice(&((HEADER + FIXED) as u32).to_ne_bytes());
-    request[4..6].copy_from_slice(&table.to_ne_bytes());
-    request[6..8].copy_from_slice(&((libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16).to_ne_bytes());
+    let request = request(table, libc::NLM_F_DUMP, FIXED);
     let mut found = Vec::new();
     for _ in 0..READINGS {
         found.clear();
-        if ask(&request, most, |body| found.extend(parse(body)))? {
+        if ask(None, &request, most, |body| found.extend(parse(body)))? {
             break;
         }
     }
@@ -121,8 +138,8 @@ fn dump<const FIXED: usize, T>(
 }
 
 /// Says whether the table stayed the same meanwhile.
-fn ask(request: &[u8], most: usize, mut take: impl FnMut(&[u8])) -> io::Result<bool> {
-    let socket = net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
+fn ask(protocol: Option<Protocol>, request: &[u8], most: usize, mut take: impl FnMut(&[u8])) -> io::Result<bool> {
+    let socket = net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, protocol)?;
     retry_on_intr(|| net::send(&socket, request, SendFlags::empty()))?;
     let (mut buffer, mut count, mut is_steady) = (vec![0; 64 << 10], 0, true);
     while count < most {

@@ -116,6 +116,12 @@ impl TcpLink {
         (self.watch, self.alarm) = (None, None);
     }
 
+    /// Fails the link in this process only: the connection is another's.
+    pub(crate) fn abandon(&mut self) {
+        self.unwatch();
+        self.fail("use another process's connection to", Errno::CONNRESET);
+    }
+
     /// A socket that is connecting turns writable when that ends, and so does one that has failed.
     fn interest(&self, wants_room: bool) -> Interest {
         let wants_room = wants_room || self.state != State::Open || !self.output.is_empty();

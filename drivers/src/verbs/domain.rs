@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
@@ -128,6 +130,8 @@ impl Opened {
 pub(crate) struct Domain {
     settings: Settings,
     opened: Mutex<ProcessBound<Opened>>,
+    /// A link has had a queue pair. Relaxed: only a forked child reads it.
+    is_used: AtomicBool,
     pub(crate) regions: ProcessBound<Regions>,
 }
 
@@ -135,7 +139,13 @@ impl Domain {
     /// `network` is reported when [`take_events`](Self::take_events) is due.
     pub(crate) fn new(settings: Settings, network: Option<Watcher>) -> Self {
         let opened = Opened { monitor: network.map(Monitor::new), ..Opened::default() };
-        Self { settings, opened: Mutex::new(ProcessBound::new(opened)), regions: ProcessBound::default() }
+        let (is_used, regions) = Default::default();
+        Self { settings, opened: Mutex::new(ProcessBound::new(opened)), is_used, regions }
+    }
+
+    /// Whether this is a forked child, and the parent has had verbs links here.
+    pub(crate) fn is_parents(&self) -> bool {
+        self.regions.is_inherited() && self.is_used.load(Relaxed)
     }
 
     /// `None` in a forked child, for the devices and their events are its parent's.
@@ -168,6 +178,7 @@ impl Domain {
 
     /// Takes the events of a device that another network may have opened.
     pub(super) fn watch(&self, health: &Arc<Health>) -> io::Result<()> {
+        self.is_used.store(true, Relaxed);
         self.opened().map_or(Ok(()), |mut opened| opened.watch(health))
     }
 

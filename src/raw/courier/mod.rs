@@ -121,6 +121,12 @@ impl Account {
         hold(&REGISTRY).list(self);
     }
 
+    /// Whether this process opened an endpoint of the domain, or has taken it over.
+    pub(super) fn is_listed(&self) -> bool {
+        let registry = hold(&REGISTRY);
+        self.listed_in.load(Relaxed) == registry.forks + 1
+    }
+
     /// The domain has no endpoint left.
     pub(super) fn close(self: &Arc<Self>) {
         let mut registry = hold(&REGISTRY);

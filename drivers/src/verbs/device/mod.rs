@@ -3,6 +3,7 @@
 
 mod depths;
 mod events;
+pub(super) mod fork;
 pub(super) mod library;
 mod pinned;
 mod rings;
@@ -27,6 +28,7 @@ use rustix::process::{Resource, getrlimit};
 
 use self::uverbs::abi;
 use super::{Segment, Status};
+use crate::os::{Process, ProcessBound};
 
 /// The inline sizes to ask for, in turn: a device refuses more than it has, and does not say how much that is.
 const INLINE_SIZES: [u32; 3] = [128, 32, 0];
@@ -93,16 +95,19 @@ pub(super) struct Queues {
 pub(super) struct Registration {
     device: Arc<dyn Device>,
     keys: Keys,
+    process: Process,
+    _withheld: Option<ProcessBound<fork::Withheld>>,
 }
 
 impl Registration {
     /// # Safety
     /// The memory must stay valid for whatever is done with the keys.
     pub(super) unsafe fn new(device: &Arc<dyn Device>, start: *mut u8, len: usize, access: Access) -> io::Result<Self> {
+        let _withheld = fork::Protection::of_this_process().withhold(start, len)?.map(ProcessBound::new);
         // SAFETY: passed on to the caller.
         let keys =
             unsafe { device.register(start, len, access) }.map_err(|error| explain("registering memory", error))?;
-        Ok(Self { device: Arc::clone(device), keys })
+        Ok(Self { device: Arc::clone(device), keys, process: Process::current(), _withheld })
     }
 
     pub(super) fn is_on(&self, device: &Arc<dyn Device>) -> bool {
@@ -120,8 +125,13 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        // SAFETY: the keys are this device's, and this is their only owner.
-        unsafe { self.device.deregister(self.keys) }
+        if self.process.is_current() {
+            // SAFETY: the keys are this device's, and this is their only owner.
+            unsafe { self.device.deregister(self.keys) }
+        } else {
+            // Nor may a forked child close the device.
+            std::mem::forget(Arc::clone(&self.device));
+        }
     }
 }
 

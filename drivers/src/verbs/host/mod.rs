@@ -2,6 +2,7 @@
 
 mod memory;
 mod pair;
+mod unforked;
 
 use std::fmt::Display;
 use std::io;
@@ -13,6 +14,7 @@ use ringfab_std::sys::Interest;
 
 pub(super) use self::pair::Connection;
 use self::pair::HostPair;
+use self::unforked::Unforked;
 use super::Domain;
 use super::link::upgrade::Stage;
 use super::link::wire::QueuePairInfo;
@@ -71,12 +73,12 @@ impl Setup for Host {
     }
 }
 
-pub(crate) struct VerbsLink(Upgrading<Host>);
+pub(crate) struct VerbsLink(Unforked);
 
 impl VerbsLink {
     /// `may_fall_back` says whether the link may stay TCP if a side cannot use verbs.
     pub(crate) fn new(tcp: TcpLink, domain: Arc<Domain>, may_fall_back: bool) -> Self {
-        Self(Upgrading::wrap(tcp, Host { channel_watch: None, watcher: None, domain }, may_fall_back))
+        Self(Unforked::new(Upgrading::wrap(tcp, Host { channel_watch: None, watcher: None, domain }, may_fall_back)))
     }
 
     /// Makes the link use the regions of the network that now has it.
@@ -88,7 +90,7 @@ impl VerbsLink {
     }
 
     pub(crate) fn watch(&mut self, watcher: &Watcher) -> io::Result<()> {
-        let Upgrading { setup, stage, inner, .. } = &mut self.0;
+        let Upgrading { setup, stage, inner, .. } = &mut *self.0;
         inner.watch(watcher)?;
         setup.watcher = Some(watcher.clone());
         if let Stage::Verbs(connection) = stage { setup.watch_channel(&connection.owner) } else { Ok(()) }

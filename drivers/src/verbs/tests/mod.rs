@@ -4,6 +4,7 @@
 
 mod events;
 mod firmware;
+mod fork;
 mod golden;
 mod handshake;
 mod harness;

@@ -19,6 +19,7 @@ use zerocopy::FromZeros;
 use self::symbols::{Ibverbs, Mlx5dv};
 use ringfab_core::log;
 
+use super::fork::Protection;
 use super::uverbs::abi::IBV_QPT_RC;
 use super::{
     Access, Control, Depths, Device, Events, Keys, Limits, Pinned, Queues, Transition, set_nonblocking,
@@ -63,6 +64,11 @@ impl Library {
             return Err(io::Error::other("queue pairs share doorbell registers, which needs 64-bit stores"));
         }
         let verbs = Ibverbs::get()?;
+        // The rings are the library's memory, which only it can keep from a child.
+        // SAFETY: it takes no pointer.
+        if Protection::of_this_process() != Protection::Unneeded && unsafe { (verbs.ibv_fork_init)() } != 0 {
+            log::warn!("verbs: libibverbs is in use already, so a fork may break links; set RDMAV_FORK_SAFE=1");
+        }
         let mlx5 = take_mlx5_rings.then(Mlx5dv::get).transpose()?;
         // SAFETY: the list holds `count` devices, each with a C string for a name, and is used only until it is freed.
         let context = unsafe {

@@ -48,6 +48,7 @@ macro_rules! library {
 }
 
 library!(Ibverbs = c"libibverbs.so.1" {
+    ibv_fork_init() -> c_int;
     ibv_get_device_list(*mut c_int) -> *mut *mut DeviceEntry;
     ibv_free_device_list(*mut *mut DeviceEntry);
     ibv_open_device(*mut DeviceEntry) -> *mut Context;
