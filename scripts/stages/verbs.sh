@@ -3,11 +3,11 @@
 # VERBS_GROUPS names some of the checks in scripts/verbs/groups, to run those alone.
 # shellcheck source=scripts/common.sh
 source scripts/common.sh
-need_packages gcc libc6-dev libibverbs-dev valgrind libfabric-bin jq
+need_packages gcc libc6-dev libibverbs-dev valgrind libfabric-bin jq openmpi-bin libopenmpi-dev
 
 cargo build --locked -p ringfab-cli -p ringfab-ofi
 built=$(cargo test --locked --no-run --message-format json-render-diagnostics -p ringfab -p ringfab-drivers \
-    --lib --test conformance --test verbs_guest --test verbs_headers)
+    --lib --test conformance --test verbs_devices --test verbs_guest --test verbs_headers)
 program() {
     jq -r --arg name "$1" 'select(.target.name == $name and .profile.test) | .executable' <<<"$built" | grep . ||
         fail "cargo built no test program $1"
@@ -15,11 +15,13 @@ program() {
 link_tests=$(program ringfab_drivers)
 header_tests=$(program verbs_headers)
 endpoint_tests=$(program verbs_guest)
+device_tests=$(program verbs_devices)
 conformance=$(program conformance)
+mpicc.openmpi -O1 ofi-plugin/tests/mpi/checks.c -o "$TARGET/debug/open-mpi-checks"
 
 in_guest() {
     scripts/verbs/guest env BUILT="$TARGET/debug" LINK_TESTS="$link_tests" ENDPOINT_TESTS="$endpoint_tests" \
-        CONFORMANCE="$conformance" scripts/verbs/checks "$@"
+        DEVICE_TESTS="$device_tests" CONFORMANCE="$conformance" scripts/verbs/checks "$@"
 }
 if [ -n "${VERBS_GROUPS:-}" ]; then
     read -ra groups <<<"$VERBS_GROUPS"
@@ -37,10 +39,10 @@ cargo bench -q -p ringfab-drivers --bench verbs_post
 # Each guest has one CPU, so two run side by side.
 logs=$(mktemp -d)
 trap 'rm -rf "$logs"' EXIT
-in_guest conformance_rxe conformance_library two_devices >"$logs/conformance" 2>&1 &
+in_guest conformance_rxe conformance_library two_devices missing_node mpi_job >"$logs/conformance" 2>&1 &
 second=$!
 status=0
-in_guest links endpoints programs deaths refusals conformance_mixed || status=$?
+in_guest links endpoints programs deaths refusals device_events conformance_mixed || status=$?
 wait "$second" || status=$?
 cat "$logs/conformance"
 [ "$status" = 0 ] || fail "a check in the guest ended with status $status"
