@@ -17,6 +17,8 @@ pub(in crate::verbs) struct Pinned {
 
 impl Pinned {
     pub(in crate::verbs) fn new(device: &Arc<dyn Device>, len: usize) -> io::Result<Self> {
+        // Only whole pages can be kept from a forked child.
+        let len = len.next_multiple_of(super::fork::page_size());
         let memory = Mapping::private(len)?;
         // SAFETY: the memory is dropped after the registration.
         let registration = unsafe { Registration::new(device, memory.start().as_ptr(), len, Access::LocalWrite) }?;
