@@ -84,7 +84,7 @@ fn main() {
         for &kind in kinds {
             // Datagrams take UDP whatever the list of transports says, so one list is enough.
             for &link in if kind == Kind::Datagram { &links[..1] } else { &links } {
-                if name.contains("::by_frames::") && link.to_string() == "verbs" {
+                if name.contains("::by_frames::") && link == ringfab::Transport::Verbs {
                     continue;
                 }
                 for hooks in ["plain", "hooked"] {

@@ -59,11 +59,23 @@ pub trait Direct {
         false
     }
 
+    /// Whether transfers that read take effect, and finish, in the order in which they were started. If not, a peer's
+    /// writes are fetched one at a time.
+    fn keeps_order(&self) -> bool {
+        false
+    }
+
     /// Registers memory for transfers that the peer starts in `direction`; `None` if that is not possible.
     ///
     /// # Safety
     /// The memory must stay valid until it is deregistered or the link is dropped.
     unsafe fn expose(&mut self, start: *mut u8, len: usize, direction: Direction) -> Option<Exposure>;
+
+    /// Starts to close an exposure, and says whether [`conceal`](Self::conceal) would now be quick. After `false` the
+    /// caller reads no input until it has asked again and got `true`, and the link wakes it for that in place of input.
+    fn prepare_to_conceal(&mut self, _exposure: Exposure) -> bool {
+        true
+    }
 
     /// Deregisters memory that [`expose`](Self::expose) registered.
     fn conceal(&mut self, exposure: Exposure);

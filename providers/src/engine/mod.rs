@@ -45,3 +45,8 @@ type LinkOf<P> = <<P as crate::Platform>::Network as ringfab_core::link::Network
 const fn speaks_briefly<P: crate::Platform>() -> bool {
     cfg!(not(target_os = "none")) && <P::Storage as crate::Storage>::GROWS && P::RMA && P::ATOMICS
 }
+
+/// Whether several direct writes may be in flight on a link. Firmware has no room for the code.
+const fn has_write_runs<P: crate::Platform>() -> bool {
+    <P::Storage as crate::Storage>::GROWS && P::RMA && P::DIRECT
+}

@@ -63,6 +63,8 @@ pub(crate) const FETCH: u8 = 16;
 pub(crate) const PROVISIONAL: u8 = 32;
 /// In a credit frame: the budget holds the peer back.
 pub(crate) const STALLED: u8 = 64;
+/// A direct write that left while an earlier one was unanswered.
+pub(crate) const FOLLOWS: u8 = 128;
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]

@@ -40,6 +40,8 @@ pub(crate) const FEATURE_ELASTIC: u16 = 8;
 pub(crate) const FEATURE_BRIEF: u16 = 16;
 /// It maps the regions that it is offered.
 pub(crate) const FEATURE_MAPS: u16 = 32;
+/// It keeps direct writes in order when one follows another that is unanswered.
+pub(crate) const FEATURE_WRITE_RUNS: u16 = 64;
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]

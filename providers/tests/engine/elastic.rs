@@ -29,18 +29,25 @@ impl Scene {
     pub fn greet(node: Node, world: World, dials: u64) -> (Self, Vec<u8>) {
         let mut scene = Self { node, link: world.dial(name(0)), world };
         let mut welcome = scene.answer(&[greeting(HELLO, dials), credit(8, 8)].concat());
-        assert_eq!(welcome[12], 27, "a host's features");
+        assert_eq!(welcome[12], 91, "a host's features");
         (scene, welcome.split_off(128))
     }
 
     /// On a link that can map regions, with a mock that has these features.
     pub fn greet_with_mapper(features: u8) -> Self {
-        let world = World::new(1, Weather { has_mapper: true, ..Weather::CALM });
+        let (scene, ours) = Self::greet_in(Weather { has_mapper: true, ..Weather::CALM }, features);
+        assert_eq!(ours, 123, "a host's features on such a link");
+        scene
+    }
+
+    /// With the node's own features.
+    pub fn greet_in(weather: Weather, features: u8) -> (Self, u8) {
+        let world = World::new(1, weather);
         let (mut scene, mut hello) =
             (Self { node: Node::new(&world, 0), link: world.dial(name(0)), world }, greeting(HELLO, 0));
         hello[12] = features;
-        assert_eq!(scene.answer(&[hello, credit(8, 8)].concat())[12], 59, "a host's features on such a link");
-        scene
+        let ours = scene.answer(&[hello, credit(8, 8)].concat())[12];
+        (scene, ours)
     }
 
     pub fn answer(&mut self, bytes: &[u8]) -> Vec<u8> {

@@ -11,3 +11,4 @@ mod seeds;
 mod sim;
 mod smoke;
 mod trouble;
+mod write_runs;

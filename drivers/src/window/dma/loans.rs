@@ -193,6 +193,10 @@ impl<B: Bus> Direct for Loans<B> {
         true
     }
 
+    fn keeps_order(&self) -> bool {
+        true
+    }
+
     unsafe fn expose(&mut self, start: *mut u8, len: usize, direction: Direction) -> Option<Exposure> {
         let mapping = self.map(start, len, DmaDirection::of(Side::Device, direction))?;
         self.exposed.push(mapping);

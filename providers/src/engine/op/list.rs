@@ -121,7 +121,7 @@ impl<const THREAD: usize> List<THREAD> {
         self.0.insert_after(ops, THREAD, None, id);
     }
 
-    pub(super) fn insert_after(&mut self, ops: &mut [Op], previous: Option<OpId>, id: OpId) {
+    pub(crate) fn insert_after(&mut self, ops: &mut [Op], previous: Option<OpId>, id: OpId) {
         self.0.insert_after(ops, THREAD, previous, id);
     }
 

@@ -24,6 +24,9 @@ pub(crate) struct Reader {
     stalls: u8,
     #[cfg(not(target_os = "none"))]
     is_diverted: bool,
+    /// `head` is whole, and waits to be handled. The reader counts as diverted meanwhile.
+    #[cfg(not(target_os = "none"))]
+    is_paused: bool,
     head: Head,
 }
 
@@ -44,6 +47,18 @@ impl Reader {
         if self.head.len == Self::DIVERTED {
             self.head.len = 0;
         }
+    }
+
+    pub(crate) fn pause(&mut self, head: &Head) {
+        (self.head, self.is_diverted, self.is_paused) = (*head, true, true);
+    }
+
+    pub(crate) fn paused_at(&self) -> Option<Head> {
+        self.is_paused.then_some(self.head)
+    }
+
+    pub(crate) fn unpause(&mut self) {
+        (self.head.len, self.is_diverted, self.is_paused) = (0, false, false);
     }
 
     /// Makes way for the body of a frame that was set aside.
@@ -67,6 +82,8 @@ impl Reader {
         stalls: 0,
         #[cfg(not(target_os = "none"))]
         is_diverted: false,
+        #[cfg(not(target_os = "none"))]
+        is_paused: false,
         head: Head::EMPTY,
     };
 

@@ -6,6 +6,7 @@ mod notices;
 mod pending;
 #[cfg(test)]
 mod tests;
+mod write_runs;
 
 pub(super) use flow::Flow;
 pub(super) use framing::{Carried, Reader, Shutdown, Writer};
@@ -46,6 +47,10 @@ impl Terms {
 
     pub(super) fn maps_regions(&self) -> bool {
         self.features & greeting::FEATURE_MAPS != 0
+    }
+
+    pub(super) fn takes_write_runs(&self) -> bool {
+        self.features & greeting::FEATURE_WRITE_RUNS != 0
     }
 
     /// Whether every kind of brief request may be sent.

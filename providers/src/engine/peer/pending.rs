@@ -2,6 +2,7 @@
 
 use ringfab_core::Fault;
 
+use super::write_runs::WriteRuns;
 use crate::engine::op::{List, MAIN, OneSided, Op, OpId, Path, Pool, Request, Role, Stage};
 use crate::limits::cells_for;
 use crate::{Flags, Storage};
@@ -30,6 +31,14 @@ impl Backlog {
         if is_first { self.requests.push_front(ops, id) } else { self.requests.push_back(ops, id) }
     }
 
+    /// Puts a write that must be sent again ahead of all but those that were refused before it.
+    pub(crate) fn put_back(&mut self, ops: &mut [Op], id: OpId) {
+        let is_refused = |id: &OpId| ops[*id].request().body.path == Path::Declined;
+        let previous = self.requests.iter(ops).take_while(is_refused).last();
+        (ops[id].stage, self.len) = (Stage::Queued, self.len + 1);
+        self.requests.insert_after(ops, previous, id);
+    }
+
     pub(crate) fn remove(&mut self, ops: &mut [Op], id: OpId) {
         (ops[id].stage, self.len) = (Stage::Loose, self.len - 1);
         self.requests.remove(ops, id);
@@ -46,8 +55,7 @@ pub(crate) struct Pending {
     /// The cells that the answers to our atomic operations take at the peer, and how many they may.
     fetch_cells: u32,
     fetch_share: u32,
-    /// The target's device has yet to fetch this write, so nothing may pass it.
-    direct_write: Option<OpId>,
+    pub(crate) write_runs: WriteRuns,
     /// What our device is moving.
     transfers: u32,
 }
@@ -64,7 +72,7 @@ impl Pending {
         reads_in_flight: 0,
         fetch_cells: 0,
         fetch_share: u32::MAX,
-        direct_write: None,
+        write_runs: WriteRuns::NONE,
         transfers: 0,
     };
 
@@ -119,7 +127,7 @@ impl Pending {
 
     #[inline(always)]
     pub(crate) fn holds_all_back(&self) -> bool {
-        self.direct_write.is_some()
+        self.write_runs.is_under_way()
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
@@ -140,10 +148,6 @@ impl Pending {
         self.in_flight
     }
 
-    pub(crate) fn launch_direct_write(&mut self, id: OpId) {
-        self.direct_write = Some(id);
-    }
-
     /// Takes an operation out of its list, and out of the counts that hold later ones back.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn land(&mut self, ops: &mut [Op], id: OpId) {
@@ -154,7 +158,6 @@ impl Pending {
             self.in_flight -= 1;
             self.fetch_cells -= request.fetch_cells();
             self.reads_in_flight -= u32::from(request.one_sided() == Some(OneSided::Read));
-            self.direct_write.take_if(|write| *write == id);
         }
     }
 

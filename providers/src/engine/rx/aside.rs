@@ -66,6 +66,9 @@ impl<P: Platform> Receiver<'_, P> {
     /// Reads some of one frame, and says whether there was anything.
     #[cold]
     pub(super) fn read_aside(&mut self) -> Result<bool, Fault> {
+        if let Some(head) = self.peer.session.reader.paused_at() {
+            return self.go_on(&head);
+        }
         self.peer.session.reader.undivert();
         let outcome = self.take_piece();
         self.peer.session.reader.divert();
@@ -102,6 +105,9 @@ impl<P: Platform> Receiver<'_, P> {
 
     /// Handles the first frame that was set aside, unless it must go on waiting, and says whether there may be more.
     pub(in crate::engine) fn replay_frame(&mut self) -> Result<bool, Fault> {
+        if self.peer.session.reader.paused_at().is_some() {
+            return Ok(false);
+        }
         let Some(head) = self.regions.spool.first(self.id) else {
             self.peer.session.reader.undivert();
             return Ok(false);

@@ -5,6 +5,8 @@ mod aside;
 mod brief;
 mod inbox;
 mod mapped;
+#[cfg(not(target_os = "none"))]
+mod pause;
 mod reply;
 mod run;
 mod target;
@@ -60,6 +62,10 @@ impl<P: Platform> Receiver<'_, P> {
         let mut has_read =
             self.peer.session.reader.body().is_none() && self.peer.session.reader.read_head(self.link, &mut whole)?;
         if let Some(head) = &whole {
+            #[cfg(not(target_os = "none"))]
+            if self.pauses_at(head) {
+                return Ok(Some(false));
+            }
             self.handle_frame(head)?;
         }
         let mut count = 0;

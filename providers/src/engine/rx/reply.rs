@@ -3,6 +3,7 @@
 use ringfab_core::Fault;
 
 use super::Receiver;
+use crate::engine::has_write_runs;
 use crate::engine::op::{Action, Arrival, Clearance, Form, OneSided, Op, OpId, Packed, Path, Request, Role, Stage};
 use crate::wire::frame::{self, Head, Header};
 use crate::wire::{STATUS_RESEND, fault_of};
@@ -15,7 +16,7 @@ fn is_retracted(op: &Op) -> bool {
 impl<P: Platform> Receiver<'_, P> {
     /// The request or message that the peer may name so.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn named(&mut self, wire_id: u64) -> Option<OpId> {
+    pub(super) fn named(&mut self, wire_id: u64) -> Option<OpId> {
         let ops = &mut *self.inbox.ops;
         let id = ops.named(wire_id)?;
         let id = match &ops[id].role {
@@ -103,10 +104,17 @@ impl<P: Platform> Receiver<'_, P> {
         if !(is_direct || fault.is_some() || (kind.returns_data() && request.body.done() == request.body.len)) {
             return Err(Fault::Protocol);
         }
+        if is_direct && kind == OneSided::Write {
+            self.peer.session.pending.write_runs.note_answer();
+        }
         self.let_go(id);
         if header.count == STATUS_RESEND && kind == OneSided::Write && is_direct {
             self.inbox.ops[id].body().path = Path::Declined;
-            self.peer.backlog.add(self.inbox.ops, id, true);
+            if has_write_runs::<P>() {
+                self.peer.backlog.put_back(self.inbox.ops, id);
+            } else {
+                self.peer.backlog.add(self.inbox.ops, id, true);
+            }
         } else {
             self.inbox.ops.end(id, fault);
         }
@@ -174,13 +182,19 @@ impl<P: Platform> Receiver<'_, P> {
         Ok(())
     }
 
-    /// One for a message that we no longer have crossed our clear to send no bytes, and is ignored.
-    pub(super) fn handle_withdrawal(&mut self, wire_id: u64) {
+    /// The message that a withdrawal is about.
+    #[inline(always)]
+    pub(super) fn withdrawn(&mut self, wire_id: u64) -> Option<OpId> {
         let is_waiting = |op: &Op| {
             matches!(op.stage, Stage::Unexpected | Stage::Claimed | Stage::Replying | Stage::Awaiting)
                 && matches!(op.message().arrival, Arrival::Rendezvous | Arrival::Retracted)
         };
-        if let Some(id) = self.inbox.matcher.find_announced(self.inbox.ops, self.id, wire_id, is_waiting) {
+        self.inbox.matcher.find_announced(self.inbox.ops, self.id, wire_id, is_waiting)
+    }
+
+    /// One for a message that we no longer have crossed our clear to send no bytes, and is ignored.
+    pub(super) fn handle_withdrawal(&mut self, wire_id: u64) {
+        if let Some(id) = self.withdrawn(wire_id) {
             self.let_go(id);
             if Self::GROWS {
                 // The next message may be shorter, and its reader must not find this one's bytes behind it.

@@ -72,6 +72,9 @@ impl<P: Platform> Receiver<'_, P> {
         let mut body = Body::new(Buffer::EMPTY, len, None);
         body.remote_id = header.first.get();
         if is_direct {
+            if crate::engine::has_write_runs::<P>() && kind == OneSided::Write {
+                self.peer.session.pending.write_runs.note_arrival(header.has(frame::FOLLOWS));
+            }
             body.path = if P::DIRECT {
                 Path::Offered(Packed(head.exposure(3 * usize::from(header.count))))
             } else {

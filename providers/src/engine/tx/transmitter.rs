@@ -3,13 +3,13 @@
 use ringfab_core::Fault;
 use ringfab_core::link::{Direction, Link, Start};
 
-use crate::engine::LinkOf;
 use crate::engine::budget::{Account, Budget, Credit, FLOOR};
 use crate::engine::matching::Matcher;
 use crate::engine::meter::Allowance;
 use crate::engine::op::{Action, Arrival, Clearance, OneSided, OpId, Packed, Path, Pool, Request, Role, Stage};
 use crate::engine::peer::{Open, Session, Shutdown};
 use crate::engine::tally::Count;
+use crate::engine::{LinkOf, has_write_runs};
 use crate::limits::cells_for;
 use crate::table::{Cursor, Id};
 use crate::wire::frame::{self, Header};
@@ -155,12 +155,15 @@ impl<P: Platform> Transmitter<'_, P> {
         if flow.is_due() && self.start_credit() {
             return Step::Moved;
         }
-        let request =
-            self.peer.backlog.first().filter(|id| may_leave::<P::Storage>(self.ops[*id].request(), self.peer.session));
+        let request = self.peer.backlog.first().filter(|id| {
+            may_leave::<P::Storage>(self.ops[*id].request(), self.peer.session)
+                || (has_write_runs::<P>() && self.may_join_run(*id))
+        });
         let Session { writer, pending, .. } = &mut *self.peer.session;
         let (prefers_data, shutdown) = (writer.next_turn(), writer.shutdown());
         match (pending.list(Stage::Streaming).first(), request) {
             (Some(id), _) if request.is_none() || prefers_data => return self.start_data(id),
+            (_, Some(id)) if has_write_runs::<P>() && pending.holds_all_back() => self.join_run(id),
             (_, Some(id)) => self.start_request(id),
             _ if !Self::MINIMAL && shutdown != Shutdown::NotDue && self.is_settled() => {
                 self.peer.session.writer.start_goodbye()
@@ -200,6 +203,30 @@ impl<P: Platform> Transmitter<'_, P> {
         self.peer.backlog.len() == 0
             && !pending.has_transfers()
             && !pending.list(Stage::Awaiting).iter(self.ops).any(is_inject)
+    }
+
+    /// Whether a request may follow our unanswered direct writes, if it can be made direct too.
+    fn may_join_run(&self, id: OpId) -> bool {
+        let (Session { pending, flow, terms, .. }, request) = (&*self.peer.session, self.ops[id].request());
+        pending.write_runs.may_grow()
+            && terms.takes_write_runs()
+            && matches!(request.action, Action::OneSided { kind: OneSided::Write, ranges: 1, .. })
+            && request.body.path == Path::Frames
+            && request.lane < terms.lanes
+            && !request.posting.flags.contains(Flags::FENCE)
+            && flow.lets_out(0)
+    }
+
+    #[inline(never)]
+    fn join_run(&mut self, id: OpId) {
+        let body = self.ops[id].body();
+        match self.link.direct().and_then(|it| body.buffer.register(it, body.len as usize, Direction::Read)) {
+            Some(exposure) => {
+                body.path = Path::Registered(Packed(exposure));
+                self.start_request(id);
+            }
+            None => self.peer.session.pending.write_runs.note_stuck(),
+        }
     }
 
     fn start_request(&mut self, id: OpId) {
@@ -262,12 +289,18 @@ impl<P: Platform> Transmitter<'_, P> {
         let extension_len = 24 * usize::from(ranges) + if kind.is_atomic() { 8 } else { 0 };
         head.append(self.budget.cells().piece(Cursor::at_start(extension), extension_len));
         let direction = direction.filter(|_| P::DIRECT && ranges == 1);
-        let exposure = direction.and_then(|way| body.buffer.register(self.link.direct()?, body.len as usize, way));
+        let exposure = match body.path {
+            Path::Registered(exposure) if has_write_runs::<P>() => {
+                head.bytes[1] |= frame::FOLLOWS;
+                Some(exposure.0)
+            }
+            _ => direction.and_then(|way| body.buffer.register(self.link.direct()?, body.len as usize, way)),
+        };
         if let Some(exposure) = exposure {
             head.append_exposure(exposure);
             body.path = Path::Registered(Packed(exposure));
             if kind == OneSided::Write {
-                pending.launch_direct_write(id);
+                pending.write_runs.note_sent();
             }
         }
         // Only a direct write may have to be sent again.
@@ -378,13 +411,22 @@ impl<P: Platform> Transmitter<'_, P> {
         let (body, direction) = (self.ops[id].body(), if is_write { Direction::Read } else { Direction::Write });
         let Path::Offered(Packed(remote)) = body.path else { return Step::Moved };
         let transfer = |device| body.buffer.transfer(device, body.len as usize, direction, remote, id.index() as u32);
-        match self.link.direct().map_or(Start::Refused, transfer) {
+        let (pending, is_in_run) = (&mut self.peer.session.pending, has_write_runs::<P>() && is_write);
+        let device = self.link.direct().filter(|_| !(is_in_run && pending.write_runs.is_refusing()));
+        if is_in_run && pending.has_transfers() && device.as_ref().is_some_and(|device| !device.keeps_order()) {
+            // The end of a transfer brings us back.
+            return Step::Idle;
+        }
+        match device.map_or(Start::Refused, transfer) {
             Start::Busy => return Step::Blocked,
-            Start::Started => self.peer.session.pending.start_transfer(self.ops, id),
+            Start::Started => pending.start_transfer(self.ops, id),
             Start::Refused => {
                 body.path = Path::Declined;
+                if is_in_run {
+                    pending.write_runs.refuse_the_rest();
+                }
                 if is_write {
-                    self.peer.session.pending.enter(self.ops, id, Stage::Replying);
+                    pending.enter(self.ops, id, Stage::Replying);
                 }
             }
         }

@@ -48,6 +48,16 @@ fn short_one_sided_operations_keep_the_rules_on_their_fast_paths() {
 }
 
 #[test]
+fn runs_of_direct_writes_keep_their_order_through_refusals_cancels_and_failures() {
+    for_each_seed(400, |seed| {
+        let mut scenario = Scenario { has_write_runs: true, is_firmware: false, ..Scenario::new(seed) };
+        (scenario.steps, scenario.longest) = (scenario.steps.min(300), scenario.longest.min(700));
+        scenario.weather.direct_from = Some(if seed % 2 == 0 { 1 } else { 20 });
+        play(scenario);
+    });
+}
+
+#[test]
 fn no_budget_loses_or_stalls_anything() {
     for_each_seed(40, |seed| {
         let scenario = Scenario::new(seed);

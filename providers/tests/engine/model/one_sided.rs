@@ -6,9 +6,10 @@ use ringfab_providers::{
     Access, Atomic, AtomicOp, Datatype, Flags, RegionConfig, RegionId, RemoteRange, SetupError, Work,
 };
 
-use super::ledger::{OneSided, Role};
+use super::ledger::{OneSided, Record, Role};
 use super::memory::{Lent, payload, split};
 use super::run::{Posting, Run};
+use super::scenario::Climate;
 use crate::sim::SimPlatform;
 
 /// Its key is its place among the regions of the run.
@@ -48,10 +49,17 @@ impl<P: SimPlatform> Run<P> {
 
     pub fn one_sided(&mut self, node: usize) {
         let target = self.any_node();
+        let run = if self.scenario.has_write_runs { self.scenario.random.below(20) } else { 0 };
+        (0..run).for_each(|_| self.one_sided_to(node, target, true));
+        self.one_sided_to(node, target, false);
+    }
+
+    fn one_sided_to(&mut self, node: usize, target: usize, is_in_run: bool) {
         let Some(region) = self.region_for(target, node) else { return };
         let (mut operation, len) = (self.request(target), self.scenario.len());
         let random = &mut self.scenario.random;
         let deed = random.pick(&[Deed::Write, Deed::Write, Deed::Read, Deed::Read, Deed::Add, Deed::FetchAndAdd]);
+        let deed = if is_in_run { Deed::Write } else { deed };
         let is_atomic = matches!(deed, Deed::Add | Deed::FetchAndAdd);
         let (len, is_deferred) = (if is_atomic { len.min(600) } else { len }, is_atomic && random.one_in(6));
         let (size, doomed) = (self.regions[region].foretold.len(), random.pick(&[Fault::BadKey, Fault::BadRange]));
@@ -59,6 +67,9 @@ impl<P: SimPlatform> Run<P> {
         let mut ranges: Vec<_> = split(random, len)
             .map(|(offset, len)| RemoteRange { address: (start + offset) as u64, len, key: region as u64 })
             .collect();
+        if is_in_run {
+            ranges = vec![RemoteRange { address: start as u64, len, key: region as u64 }];
+        }
         match (doomed, ranges.last_mut()) {
             (Some(Fault::BadKey), Some(last)) => last.key = u64::MAX - 1,
             (Some(_), Some(last)) => last.address = (size + 1 - last.len) as u64,
@@ -74,6 +85,7 @@ impl<P: SimPlatform> Run<P> {
         let mut operands = Lent::source(if is_atomic { bytes.clone() } else { vec![] });
         let mut memory = if deed == Deed::Write { Lent::source(bytes.clone()) } else { Lent::sink(len) };
         let (local, operand_segments) = (memory.segments(random), operands.segments(random));
+        let local = if is_in_run { vec![memory.whole()] } else { local };
         let work = match deed {
             Deed::Write => Work::Write(&local, &ranges),
             Deed::Read => Work::Read(&local, &ranges),
@@ -106,7 +118,14 @@ impl<P: SimPlatform> Run<P> {
     }
 
     pub fn check_remote_write(&mut self, node: usize, entry: &Completion) {
-        let write = &mut self.ledger.records[entry.data as usize];
+        let (earlier, later) = self.ledger.records.split_at_mut(entry.data as usize + 1);
+        let write = earlier.last_mut().unwrap();
+        let has_passed = |other: &Record| {
+            let is_alike =
+                matches!(other.role, Role::OneSided(_)) && (other.life, other.peer()) == (write.life, write.peer());
+            is_alike && other.node == write.node && other.is_delivered
+        };
+        assert!(self.scenario.climate != Climate::Steady || !later.iter().any(has_passed), "{entry:?} came late");
         assert!(matches!(&write.role, Role::OneSided(write) if write.doomed.is_none()), "{entry:?}");
         assert_eq!((write.peer(), write.len, entry.source.index()), (Some(node), entry.len, Some(write.node as u32)));
         assert!(!std::mem::replace(&mut write.is_delivered, true), "{entry:?} came twice");

@@ -32,6 +32,8 @@ pub struct Scenario {
     pub has_absences: bool,
     /// Most posts are one-sided, and so far apart that they often find their link clear.
     pub is_mostly_one_sided: bool,
+    /// Writes come in bursts, each of which a device can take.
+    pub has_write_runs: bool,
 }
 
 impl Scenario {
@@ -65,6 +67,7 @@ impl Scenario {
             is_spinning: random.one_in(6),
             has_absences: false,
             is_mostly_one_sided: false,
+            has_write_runs: false,
             random,
         }
     }

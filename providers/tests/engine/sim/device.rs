@@ -10,11 +10,18 @@ use super::world::State;
 
 const DEPTH: usize = 2;
 
+/// The devices of some connections do their newest transfer first.
+fn keeps_order(end: usize) -> bool {
+    end / 2 % 3 != 2
+}
+
 #[derive(Default)]
 pub(super) struct Device {
     exposed: BTreeMap<u64, (*mut u8, usize, Direction)>,
     started: VecDeque<Transfer>,
     finished: VecDeque<u32>,
+    /// The engine was told to ask again whether an exposure is closed.
+    is_closing: bool,
 }
 
 impl Device {
@@ -28,13 +35,14 @@ impl Device {
     }
 
     pub(super) fn has_finished(&self) -> bool {
-        !self.finished.is_empty()
+        !self.finished.is_empty() || self.is_closing
     }
 }
 
 impl State {
     pub(super) fn run_transfer(&mut self, end: usize) {
-        let Some(transfer) = self.ends[end].device.started.pop_front() else { return };
+        let place = if keeps_order(end) { 0 } else { self.ends[end].device.started.len().saturating_sub(1) };
+        let Some(transfer) = self.ends[end].device.started.remove(place) else { return };
         let other = &self.ends[self.ends[end].other];
         let exposed = other.device.exposed.get(&transfer.remote.key).filter(|(start, len, direction)| {
             start.addr() as u64 == transfer.remote.address && transfer.len <= *len && transfer.direction == *direction
@@ -65,6 +73,16 @@ impl SimLink {
 impl Direct for SimLink {
     fn threshold(&self) -> usize {
         self.world.state().weather.direct_from.unwrap_or(usize::MAX)
+    }
+
+    fn keeps_order(&self) -> bool {
+        keeps_order(self.end)
+    }
+
+    fn prepare_to_conceal(&mut self, _exposure: Exposure) -> bool {
+        let is_closing = self.is_moody();
+        self.world.state().ends[self.end].device.is_closing = is_closing;
+        !is_closing
     }
 
     unsafe fn expose(&mut self, start: *mut u8, len: usize, direction: Direction) -> Option<Exposure> {
