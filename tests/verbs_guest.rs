@@ -57,6 +57,44 @@ fn long_messages_and_rma_move_by_the_devices_own_reads_and_writes() {
     assert!(counter("rdma_sends") - sends < 20);
 }
 
+/// The kernel numbers registrations in turn.
+fn newest_registration() -> usize {
+    let listed = Command::new("rdma").args(["resource", "show", "mr"]).output().unwrap();
+    let text = String::from_utf8(listed.stdout).unwrap();
+    let number = |rest: &str| rest.split_whitespace().next().unwrap().parse().unwrap();
+    text.split(" mrn ").skip(1).map(number).max().expect("`rdma` lists registrations")
+}
+
+#[test]
+fn transfers_within_regions_register_nothing_and_keep_their_order() {
+    const PART: usize = 160 << 10;
+    let [(a, to_b), (b, _)] = linked(Progress::Thread);
+    let open =
+        |side: &Endpoint, memory| side.domain().region(memory).access(Access::READ | Access::WRITE).register().unwrap();
+    // A first use leaves one registration on each side, so the newest shows how many came and went before.
+    let first_use = || {
+        let regions = (open(&a, pattern(1)), open(&b, pattern(2)));
+        a.write(to_b, regions.1.remote(), regions.0.span(0..PART).unwrap()).wait(PATIENCE).unwrap();
+        (regions, newest_registration())
+    };
+    let ((near, far), before) = first_use();
+    let sends = counter("rdma_sends");
+    for start in 1..=20 {
+        a.write(to_b, far.remote(), near.span(start..start + PART).unwrap()).post(start as u64, PATIENCE).unwrap();
+    }
+    a.read(to_b, far.remote(), near.span(2 * PART..3 * PART).unwrap()).post(21, PATIENCE).unwrap();
+    for context in 1..=21 {
+        let end = a.transmit_queue().read(PATIENCE).unwrap();
+        assert_eq!((end.context(), end.fault()), (context, None));
+    }
+    a.send(to_b, near.span(2 * PART..3 * PART).unwrap()).post(22, PATIENCE).unwrap();
+    b.receive(far.span(PART..2 * PART).unwrap()).wait(PATIENCE).unwrap();
+    let mut bytes = vec![0; PART];
+    far.read(PART, &mut bytes).unwrap();
+    assert!(bytes == pattern(1)[20..20 + PART] && counter("rdma_sends") - sends < 80);
+    assert_eq!(first_use().1 - before, 2);
+}
+
 #[test]
 fn a_blocked_receiver_sleeps_until_a_completion_event_wakes_it() {
     let [(a, to_b), (b, _)] = linked(Progress::Manual);

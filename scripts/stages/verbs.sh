@@ -3,7 +3,7 @@
 # VERBS_GROUPS names some of the checks in scripts/verbs/groups, to run those alone.
 # shellcheck source=scripts/common.sh
 source scripts/common.sh
-need_packages gcc libc6-dev libibverbs-dev valgrind libfabric-bin jq openmpi-bin libopenmpi-dev
+need_packages gcc libc6-dev libibverbs-dev valgrind libfabric-bin libfabric-dev jq openmpi-bin libopenmpi-dev
 
 cargo build --locked -p ringfab-cli -p ringfab-ofi
 built=$(cargo test --locked --no-run --message-format json-render-diagnostics -p ringfab -p ringfab-drivers \
@@ -18,6 +18,8 @@ endpoint_tests=$(program verbs_guest)
 device_tests=$(program verbs_devices)
 conformance=$(program conformance)
 mpicc.openmpi -O1 ofi-plugin/tests/mpi/checks.c -o "$TARGET/debug/open-mpi-checks"
+cc -O1 -Wall -Werror -Iofi-plugin/tests/c scripts/verbs/regions.c ofi-plugin/tests/c/harness.c -lfabric -pthread \
+    -o "$TARGET/debug/verbs-regions"
 
 in_guest() {
     scripts/verbs/guest env BUILT="$TARGET/debug" LINK_TESTS="$link_tests" ENDPOINT_TESTS="$endpoint_tests" \
@@ -42,7 +44,7 @@ trap 'rm -rf "$logs"' EXIT
 in_guest conformance_rxe conformance_library two_devices missing_node mpi_job >"$logs/conformance" 2>&1 &
 second=$!
 status=0
-in_guest links endpoints programs deaths refusals device_events conformance_mixed || status=$?
+in_guest links endpoints direct programs deaths refusals device_events conformance_mixed || status=$?
 wait "$second" || status=$?
 cat "$logs/conformance"
 [ "$status" = 0 ] || fail "a check in the guest ended with status $status"

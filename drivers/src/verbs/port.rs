@@ -88,4 +88,15 @@ pub enum Access {
     RemoteRead = 4,
     /// Writes by our device and by a peer.
     RemoteWrite = 3,
+    /// Memory windows for reading. Firmware is never asked for this.
+    Bind = 16,
+    /// Writes by our device, and memory windows of any kind. Firmware is never asked for this.
+    BindWrite = 17,
+}
+
+impl Access {
+    /// The flags that concern a peer.
+    pub(crate) fn of_peer(self) -> u32 {
+        self as u32 & !(Self::BindWrite as u32)
+    }
 }

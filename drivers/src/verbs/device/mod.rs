@@ -9,6 +9,7 @@ mod pinned;
 mod rings;
 mod transition;
 pub(super) mod uverbs;
+mod window;
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -19,6 +20,7 @@ pub(super) use events::{Event, Events};
 pub(super) use pinned::{Piece, Pinned};
 pub(super) use rings::{Rings, rings};
 pub(super) use transition::Transition;
+pub(super) use window::{Window, WindowMaker};
 
 pub(super) use super::{Access, Limits, Route};
 
@@ -52,6 +54,11 @@ pub(super) trait Device: Send + Sync {
     fn limits(&self, port: u8) -> io::Result<Limits>;
 
     fn events(self: Arc<Self>) -> Option<Arc<dyn Events>> {
+        None
+    }
+
+    /// `None` unless both the device and its rings have memory windows of type 2.
+    fn window_maker(&self) -> Option<&dyn WindowMaker> {
         None
     }
 
@@ -100,9 +107,23 @@ pub(super) struct Registration {
 }
 
 impl Registration {
+    /// For memory that a link cannot do without: idle regions give up their locked memory for it.
+    ///
     /// # Safety
     /// The memory must stay valid for whatever is done with the keys.
     pub(super) unsafe fn new(device: &Arc<dyn Device>, start: *mut u8, len: usize, access: Access) -> io::Result<Self> {
+        // SAFETY: passed on to the caller.
+        super::regions::with_room_for_link(|| unsafe { Self::if_room(device, start, len, access) })
+    }
+
+    /// # Safety
+    /// As for [`new`](Self::new).
+    pub(super) unsafe fn if_room(
+        device: &Arc<dyn Device>,
+        start: *mut u8,
+        len: usize,
+        access: Access,
+    ) -> io::Result<Self> {
         let _withheld = fork::Protection::of_this_process().withhold(start, len)?.map(ProcessBound::new);
         // SAFETY: passed on to the caller.
         let keys =

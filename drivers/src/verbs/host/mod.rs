@@ -3,6 +3,7 @@
 mod memory;
 mod pair;
 mod unforked;
+mod windows;
 
 use std::fmt::Display;
 use std::io;
@@ -59,7 +60,9 @@ impl Setup for Host {
             Some((addressing, gid)) => Peer::Offering(addressing, gid.into()),
             None => tcp.remote_ip().map_or(Peer::Unknown, Peer::At),
         };
-        let make = |adapter| Connection::new(adapter, Arc::clone(&self.domain));
+        let make = |adapter| {
+            super::regions::with_room_for_link(|| Connection::new(Arc::clone(&adapter), Arc::clone(&self.domain)))
+        };
         let made = self.domain.on_best_adapter(&Ends { local, peer, may_fall_back }, make);
         made.map_err(|(fault, why)| report(fault, &why))
     }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use ringfab_core::Fault;
 
 use super::memory::Memory;
+use super::windows::Windows;
 use crate::os::Mapping;
 use crate::verbs::device::{Queues, Registration, Rings, Transition, explain};
 use crate::verbs::domain::{Adapter, Domain};
@@ -20,7 +21,9 @@ use crate::verbs::{Access, Limits, LocalPort, Remote, Route};
 pub(in crate::verbs) type Connection = link::Connection<HostPair>;
 
 pub(in crate::verbs) struct HostPair {
-    /// First, so that the queue pair is destroyed before any memory that it may use is let go.
+    /// First, since a queue pair cannot be destroyed while a window is bound to it.
+    windows: Windows,
+    /// Next, so that the queue pair is destroyed before any memory that it may use is let go.
     pub(in crate::verbs) queues: Queues,
     _buffers: (Registration, Mapping),
     pub(super) memory: Memory,
@@ -42,6 +45,7 @@ impl Connection {
         let queues = Arc::clone(&adapter.device).create_queues();
         let queues = queues.map_err(|error| explain("creating a queue pair", error))?;
         let mut pair = HostPair {
+            windows: Windows::default(),
             events: adapter.health.subscribe(queues.control.event_name()),
             queues,
             _buffers: (registration, memory),
@@ -101,10 +105,23 @@ impl Owner for HostPair {
 
     unsafe fn expose(&mut self, start: *mut u8, len: usize, access: Access) -> Option<Remote> {
         // SAFETY: the terms are the same.
-        unsafe { self.memory.expose(start, len, access) }
+        unsafe { self.memory.expose(&mut self.windows, start, len, access) }
     }
 
     fn conceal(&mut self, key: u32) {
+        self.windows.remove(&*self.queues.rings, key);
         self.memory.conceal(key);
+    }
+
+    fn post_windows(&mut self) -> Result<bool, crate::verbs::PostError> {
+        self.windows.post(&mut *self.queues.rings)
+    }
+
+    fn shut(&mut self, key: u32) -> bool {
+        self.windows.shut(&*self.queues.rings, key)
+    }
+
+    fn is_still(&self, key: u32) -> bool {
+        self.windows.is_still(&*self.queues.rings, key)
     }
 }

@@ -10,7 +10,7 @@ use super::stream::{BUFFER, Stream};
 use super::transfers::{Active, Lease, Transfers};
 use super::wire::{NUMBER_MASK, QueuePairInfo};
 use super::{Buffers, Failure, Polling, Posting};
-use crate::verbs::{Access, Limits, LocalPort, Outcome, Remote, Route, Ticket};
+use crate::verbs::{Access, Limits, LocalPort, Outcome, PostError, Remote, Route, Ticket};
 
 /// Below this, two copies cost less than a round trip and a registration.
 const TRANSFER_THRESHOLD: usize = 64 * 1024;
@@ -43,13 +43,26 @@ pub(in crate::verbs) trait Owner {
     /// The memory must stay valid while the lease lives.
     unsafe fn lease(&mut self, start: *mut u8, len: usize, access: Access) -> Option<Lease<Self::Hold>>;
 
-    /// Each call makes a registration of its own, so its key opens those bytes, in that way, and no more.
-    ///
     /// # Safety
     /// The memory must stay valid until it is concealed or this is dropped.
     unsafe fn expose(&mut self, start: *mut u8, len: usize, access: Access) -> Option<Remote>;
 
     fn conceal(&mut self, key: u32);
+
+    /// Posts what opens and shuts memory windows. Until this says `true`, the peer must be told of no new key.
+    fn post_windows(&mut self) -> Result<bool, PostError> {
+        Ok(true)
+    }
+
+    /// Starts to shut the window with this key, if it is one's, and says whether that is over.
+    fn shut(&mut self, _key: u32) -> bool {
+        true
+    }
+
+    /// Whether the device is done with every request for this key.
+    fn is_still(&self, _key: u32) -> bool {
+        true
+    }
 
     /// Whether the peer may be able to reach any of these bytes.
     fn may_expose(&self, _bytes: &Range<usize>) -> bool {
@@ -77,6 +90,8 @@ pub(in crate::verbs) struct Connection<O: Owner> {
     is_ring_dead: bool,
     /// The owner was told that the link is not drained, and may sleep until it is.
     awaits_drain: bool,
+    /// No input is read until the window with this key is shut.
+    shutting: Option<u32>,
 }
 
 impl<O: Owner> Connection<O> {
@@ -93,6 +108,7 @@ impl<O: Owner> Connection<O> {
             fault: None,
             is_ring_dead: false,
             awaits_drain: false,
+            shutting: None,
         })
     }
 
@@ -151,12 +167,17 @@ impl<O: Owner> Connection<O> {
         self.or_fail(result, ());
     }
 
+    fn post_windows(&mut self) -> bool {
+        let result = if self.fault.is_some() { Ok(true) } else { self.owner.post_windows() };
+        self.or_fail(result.map_err(Failure::from), true)
+    }
+
     /// How many bytes can be written without a break. Looks for credits and completions if fewer than `wanted`.
     fn room(&mut self, wanted: usize) -> usize {
-        if self.stream.room(self.owner.rings()) < wanted {
+        if !self.post_windows() || self.stream.room(self.owner.rings()) < wanted {
             self.poll();
         }
-        if self.fault.is_some() { 0 } else { self.stream.room(self.owner.rings()) }
+        if !self.post_windows() || self.fault.is_some() { 0 } else { self.stream.room(self.owner.rings()) }
     }
 
     fn append(&mut self, bytes: &[u8]) -> usize {
@@ -195,6 +216,7 @@ impl<O: Owner> Link for Connection<O> {
     }
 
     fn flush(&mut self) -> bool {
+        let are_windows_posted = self.post_windows();
         if self.fault.is_some() {
             return true;
         }
@@ -203,7 +225,7 @@ impl<O: Owner> Link for Connection<O> {
             let is_flushed = self.stream.flush(rings)?;
             self.transfers.advance(rings)?;
             rings.ring()?;
-            Ok(is_flushed && self.transfers.is_posted())
+            Ok(is_flushed && are_windows_posted && self.transfers.is_posted())
         };
         let result = post();
         self.or_fail(result, true)
@@ -243,6 +265,11 @@ impl<O: Owner> Link for Connection<O> {
     fn arm(&mut self, wants_room: bool) -> bool {
         loop {
             self.poll();
+            let has_input = match self.shutting {
+                Some(key) => self.owner.shut(key),
+                None => self.stream.has_input(),
+            };
+            let wants_room = self.post_windows() && wants_room;
             self.flush();
             if self.awaits_drain && self.is_drained() {
                 return false;
@@ -250,7 +277,7 @@ impl<O: Owner> Link for Connection<O> {
             let rings = self.owner.rings();
             // A full list of transfers may be what the caller wants room in, and it shrinks only by a completion.
             let has_room = wants_room && self.stream.room(rings) > 0 && !self.transfers.is_full();
-            if has_room || self.stream.has_input() || self.transfers.has_finished(rings) || self.fault.is_some() {
+            if has_room || has_input || self.transfers.has_finished(rings) || self.fault.is_some() {
                 return false;
             }
             let result = self.owner.rings().arm().map_err(Failure::from);
@@ -291,6 +318,10 @@ impl<O: Owner> Direct for Connection<O> {
         TRANSFER_THRESHOLD
     }
 
+    fn keeps_order(&self) -> bool {
+        true
+    }
+
     unsafe fn expose(&mut self, start: *mut u8, len: usize, direction: Direction) -> Option<Exposure> {
         let access = match direction {
             _ if len == 0 => return None,
@@ -302,8 +333,25 @@ impl<O: Owner> Direct for Connection<O> {
         Some(Exposure { address, key: key.into() })
     }
 
+    fn prepare_to_conceal(&mut self, exposure: Exposure) -> bool {
+        let key = exposure.key as u32;
+        let is_shut = self.owner.shut(key) || {
+            self.flush();
+            self.poll();
+            self.owner.shut(key) || self.fault.is_some()
+        };
+        self.shutting = (!is_shut).then_some(key);
+        is_shut
+    }
+
     fn conceal(&mut self, exposure: Exposure) {
-        self.owner.conceal(exposure.key as u32);
+        let key = exposure.key as u32;
+        // A request for a window that is gone would fail the queue pair. This waits only if the caller did not prepare.
+        while !self.owner.is_still(key) && self.fault.is_none() {
+            self.flush();
+            self.poll();
+        }
+        self.owner.conceal(key);
     }
 
     unsafe fn start(&mut self, Transfer { direction, local, len, remote, ticket }: Transfer) -> Start {

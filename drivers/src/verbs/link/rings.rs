@@ -10,6 +10,8 @@ pub(in crate::verbs) trait Posting {
     fn max_inline(&self) -> usize;
     fn has_room_for(&self, requests: u32) -> bool;
     unsafe fn post(&mut self, request: &Request<'_>, signal: bool) -> Result<Ticket, PostError>;
+    #[cfg(feature = "std")]
+    unsafe fn post_window(&mut self, request: &crate::verbs::queue::WindowRequest) -> Result<Ticket, PostError>;
     fn ring(&mut self) -> Result<(), Status>;
     unsafe fn post_receive(&mut self, buffer: Segment) -> Result<(), PostError>;
     fn is_done(&self, ticket: Ticket) -> bool;
@@ -47,6 +49,12 @@ impl<W: WorkFormat, C> Posting for OwnRings<W, C> {
     unsafe fn post(&mut self, request: &Request<'_>, signal: bool) -> Result<Ticket, PostError> {
         // SAFETY: the terms are the same, and `poll` retires only the device's completions.
         unsafe { self.pair.post(request, signal) }
+    }
+
+    #[cfg(feature = "std")]
+    unsafe fn post_window(&mut self, request: &crate::verbs::queue::WindowRequest) -> Result<Ticket, PostError> {
+        // SAFETY: the terms are the same.
+        unsafe { self.pair.post_window(request) }
     }
 
     fn ring(&mut self) -> Result<(), Status> {

@@ -3,7 +3,7 @@
 
 use core::fmt;
 
-use super::{Outcome, Payload, Request, Segment, Status};
+use super::{Outcome, Payload, Request, Segment, Status, WindowRequest};
 use crate::verbs::copy::SHORT;
 
 /// A completion names its request by 16 bits, which must tell all those in the ring apart.
@@ -42,6 +42,15 @@ pub trait WorkFormat {
     /// # Safety
     /// The slots must be free, and the request must meet the terms of [`QueuePair::post`] and of `max_inline`.
     unsafe fn write_send(&mut self, position: u32, request: &Request<'_>, signal: bool);
+
+    /// As `write_send`, and says whether the format has such requests.
+    ///
+    /// # Safety
+    /// The slot must be free, and what the request names must be the device's.
+    #[doc(hidden)]
+    unsafe fn write_window(&mut self, _position: u32, _request: &WindowRequest) -> bool {
+        false
+    }
 
     /// Hands the send ring up to `end` to the device, and rings the doorbell.
     ///
@@ -197,6 +206,21 @@ impl<F: WorkFormat> QueuePair<F> {
         // SAFETY: the slots lie below `limit`, the length is checked, and the caller vouches for the memory.
         unsafe { self.format.write_send(position as u32, request, signal) };
         Ok(())
+    }
+
+    /// # Safety
+    /// What the request names must be the device's, and the memory of a window must stay valid until that is shut.
+    #[cfg(feature = "std")]
+    pub(crate) unsafe fn post_window(&mut self, request: &WindowRequest) -> Result<Ticket, PostError> {
+        if self.posted >= self.limit {
+            return Err(PostError::Full);
+        }
+        // SAFETY: the slot lies below `limit`, and the caller vouches for the rest.
+        if !unsafe { self.format.write_window(self.posted as u32, request) } {
+            return Err(PostError::Failed(Status::Device));
+        }
+        self.posted += 1;
+        Ok(Ticket(self.posted))
     }
 
     /// Tells the device of all requests posted since the last call, if any, with one doorbell.

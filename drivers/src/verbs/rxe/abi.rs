@@ -5,6 +5,8 @@ c_layout! {
     const IBV_WR_SEND: u32 = 2;
     const IBV_WR_SEND_WITH_IMM: u32 = 3;
     const IBV_WR_RDMA_READ: u32 = 4;
+    const IBV_WR_LOCAL_INV: u32 = 7;
+    const IBV_WR_BIND_MW: u32 = 8;
     const IBV_SEND_SIGNALED: u32 = 2;
     const IBV_SEND_INLINE: u32 = 8;
     const IBV_WC_RECV: u32 = 128;
@@ -59,6 +61,20 @@ c_layout! {
         iova: u64,
         kernel_state = "": [u32; 6],
         dma: Dma,
+    }
+
+    struct WindowEntry = "rxe_send_wr" (prefix) {
+        wr_id: u64,
+        reserved = "": u32,
+        opcode: u32,
+        send_flags: u32,
+        invalidate_rkey = "ex.invalidate_rkey": u32,
+        addr = "wr.mw.addr": u64,
+        length = "wr.mw.length": u64,
+        mr_lkey = "wr.mw.mr_lkey": u32,
+        mw_rkey = "wr.mw.mw_rkey": u32,
+        rkey = "wr.mw.rkey": u32,
+        access = "wr.mw.access": u32,
     }
 
     struct ReceiveEntry = "rxe_recv_wqe" {

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod abi;
+mod window;
 
 use core::sync::atomic::{AtomicU32, Ordering};
 
@@ -13,7 +14,8 @@ use zerocopy::FromZeros;
 use self::abi::{Dma, ReceiveEntry, RingHeader, SendEntry, Sge, WorkCompletion};
 use super::copy::copy_short;
 use super::queue::{
-    BadLayout, Completion, CompletionFormat, Doorbell, Outcome, Payload, Request, Segment, Status, WorkFormat,
+    BadLayout, Completion, CompletionFormat, Doorbell, Outcome, Payload, Request, Segment, Status, WindowRequest,
+    WorkFormat,
 };
 
 /// One ring that the kernel has mapped for us.
@@ -168,6 +170,16 @@ impl<D: Doorbell> WorkFormat for Work<D> {
                 ..SendEntry::new_zeroed()
             });
         }
+    }
+
+    unsafe fn write_window(&mut self, position: u32, request: &WindowRequest) -> bool {
+        let slot = self.send.slot::<SendEntry>(position);
+        // SAFETY: the slot is free and holds a send entry, with whose start a window's entry overlaps.
+        unsafe {
+            slot.write(SendEntry::new_zeroed());
+            slot.cast::<abi::WindowEntry>().write(window::entry(position, request));
+        }
+        true
     }
 
     #[inline]

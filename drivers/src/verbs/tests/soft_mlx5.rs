@@ -9,9 +9,11 @@ use std::sync::{Arc, Mutex};
 use ringfab_std::sys::EventFd;
 use zerocopy::FromZeros;
 
+use super::soft_windows::{WINDOW_REQUEST, Windowed, Windows};
 use crate::os::{Mapping, lock};
 use crate::verbs::device::library::{abi, mlx5dv};
-use crate::verbs::device::{Access, Control, Device, Keys, Limits, Queues, Transition, rings};
+use crate::verbs::device::{Access, Control, Device, Keys, Limits, Queues, Transition, WindowMaker, rings};
+use crate::verbs::queue::Object;
 use crate::verbs::{MmioDoorbell, mlx5};
 
 // Where things are in a queue pair's memory.
@@ -165,6 +167,8 @@ struct State {
     last_number: u32,
     lock_limit: Option<usize>,
     counts: Counts,
+    windows: Option<Windows>,
+    most_locked: Option<usize>,
 }
 
 impl State {
@@ -186,6 +190,9 @@ impl State {
 
     fn remote<'a>(&mut self, peer: u32, entry: &[u8], len: usize, access: Access) -> Result<&'a mut [u8], Syndrome> {
         let memory = self.memory(word(entry, 24) ^ REMOTE_KEY, address(entry, 16), len, access);
+        let (key, start) = (word(entry, 24), address(entry, 16));
+        let behind = self.windows.as_ref().and_then(|windows| windows.resolve(peer, key, start..start + len, access));
+        let memory = memory.or_else(|| self.memory(behind?, start, len, Access::Bind));
         let memory = memory.or((len == 0).then_some(&mut []));
         self.pair(peer).has_failed |= memory.is_none();
         memory.ok_or(0x13)
@@ -236,6 +243,15 @@ impl State {
         match entry[3] {
             0x0a => self.deliver(peer, &self.gather(&entry[16..])?, None)?,
             0x0b => self.deliver(peer, &self.gather(&entry[16..])?, Some(word(entry, 12)))?,
+            0x08 if word(entry, 24) == WINDOW_REQUEST => {
+                let mut windows = self.windows.take().unwrap();
+                let allows = |key, bytes: &std::ops::Range<usize>, need| {
+                    self.memory(key, bytes.start, bytes.len(), need).is_some()
+                };
+                let outcome = windows.execute(number, address(entry, 16), &self.gather(&entry[32..])?, allows);
+                self.windows = Some(windows);
+                outcome.ok_or(0x06)?;
+            }
             0x08 => {
                 let bytes = self.gather(&entry[32..])?;
                 self.remote(peer, entry, bytes.len(), Access::RemoteWrite)?.copy_from_slice(&bytes);
@@ -303,7 +319,49 @@ impl SoftMlx5 {
     }
 }
 
+impl SoftMlx5 {
+    pub(super) fn with_windows(self: Arc<Self>) -> Arc<Self> {
+        lock(&self.state).windows = Some(Windows::default());
+        self
+    }
+
+    /// How many were ever created, and how many are open.
+    pub(super) fn windows(&self) -> (usize, usize) {
+        lock(&self.state).windows.as_ref().map_or((0, 0), |windows| (windows.created as usize, windows.open()))
+    }
+
+    /// Allows only this many more bytes to be registered at a time than are now.
+    pub(super) fn limit_locked_memory(&self, more: usize) {
+        let state = &mut *lock(&self.state);
+        state.most_locked = Some(state.locked() + more);
+    }
+}
+
+impl State {
+    fn locked(&self) -> usize {
+        self.regions.values().map(|(bytes, _)| bytes.len()).sum()
+    }
+
+    fn assert_no_window_uses(&self, number: u32) {
+        assert!(std::thread::panicking() || !self.windows.as_ref().is_some_and(|windows| windows.uses(number)));
+    }
+}
+
+impl WindowMaker for SoftMlx5 {
+    fn create_window(&self) -> io::Result<Object> {
+        Ok(lock(&self.state).windows.as_mut().unwrap().create())
+    }
+
+    unsafe fn destroy_window(&self, window: Object) {
+        lock(&self.state).windows.as_mut().unwrap().destroy(window);
+    }
+}
+
 impl Device for SoftMlx5 {
+    fn window_maker(&self) -> Option<&dyn WindowMaker> {
+        lock(&self.state).windows.is_some().then_some(self)
+    }
+
     fn limits(&self, _port: u8) -> io::Result<Limits> {
         // Small messages, so that transfers are split.
         Ok(Limits { mtu: 5, reads: 16, max_message: 1 << 16 })
@@ -311,7 +369,9 @@ impl Device for SoftMlx5 {
 
     unsafe fn register(&self, start: *mut u8, len: usize, access: Access) -> io::Result<Keys> {
         let state = &mut *lock(&self.state);
-        if state.lock_limit.is_some_and(|limit| len > limit) {
+        if state.lock_limit.is_some_and(|limit| len > limit)
+            || state.most_locked.is_some_and(|most| state.locked() + len > most)
+        {
             return Err(io::Error::from_raw_os_error(libc::ENOMEM));
         }
         state.counts.registrations += 1;
@@ -321,12 +381,13 @@ impl Device for SoftMlx5 {
     }
 
     unsafe fn deregister(&self, keys: Keys) {
+        lock(&self.state).assert_no_window_uses(keys.local);
         lock(&self.state).regions.remove(&keys.local).unwrap();
     }
 
     fn create_queues(self: Arc<Self>) -> io::Result<Queues> {
         let (work, completions, owner) = self.create_pair()?;
-        Ok(Queues { rings: rings(work, completions), control: Box::new(owner) })
+        Ok(Queues { rings: rings(Windowed(work), completions), control: Box::new(owner) })
     }
 }
 
@@ -411,6 +472,7 @@ impl Control for Owner {
 
 impl Drop for Owner {
     fn drop(&mut self) {
+        lock(&self.device.state).assert_no_window_uses(self.number);
         lock(&self.device.state).pairs.remove(&self.number);
     }
 }

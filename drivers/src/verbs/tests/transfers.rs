@@ -10,15 +10,21 @@ use super::soft_mlx5::{Geometry, SoftMlx5};
 use crate::verbs::link::transfers::MAX_TRANSFERS;
 
 /// Memory that is declared before the links that use it, and so outlives them.
-struct Memory(Vec<u8>);
+pub(super) struct Memory(pub(super) Vec<u8>);
 
 impl Memory {
-    fn register(&mut self, side: &mut Side, range: Range<usize>, direction: Direction) -> Option<Exposure> {
+    pub(super) fn register(&mut self, side: &mut Side, range: Range<usize>, direction: Direction) -> Option<Exposure> {
         // SAFETY: the memory outlives the link.
         unsafe { side.link.direct().unwrap().expose(self.0.as_mut_ptr().add(range.start), range.len(), direction) }
     }
 
-    fn start(&mut self, side: &mut Side, range: Range<usize>, direction: Direction, remote: Exposure) -> Start {
+    pub(super) fn start(
+        &mut self,
+        side: &mut Side,
+        range: Range<usize>,
+        direction: Direction,
+        remote: Exposure,
+    ) -> Start {
         let local = self.0.as_mut_ptr().wrapping_add(range.start);
         let transfer = Transfer { direction, local, len: range.len(), remote, ticket: range.start as u32 };
         // SAFETY: the memory outlives the link.
@@ -26,7 +32,7 @@ impl Memory {
     }
 }
 
-fn finish(fabric: &Fabric, side: &mut Side) -> u32 {
+pub(super) fn finish(fabric: &Fabric, side: &mut Side) -> u32 {
     fabric.until(|| {
         side.sleep(false);
         side.link.fetch().unwrap();

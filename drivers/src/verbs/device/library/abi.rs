@@ -7,6 +7,8 @@ use core::ffi::{c_char, c_int, c_void};
 
 pub(crate) type PollCq = unsafe extern "C" fn(*mut Cq, c_int, *mut c_void) -> c_int;
 pub(crate) type RequestEvent = unsafe extern "C" fn(*mut Cq, c_int) -> c_int;
+pub(crate) type CreateWindow = unsafe extern "C" fn(*mut c_void, c_int) -> *mut Window;
+pub(crate) type DestroyWindow = unsafe extern "C" fn(*mut Window) -> c_int;
 pub(crate) type Post<Request> = unsafe extern "C" fn(*mut Qp, *mut Request, *mut *mut Request) -> c_int;
 
 c_layout! {
@@ -24,7 +26,11 @@ c_layout! {
 
     struct Context = "ibv_context" (prefix) {
         device: *mut DeviceEntry,
-        before_polling = "": [usize; 11],
+        before_windows = "": [usize; 7],
+        alloc_mw = "ops.alloc_mw": Option<CreateWindow>,
+        bind_mw = "ops.bind_mw": usize,
+        dealloc_mw = "ops.dealloc_mw": Option<DestroyWindow>,
+        before_polling = "": usize,
         poll_cq = "ops.poll_cq": Option<PollCq>,
         req_notify_cq = "ops.req_notify_cq": Option<RequestEvent>,
         before_posting = "": [usize; 12],
@@ -45,6 +51,11 @@ c_layout! {
         range = "": [usize; 2],
         handle: u32,
         lkey: u32,
+        rkey: u32,
+    }
+
+    struct Window = "ibv_mw" (prefix) {
+        owners = "": [usize; 2],
         rkey: u32,
     }
 
@@ -170,7 +181,13 @@ c_layout! {
         imm_data: u32,
         remote_addr = "wr.rdma.remote_addr": u64,
         rkey = "wr.rdma.rkey": u32,
-        other_operations = "": [u64; 9],
+        other_operations = "": [u64; 3],
+        window = "bind_mw.mw": *mut Window,
+        window_key = "bind_mw.rkey": u32,
+        region = "bind_mw.bind_info.mr": *mut Region,
+        window_address = "bind_mw.bind_info.addr": u64,
+        window_len = "bind_mw.bind_info.length": u64,
+        window_access = "bind_mw.bind_info.mw_access_flags": u32,
     }
 
     struct ReceiveRequest = "ibv_recv_wr" {

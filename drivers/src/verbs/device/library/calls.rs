@@ -111,6 +111,14 @@ impl WorkFormat for Work {
         entry.num_sge = (segment.length > 0).into();
     }
 
+    unsafe fn write_window(&mut self, position: u32, request: &crate::verbs::queue::WindowRequest) -> bool {
+        let entry = &mut self.staged.push_mut(Staged::new_zeroed()).request;
+        entry.wr_id = position.into();
+        // SAFETY: the caller vouches for the window.
+        unsafe { super::windows::fill(entry, request) };
+        true
+    }
+
     unsafe fn ring(&mut self, _end: u32) -> Result<(), Status> {
         let mut first = null_mut();
         for Staged { request, segment } in self.staged.iter_mut().rev() {

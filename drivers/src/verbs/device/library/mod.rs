@@ -7,6 +7,7 @@ mod calls;
 mod events;
 pub(in crate::verbs) mod mlx5dv;
 mod symbols;
+mod windows;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::io;
@@ -51,6 +52,7 @@ pub(in crate::verbs) struct Library {
     context: *mut abi::Context,
     domain: *mut c_void,
     depths: Depths,
+    has_windows: bool,
 }
 
 // SAFETY: libibverbs is thread-safe.
@@ -87,7 +89,8 @@ impl Library {
             (verbs.ibv_free_device_list)(list);
             context?
         };
-        let mut library = Self { verbs, mlx5, context, domain: null_mut(), depths: Depths::new(0, 0) };
+        let mut library =
+            Self { verbs, mlx5, context, domain: null_mut(), depths: Depths::new(0, 0), has_windows: false };
         set_nonblocking(library.descriptor())?;
         // SAFETY: the context is open.
         library.domain = created(unsafe { (verbs.ibv_alloc_pd)(context) })?;
@@ -95,6 +98,8 @@ impl Library {
         // SAFETY: as above.
         checked(unsafe { (verbs.ibv_query_device)(context, &raw mut info) })?;
         library.depths = Depths::new(info.max_qp_wr, info.max_cqe);
+        // The mlx5 format has no entries for them.
+        library.has_windows = mlx5.is_none() && super::window::has_type_2(info.device_cap_flags);
         Ok(library)
     }
 }
@@ -124,6 +129,10 @@ impl Device for Library {
 
     fn events(self: Arc<Self>) -> Option<Arc<dyn Events>> {
         Some(self)
+    }
+
+    fn window_maker(&self) -> Option<&dyn super::WindowMaker> {
+        self.has_windows.then_some(self)
     }
 
     unsafe fn register(&self, start: *mut u8, len: usize, access: Access) -> io::Result<Keys> {

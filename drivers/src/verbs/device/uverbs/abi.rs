@@ -7,6 +7,8 @@ c_layout! {
     const IB_USER_VERBS_CMD_ALLOC_PD: u32 = 3;
     const IB_USER_VERBS_CMD_REG_MR: u32 = 9;
     const IB_USER_VERBS_CMD_DEREG_MR: u32 = 13;
+    const IB_USER_VERBS_CMD_ALLOC_MW: u32 = 14;
+    const IB_USER_VERBS_CMD_DEALLOC_MW: u32 = 16;
     const IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL: u32 = 17;
     const IB_USER_VERBS_CMD_CREATE_CQ: u32 = 18;
     const IB_USER_VERBS_CMD_DESTROY_CQ: u32 = 20;
@@ -19,6 +21,10 @@ c_layout! {
     const IBV_ACCESS_LOCAL_WRITE: u32 = 1;
     const IBV_ACCESS_REMOTE_WRITE: u32 = 2;
     const IBV_ACCESS_REMOTE_READ: u32 = 4;
+    const IBV_ACCESS_MW_BIND: u32 = 16;
+    const IBV_MW_TYPE_2: u8 = 2;
+    const IBV_DEVICE_MEM_WINDOW_TYPE_2A: u32 = 1 << 23;
+    const IBV_DEVICE_MEM_WINDOW_TYPE_2B: u32 = 1 << 24;
     const IBV_QPT_RC: u8 = 2;
     const IBV_QPS_INIT: u8 = 1;
     const IBV_QPS_RTR: u8 = 2;
@@ -116,6 +122,18 @@ c_layout! {
     struct Registered = "ib_uverbs_reg_mr_resp" {
         mr_handle: u32,
         lkey: u32,
+        rkey: u32,
+    }
+
+    struct CreateWindow = "ib_uverbs_alloc_mw" {
+        response: u64,
+        pd_handle: u32,
+        mw_type: u8,
+        reserved: [u8; 3],
+    }
+
+    struct CreatedWindow = "ib_uverbs_alloc_mw_resp" {
+        mw_handle: u32,
         rkey: u32,
     }
 

@@ -3,6 +3,7 @@
 
 pub(in crate::verbs) mod abi;
 mod events;
+mod windows;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -61,6 +62,7 @@ pub(in crate::verbs) struct Uverbs {
     domain: u32,
     events: Arc<events::EventFile>,
     depths: Depths,
+    has_windows: bool,
 }
 
 impl Uverbs {
@@ -74,7 +76,8 @@ impl Uverbs {
         let domain = commands.call(abi::IB_USER_VERBS_CMD_ALLOC_PD, |response| response)?;
         let info: abi::DeviceInfo = commands.call(abi::IB_USER_VERBS_CMD_QUERY_DEVICE, |response| response)?;
         let depths = Depths::new(info.max_qp_wr, info.max_cqe);
-        Ok(Self { commands, domain, depths, events: Arc::new(events::EventFile(events)) })
+        let has_windows = super::window::has_type_2(info.device_cap_flags);
+        Ok(Self { commands, domain, depths, has_windows, events: Arc::new(events::EventFile(events)) })
     }
 }
 
@@ -88,6 +91,10 @@ impl Device for Uverbs {
 
     fn events(self: Arc<Self>) -> Option<Arc<dyn Events>> {
         Some(self.events.clone())
+    }
+
+    fn window_maker(&self) -> Option<&dyn super::WindowMaker> {
+        self.has_windows.then_some(self)
     }
 
     unsafe fn register(&self, start: *mut u8, len: usize, access: Access) -> io::Result<Keys> {
