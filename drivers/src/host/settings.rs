@@ -172,12 +172,12 @@ impl NetworkSettings {
             WINDOW,
             "Memory windows to firmware: PATH,device=ADDRESS:PORT[,offset=N][,length=N][,interrupt=PATH], with ; between two (default: none)",
         ),
-        (
-            VERBS_DEVICE,
-            "RDMA device to use, such as mlx5_0 (default: the fastest that reaches the peer)",
-        ),
+        (VERBS_DEVICE, "RDMA device to use, such as mlx5_0 (default: the fastest that reaches the peer)"),
         (VERBS_PORT, "Port of the RDMA device, from 1 (default: the best that is active)"),
-        (VERBS_GID, "Index of the GID to send from (default: the RoCE v2 one on the peer's subnet, else with the link's address)"),
+        (
+            VERBS_GID,
+            "Index of the GID to send from (default: the RoCE v2 one on the peer's subnet, else with the link's address)",
+        ),
         (VERBS_DRIVER, "What drives the RDMA device: auto, rxe, mlx5 or library (default: auto)"),
     ];
 

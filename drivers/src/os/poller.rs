@@ -166,6 +166,17 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
+    /// Whether `other` belongs to the same network.
+    pub(crate) fn is_beside(&self, other: &Watcher) -> bool {
+        Arc::ptr_eq(&self.watcher.poller, &other.poller)
+    }
+
+    /// Reports another token of the same network from now on.
+    pub(crate) fn hand_to(&mut self, heir: &Watcher) -> io::Result<()> {
+        self.watcher.key = heir.key;
+        self.watcher.poller.epoll.modify(self.fd(), heir.key, self.interest)
+    }
+
     pub(crate) fn set_interest(&mut self, interest: Interest) -> io::Result<()> {
         if interest != self.interest {
             self.watcher.poller.epoll.modify(self.fd(), self.watcher.key, interest)?;

@@ -15,7 +15,7 @@ use super::device::library::Library;
 use super::device::uverbs::Uverbs;
 use super::device::{Device, Limits};
 use super::health::Health;
-use super::host::Connection;
+use super::host::{Connection, Pools};
 use super::monitor::Monitor;
 use super::regions::Regions;
 use super::select::{self, Candidate, Ends, Namespace, Peer, SYSFS, Source, Survey};
@@ -133,14 +133,15 @@ pub(crate) struct Domain {
     /// A link has had a queue pair. Relaxed: only a forked child reads it.
     is_used: AtomicBool,
     pub(crate) regions: ProcessBound<Regions>,
+    pub(super) pools: Pools,
 }
 
 impl Domain {
     /// `network` is reported when [`take_events`](Self::take_events) is due.
     pub(crate) fn new(settings: Settings, network: Option<Watcher>) -> Self {
         let opened = Opened { monitor: network.map(Monitor::new), ..Opened::default() };
-        let (is_used, regions) = Default::default();
-        Self { settings, opened: Mutex::new(ProcessBound::new(opened)), is_used, regions }
+        let (is_used, regions, pools) = Default::default();
+        Self { settings, opened: Mutex::new(ProcessBound::new(opened)), is_used, regions, pools }
     }
 
     /// Whether this is a forked child, and the parent has had verbs links here.

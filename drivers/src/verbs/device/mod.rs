@@ -7,6 +7,7 @@ pub(super) mod fork;
 pub(super) mod library;
 mod pinned;
 mod rings;
+mod shared;
 mod transition;
 pub(super) mod uverbs;
 mod window;
@@ -19,6 +20,9 @@ pub(super) use depths::Depths;
 pub(super) use events::{Event, Events};
 pub(super) use pinned::{Piece, Pinned};
 pub(super) use rings::{Rings, rings};
+#[cfg(test)]
+pub(super) use shared::Elsewhere;
+pub(super) use shared::{SharedCompletion, SharedDepths, SharedQueues};
 pub(super) use transition::Transition;
 pub(super) use window::{Window, WindowMaker};
 
@@ -72,6 +76,16 @@ pub(super) trait Device: Send + Sync {
 
     /// A reliable queue pair in its reset state, with a completion ring and a completion channel of its own.
     fn create_queues(self: Arc<Self>) -> io::Result<Queues>;
+
+    fn depths(&self) -> Depths;
+
+    /// How many bytes the process may pin, if there is a limit.
+    fn lock_limit(&self) -> Option<u64> {
+        getrlimit(Resource::Memlock).current
+    }
+
+    /// Called only if [`depths`](Self::depths) allow it.
+    fn create_shared(self: Arc<Self>, depths: SharedDepths) -> io::Result<Box<dyn SharedQueues>>;
 }
 
 /// The owner of a queue pair. Dropping it ends all the queue pair's access to memory.

@@ -18,6 +18,16 @@ const HOP_LIMIT: u8 = 64;
 pub(in crate::verbs) struct Transition(pub(in crate::verbs) ModifyQp);
 
 impl Transition {
+    /// From any state: the queue pair takes nothing more, and flushes its work.
+    pub(in crate::verbs) fn fail() -> Self {
+        Self(ModifyQp { attr_mask: abi::IBV_QP_STATE, qp_state: abi::IBV_QPS_ERR, ..ModifyQp::new_zeroed() })
+    }
+
+    /// For the step to sending. A peer whose receives are shared may lack one through a third party's fault.
+    pub(in crate::verbs) fn waiting_for_receives(self, is_endless: bool) -> Self {
+        if is_endless { Self(ModifyQp { rnr_retry: 7, ..self.0 }) } else { self }
+    }
+
     /// After this, receives can be posted. What a peer may really read or write is up to each registration.
     pub(in crate::verbs) fn initialise(port: u8) -> Self {
         Self(ModifyQp {

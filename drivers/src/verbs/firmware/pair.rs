@@ -10,6 +10,7 @@ use ringfab_core::link::Link;
 use zerocopy::IntoBytes;
 
 use super::nic::{Keys, MAX_LINK_MEMORY, NewPair, Nic};
+use crate::verbs::link::stream::Stream;
 use crate::verbs::link::transfers::{MAX_TRANSFERS, overlap};
 use crate::verbs::link::wire::QueuePairInfo;
 use crate::verbs::link::{Buffers, Connection, Lease, OwnRings, Owner, Posting, Setup};
@@ -97,6 +98,7 @@ pub(super) struct Pair<'a, D: Nic> {
 
 impl<'a, D: Nic> Owner for Pair<'a, D> {
     type Rings = OwnRings<D::Work, D::Completions>;
+    type Stream = Stream;
     type Hold = Registered<'a, D>;
     type Error = Fault;
 
@@ -110,6 +112,13 @@ impl<'a, D: Nic> Owner for Pair<'a, D> {
 
     fn port(&self) -> LocalPort {
         self.port
+    }
+
+    fn agree(&mut self, stream: &mut Stream, _peer_features: u8, is_dialler: bool) -> Result<(), Fault> {
+        if is_dialler {
+            stream.start_as_dialler();
+        }
+        Ok(())
     }
 
     fn connect(&mut self, route: Route, limits: Limits, sequence: u32) -> Result<(), Fault> {

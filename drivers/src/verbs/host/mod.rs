@@ -1,7 +1,13 @@
 //! The `verbs` link of a Linux host. Its inner link is TCP, and its completion channel is in the wait descriptor.
 
+mod credits;
+mod hub;
 mod memory;
+mod own;
 mod pair;
+mod pools;
+mod stream;
+mod supply;
 mod unforked;
 mod windows;
 
@@ -11,10 +17,10 @@ use std::sync::Arc;
 
 use ringfab_core::Fault;
 use ringfab_core::link::Link;
-use ringfab_std::sys::Interest;
 
 pub(super) use self::pair::Connection;
 use self::pair::HostPair;
+pub(super) use self::pools::Pools;
 use self::unforked::Unforked;
 use super::Domain;
 use super::link::upgrade::Stage;
@@ -22,19 +28,18 @@ use super::link::wire::QueuePairInfo;
 use super::link::{Setup, Upgrading};
 use super::select::{Ends, Peer};
 use crate::forward::forward_link;
-use crate::os::{Watch, Watcher, fault};
+use crate::os::{Watcher, fault};
 use crate::tcp::TcpLink;
 
 struct Host {
-    channel_watch: Option<Watch>,
     watcher: Option<Watcher>,
     domain: Arc<Domain>,
 }
 
 impl Host {
-    fn watch_channel(&mut self, pair: &HostPair) -> io::Result<()> {
+    fn watch_channel(&mut self, pair: &mut HostPair) -> io::Result<()> {
         if let Some(watcher) = &self.watcher {
-            self.channel_watch = Some(watcher.add(pair.queues.control.channel(), Interest::READ)?);
+            pair.watch(watcher)?;
             self.domain.watch(&pair.events.health)?;
             pair.events.report_to(watcher);
         }
@@ -71,7 +76,7 @@ impl Setup for Host {
         if error.kind() == io::ErrorKind::Unsupported { Fault::Unsupported } else { Fault::Unreachable }
     }
 
-    fn note_upgrade(&mut self, pair: &HostPair) -> Result<(), Fault> {
+    fn note_upgrade(&mut self, pair: &mut HostPair) -> Result<(), Fault> {
         self.watch_channel(pair).map_err(|error| fault("watch a completion channel", error))
     }
 }
@@ -81,7 +86,7 @@ pub(crate) struct VerbsLink(Unforked);
 impl VerbsLink {
     /// `may_fall_back` says whether the link may stay TCP if a side cannot use verbs.
     pub(crate) fn new(tcp: TcpLink, domain: Arc<Domain>, may_fall_back: bool) -> Self {
-        Self(Unforked::new(Upgrading::wrap(tcp, Host { channel_watch: None, watcher: None, domain }, may_fall_back)))
+        Self(Unforked::new(Upgrading::wrap(tcp, Host { watcher: None, domain }, may_fall_back)))
     }
 
     /// Makes the link use the regions of the network that now has it.
@@ -96,18 +101,21 @@ impl VerbsLink {
         let Upgrading { setup, stage, inner, .. } = &mut *self.0;
         inner.watch(watcher)?;
         setup.watcher = Some(watcher.clone());
-        if let Stage::Verbs(connection) = stage { setup.watch_channel(&connection.owner) } else { Ok(()) }
+        if let Stage::Verbs(connection) = stage { setup.watch_channel(&mut connection.owner) } else { Ok(()) }
     }
 
     pub(crate) fn unwatch(&mut self) {
         self.0.inner.unwatch();
-        (self.0.setup.channel_watch, self.0.setup.watcher) = (None, None);
+        self.0.setup.watcher = None;
+        if let Stage::Verbs(connection) = &mut self.0.stage {
+            connection.owner.unwatch();
+        }
     }
 }
 
 impl Link for VerbsLink {
     fn is_costly(&self) -> bool {
-        self.0.is_costly()
+        self.0.is_costly() || matches!(&self.0.stage, Stage::Verbs(connection) if connection.owner.is_one_of_many())
     }
 
     forward_link!(Self);

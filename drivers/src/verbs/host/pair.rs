@@ -7,15 +7,17 @@ use std::sync::Arc;
 
 use ringfab_core::Fault;
 
+use super::credits;
 use super::memory::Memory;
+use super::pools::Favour;
+use super::stream::HostStream;
+use super::supply::HostRings;
 use super::windows::Windows;
-use crate::os::Mapping;
-use crate::verbs::device::{Queues, Registration, Rings, Transition, explain};
+use crate::os::Watcher;
+use crate::verbs::device::{Registration, Transition, explain};
 use crate::verbs::domain::{Adapter, Domain};
 use crate::verbs::health::Subscription;
-use crate::verbs::link::buffers::SEND_BUFFERS;
-use crate::verbs::link::stream::{BUFFER, RECEIVE_BUFFERS};
-use crate::verbs::link::{self, Buffers, Lease, Owner};
+use crate::verbs::link::{self, Lease, Owner};
 use crate::verbs::{Access, Limits, LocalPort, Remote, Route};
 
 pub(in crate::verbs) type Connection = link::Connection<HostPair>;
@@ -24,8 +26,9 @@ pub(in crate::verbs) struct HostPair {
     /// First, since a queue pair cannot be destroyed while a window is bound to it.
     windows: Windows,
     /// Next, so that the queue pair is destroyed before any memory that it may use is let go.
-    pub(in crate::verbs) queues: Queues,
-    _buffers: (Registration, Mapping),
+    pub(in crate::verbs) rings: HostRings,
+    favour: Favour,
+    is_elastic: bool,
     pub(super) memory: Memory,
     pub(super) events: Subscription,
     adapter: Arc<Adapter>,
@@ -34,60 +37,72 @@ pub(in crate::verbs) struct HostPair {
 impl Connection {
     /// A queue pair with its receives posted, and no peer yet.
     pub(in crate::verbs) fn new(adapter: Arc<Adapter>, domain: Arc<Domain>) -> io::Result<Self> {
-        let len = (RECEIVE_BUFFERS + SEND_BUFFERS) * BUFFER;
-        let memory = Mapping::private(len)?;
-        let start = memory.start().as_ptr();
-        // SAFETY: the memory is dropped after the registration.
-        let registration = unsafe { Registration::new(&adapter.device, start, len, Access::LocalWrite) }?;
-        // SAFETY: the pair keeps the memory and its registration, and uses them for nothing else.
-        let buffers =
-            unsafe { Buffers::new(start, registration.segment(start.expose_provenance() as u64, len as u32)) };
-        let queues = Arc::clone(&adapter.device).create_queues();
-        let queues = queues.map_err(|error| explain("creating a queue pair", error))?;
-        let mut pair = HostPair {
+        let (rings, favour) = domain.pools.open(&adapter.device, &Transition::initialise(adapter.source.port))?;
+        let stream = HostStream::new(rings.supply.window());
+        let pair = HostPair {
+            events: adapter.health.subscribe(rings.queues.control.event_name()),
+            rings,
+            favour,
             windows: Windows::default(),
-            events: adapter.health.subscribe(queues.control.event_name()),
-            queues,
-            _buffers: (registration, memory),
+            is_elastic: false,
             memory: Memory::new(&adapter.device, domain),
             adapter,
         };
-        pair.modify(&Transition::initialise(pair.adapter.source.port))?;
-        let buffers = buffers.expect("the memory has send buffers");
-        Self::open(pair, buffers, RandomState::new().hash_one(()) as u32).map_err(io::Error::other)
+        Ok(Self::with_stream(pair, stream, RandomState::new().hash_one(()) as u32))
     }
 }
 
 impl HostPair {
+    /// Has the link reported for its completions, once it is armed.
+    pub(in crate::verbs) fn watch(&mut self, watcher: &Watcher) -> io::Result<()> {
+        self.rings.supply.watch(watcher, self.rings.queues.control.channel())
+    }
+
+    pub(in crate::verbs) fn unwatch(&mut self) {
+        self.rings.supply.unwatch();
+    }
+
+    /// Whether it is one of so many links that it should be left alone while it is idle.
+    pub(super) fn is_one_of_many(&self) -> bool {
+        self.favour.is_none()
+    }
+
     fn modify(&mut self, transition: &Transition) -> io::Result<()> {
-        self.queues.control.modify(transition).map_err(|error| explain("connecting a queue pair", error))
+        self.rings.queues.control.modify(transition).map_err(|error| explain("connecting a queue pair", error))
     }
 }
 
 impl Owner for HostPair {
-    type Rings = dyn Rings;
+    type Rings = HostRings;
+    type Stream = HostStream;
     type Hold = Arc<Registration>;
     type Error = io::Error;
 
     fn rings(&mut self) -> &mut Self::Rings {
-        &mut *self.queues.rings
+        &mut self.rings
     }
 
     fn number(&self) -> u32 {
-        self.queues.control.number()
+        self.rings.queues.control.number()
     }
 
     fn port(&self) -> LocalPort {
         self.adapter.port()
     }
 
+    fn agree(&mut self, stream: &mut HostStream, peer_features: u8, is_dialler: bool) -> io::Result<()> {
+        self.is_elastic = credits::is_elastic(peer_features);
+        stream.agree(&mut self.rings, peer_features, is_dialler)
+    }
+
     fn connect(&mut self, route: Route, limits: Limits, sequence: u32) -> io::Result<()> {
         self.modify(&Transition::start_receiving(route, limits))?;
-        self.modify(&Transition::start_sending(sequence, limits))
+        self.modify(&Transition::start_sending(sequence, limits).waiting_for_receives(self.is_elastic))
     }
 
     fn take_event(&mut self) -> bool {
-        self.queues.control.take_event()
+        self.rings.supply.notify(&mut self.rings.queues);
+        false
     }
 
     fn reported_fault(&mut self) -> Option<Fault> {
@@ -109,19 +124,19 @@ impl Owner for HostPair {
     }
 
     fn conceal(&mut self, key: u32) {
-        self.windows.remove(&*self.queues.rings, key);
+        self.windows.remove(&*self.rings.queues.rings, key);
         self.memory.conceal(key);
     }
 
     fn post_windows(&mut self) -> Result<bool, crate::verbs::PostError> {
-        self.windows.post(&mut *self.queues.rings)
+        self.windows.post(&mut *self.rings.queues.rings)
     }
 
     fn shut(&mut self, key: u32) -> bool {
-        self.windows.shut(&*self.queues.rings, key)
+        self.windows.shut(&*self.rings.queues.rings, key)
     }
 
     fn is_still(&self, key: u32) -> bool {
-        self.windows.is_still(&*self.queues.rings, key)
+        self.windows.is_still(&*self.rings.queues.rings, key)
     }
 }

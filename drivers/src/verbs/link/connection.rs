@@ -6,6 +6,7 @@ use core::ops::Range;
 use ringfab_core::link::{Direct, Direction, Exposure, Inbound, Link, Start, Transfer, Transport};
 use ringfab_core::{Fault, log};
 
+use super::carrier::Carrier;
 use super::stream::{BUFFER, Stream};
 use super::transfers::{Active, Lease, Transfers};
 use super::wire::{NUMBER_MASK, QueuePairInfo};
@@ -18,6 +19,7 @@ const TRANSFER_THRESHOLD: usize = 64 * 1024;
 /// The owner of a queue pair, and of the memory that it uses. Dropping it ends the queue pair first.
 pub(in crate::verbs) trait Owner {
     type Rings: Posting + Polling + ?Sized;
+    type Stream: Carrier<Self::Rings>;
     /// Keeps a transfer's memory registered.
     type Hold;
     type Error: core::fmt::Display;
@@ -27,6 +29,9 @@ pub(in crate::verbs) trait Owner {
     fn number(&self) -> u32;
 
     fn port(&self) -> LocalPort;
+
+    /// Readies the stream for a peer with these feature bits, before the queue pair is connected.
+    fn agree(&mut self, stream: &mut Self::Stream, peer_features: u8, is_dialler: bool) -> Result<(), Self::Error>;
 
     /// Takes the queue pair to receiving and then to sending, with `sequence` in its first packet.
     fn connect(&mut self, route: Route, limits: Limits, sequence: u32) -> Result<(), Self::Error>;
@@ -80,7 +85,7 @@ pub(in crate::verbs) enum Unconnected<E> {
 pub(in crate::verbs) struct Connection<O: Owner> {
     /// First, so that the queue pair is destroyed before any memory that it may use is let go.
     pub(in crate::verbs) owner: O,
-    stream: Stream,
+    stream: O::Stream,
     transfers: Transfers<O::Hold>,
     /// The sequence number of our first packet.
     sequence: u32,
@@ -94,13 +99,20 @@ pub(in crate::verbs) struct Connection<O: Owner> {
     shutting: Option<u32>,
 }
 
-impl<O: Owner> Connection<O> {
-    /// Posts the receives of a queue pair that has no peer yet. `random` keeps late packets of an earlier queue pair
-    /// with the same number from passing for ours.
+impl<O: Owner<Stream = Stream>> Connection<O> {
+    /// Posts the receives of a queue pair that has buffers of its own.
     pub(in crate::verbs) fn open(mut owner: O, buffers: Buffers, random: u32) -> Result<Self, Failure> {
         let mut stream = Stream::new(buffers);
         stream.post_receives(owner.rings())?;
-        Ok(Self {
+        Ok(Self::with_stream(owner, stream, random))
+    }
+}
+
+impl<O: Owner> Connection<O> {
+    /// A queue pair that has no peer yet. `random` keeps late packets of an earlier queue pair with the same number from
+    /// passing for ours.
+    pub(in crate::verbs) fn with_stream(owner: O, stream: O::Stream, random: u32) -> Self {
+        Self {
             owner,
             stream,
             transfers: Transfers::new(),
@@ -109,11 +121,11 @@ impl<O: Owner> Connection<O> {
             is_ring_dead: false,
             awaits_drain: false,
             shutting: None,
-        })
+        }
     }
 
     pub(in crate::verbs) fn queue_pair_info(&self) -> QueuePairInfo {
-        QueuePairInfo::new(&self.owner.port(), self.owner.number(), self.sequence)
+        QueuePairInfo::new(&self.owner.port(), self.owner.number(), self.sequence).with_features(self.stream.features())
     }
 
     pub(in crate::verbs) fn connect(
@@ -122,10 +134,10 @@ impl<O: Owner> Connection<O> {
         is_dialler: bool,
     ) -> Result<(), Unconnected<O::Error>> {
         let (route, limits) = peer.route_from(&self.owner.port()).ok_or(Unconnected::OtherFabric)?;
+        self.owner.agree(&mut self.stream, peer.features(), is_dialler).map_err(Unconnected::Device)?;
         self.owner.connect(route, limits, self.sequence).map_err(Unconnected::Device)?;
         self.transfers.piece = limits.max_message;
         if is_dialler {
-            self.stream.start_as_dialler();
             self.flush();
         }
         Ok(())
@@ -216,6 +228,9 @@ impl<O: Owner> Link for Connection<O> {
     }
 
     fn flush(&mut self) -> bool {
+        if self.stream.is_stalled() {
+            self.poll();
+        }
         let are_windows_posted = self.post_windows();
         if self.fault.is_some() {
             return true;
@@ -233,7 +248,7 @@ impl<O: Owner> Link for Connection<O> {
 
     fn fetch(&mut self) -> Result<(), Fault> {
         self.poll();
-        if !self.transfers.is_posted() {
+        if !self.transfers.is_posted() || self.stream.has_errand(self.owner.rings()) {
             self.flush();
         }
         match self.fault {
@@ -263,6 +278,7 @@ impl<O: Owner> Link for Connection<O> {
 
     /// Every change comes with a completion, so one event covers input, room, transfers and failure.
     fn arm(&mut self, wants_room: bool) -> bool {
+        let was_stalled = self.stream.is_stalled();
         loop {
             self.poll();
             let has_input = match self.shutting {
@@ -271,7 +287,7 @@ impl<O: Owner> Link for Connection<O> {
             };
             let wants_room = self.post_windows() && wants_room;
             self.flush();
-            if self.awaits_drain && self.is_drained() {
+            if was_stalled && !self.stream.is_stalled() || self.awaits_drain && self.is_drained() {
                 return false;
             }
             let rings = self.owner.rings();
@@ -310,6 +326,11 @@ impl<O: Owner> Link for Connection<O> {
         self.flush();
         self.awaits_drain = !(is_confirmed && self.transfers.have_all_finished(self.owner.rings()));
         !self.awaits_drain
+    }
+
+    fn undelivered(&mut self) -> Option<usize> {
+        // Only a link that has failed is drained while it holds bytes back.
+        self.is_drained().then(|| self.stream.held_back())
     }
 }
 

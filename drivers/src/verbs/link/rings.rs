@@ -27,7 +27,7 @@ pub(in crate::verbs) trait Polling {
 
 /// A queue pair together with a completion ring of its own.
 pub(in crate::verbs) struct OwnRings<W, C> {
-    pair: QueuePair<W>,
+    pub(in crate::verbs) pair: QueuePair<W>,
     completions: CompletionRing<C>,
 }
 

@@ -13,8 +13,9 @@ use heapless::Deque;
 use ringfab_core::link::Inbound;
 
 use super::buffers::{Buffers, Slot};
+use super::carrier::{Carrier, Confirmation};
 use super::{Failure, Posting};
-use crate::verbs::{Payload, Remote, Request, Ticket};
+use crate::verbs::{Payload, Request};
 
 pub(in crate::verbs) const BUFFER: usize = 8 * 1024;
 pub(in crate::verbs) const CREDIT_LIMIT: u32 = 28;
@@ -27,7 +28,8 @@ struct Arrival {
     len: usize,
 }
 
-pub(super) struct Stream {
+/// The stream of version 1, in buffers of its own, as firmware has it.
+pub(in crate::verbs) struct Stream {
     buffers: Buffers,
 
     arrived: Deque<Arrival, { CREDIT_LIMIT as usize }>,
@@ -39,9 +41,7 @@ pub(super) struct Stream {
     credits: u32,
     /// How far the open send buffer is filled.
     filled: usize,
-    /// The last send with bytes, and the last request known to have asked for a completion.
-    last_bytes: Ticket,
-    last_signal: Ticket,
+    confirmation: Confirmation,
 }
 
 impl Stream {
@@ -53,8 +53,7 @@ impl Stream {
             owed: 0,
             credits: 0,
             filled: 0,
-            last_bytes: Ticket::default(),
-            last_signal: Ticket::default(),
+            confirmation: Confirmation::default(),
         }
     }
 
@@ -64,17 +63,13 @@ impl Stream {
 
     /// The dialler is the last to be ready. It starts with full credit, and the other side with none: so the first
     /// grant also says that its queue pair can receive.
-    pub(super) fn start_as_dialler(&mut self) {
+    pub(in crate::verbs) fn start_as_dialler(&mut self) {
         (self.credits, self.owed) = (CREDIT_LIMIT, CREDIT_LIMIT);
     }
+}
 
-    /// Takes note of a message, which is the peer's work and so is checked.
-    pub(super) fn arrive(
-        &mut self,
-        rings: &mut (impl Posting + ?Sized),
-        len: usize,
-        credits: Option<u32>,
-    ) -> Result<(), Failure> {
+impl<R: Posting + ?Sized> Carrier<R> for Stream {
+    fn arrive(&mut self, rings: &mut R, len: usize, credits: Option<u32>) -> Result<(), Failure> {
         let credits = credits.filter(|&credits| credits <= CREDIT_LIMIT - self.credits);
         let credits = credits.ok_or(Failure::Protocol("it returned credits that it did not owe"))?;
         let buffer = self.buffers.take_filled().filter(|_| len <= BUFFER);
@@ -91,18 +86,18 @@ impl Stream {
         Ok(())
     }
 
-    pub(super) fn has_input(&self) -> bool {
+    fn has_input(&self) -> bool {
         !self.arrived.is_empty()
     }
 
-    pub(super) fn input(&self) -> Inbound<'_> {
+    fn input(&self) -> Inbound<'_> {
         self.arrived.front().map_or(Inbound::EMPTY, |&Arrival { buffer, len }| {
             // SAFETY: the bytes are within the buffer, which is not posted again while this borrow lasts.
             unsafe { Inbound::shared(self.buffers.received(buffer).add(self.consumed), len - self.consumed) }
         })
     }
 
-    pub(super) fn consume(&mut self, rings: &mut (impl Posting + ?Sized), count: usize) -> Result<(), Failure> {
+    fn consume(&mut self, rings: &mut R, count: usize) -> Result<(), Failure> {
         let Some(&Arrival { buffer, len }) = self.arrived.front() else { return Ok(()) };
         if count < len - self.consumed {
             self.consumed += count;
@@ -114,14 +109,12 @@ impl Stream {
         self.buffers.give_back(rings, buffer)
     }
 
-    /// How many bytes the open buffer can still take; 0 if none can be opened.
-    pub(super) fn room(&self, rings: &(impl Posting + ?Sized)) -> usize {
+    fn room(&self, rings: &R) -> usize {
         let is_open = self.filled > 0 || self.credits > 0 && self.buffers.can_open(rings) && rings.has_room_for(1);
         if is_open { BUFFER - self.filled } else { 0 }
     }
 
-    /// Adds as many of `bytes` as there is room for, and says how many. Full buffers are posted.
-    pub(super) fn append(&mut self, rings: &mut (impl Posting + ?Sized), bytes: &[u8]) -> Result<usize, Failure> {
+    fn append(&mut self, rings: &mut R, bytes: &[u8]) -> Result<usize, Failure> {
         let mut rest = bytes;
         while let count @ 1.. = rest.len().min(self.room(rings)) {
             // SAFETY: the open buffer has room for `count` bytes, and the device is done with it.
@@ -135,8 +128,7 @@ impl Stream {
         Ok(bytes.len() - rest.len())
     }
 
-    /// Posts the open buffer, if it holds anything.
-    pub(super) fn seal(&mut self, rings: &mut (impl Posting + ?Sized)) -> Result<(), Failure> {
+    fn seal(&mut self, rings: &mut R) -> Result<(), Failure> {
         let len = core::mem::take(&mut self.filled);
         if len == 0 {
             return Ok(());
@@ -145,22 +137,19 @@ impl Stream {
         let immediate = Some(core::mem::take(&mut self.owed));
         if len <= rings.max_inline() {
             // SAFETY: the open buffer holds `len` bytes, which the post copies.
-            self.last_bytes = unsafe {
+            let ticket = unsafe {
                 let payload = Payload::Inline(core::slice::from_raw_parts(self.buffers.open(), len));
                 rings.post(&Request::Send { payload, immediate }, false)
             }?;
+            self.confirmation.note_bytes(ticket, false);
             return Ok(());
         }
         let (ticket, is_signalled) = self.buffers.send(rings, len, immediate)?;
-        self.last_bytes = ticket;
-        if is_signalled {
-            self.last_signal = ticket;
-        }
+        self.confirmation.note_bytes(ticket, is_signalled);
         Ok(())
     }
 
-    /// Posts the open buffer, and any credits worth a send of their own. `false` if those must wait for a slot.
-    pub(super) fn flush(&mut self, rings: &mut (impl Posting + ?Sized)) -> Result<bool, Failure> {
+    fn flush(&mut self, rings: &mut R) -> Result<bool, Failure> {
         self.seal(rings)?;
         if self.owed >= GRANT && rings.has_room_for(1) {
             let grant =
@@ -171,15 +160,7 @@ impl Stream {
         Ok(self.owed < GRANT)
     }
 
-    /// Whether the peer's device has acknowledged every posted byte. If not, sees to it that a completion will say so.
-    pub(super) fn confirm(&mut self, rings: &mut (impl Posting + ?Sized)) -> Result<bool, Failure> {
-        let is_confirmed = rings.is_done(self.last_bytes);
-        if !is_confirmed && self.last_signal < self.last_bytes && self.filled == 0 && rings.has_room_for(1) {
-            // An empty write needs no key, no credit and nothing of the peer's process.
-            let marker = Request::Write { payload: Payload::Inline(&[]), to: Remote::default() };
-            // SAFETY: the request names no memory.
-            self.last_signal = unsafe { rings.post(&marker, true) }?;
-        }
-        Ok(is_confirmed)
+    fn confirm(&mut self, rings: &mut R) -> Result<bool, Failure> {
+        self.confirmation.ask(rings, self.filled == 0)
     }
 }

@@ -34,7 +34,7 @@ pub(in crate::verbs) trait Setup {
     }
 
     /// The queue pair carries the bytes from now on.
-    fn note_upgrade(&mut self, _owner: &Self::Owner) -> Result<(), Fault> {
+    fn note_upgrade(&mut self, _owner: &mut Self::Owner) -> Result<(), Fault> {
         Ok(())
     }
 }
@@ -270,7 +270,11 @@ impl<S: Setup> Link for Upgrading<S> {
         self.stage = Stage::Verbs(connection);
         // Stops watching for room on the socket, and sees whether the peer is still there.
         self.notify();
-        if let Stage::Verbs(connection) = &self.stage { self.setup.note_upgrade(&connection.owner) } else { Ok(()) }
+        if let Stage::Verbs(connection) = &mut self.stage {
+            self.setup.note_upgrade(&mut connection.owner)
+        } else {
+            Ok(())
+        }
     }
 
     fn direct(&mut self) -> Option<&mut dyn Direct> {

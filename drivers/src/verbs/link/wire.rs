@@ -23,7 +23,7 @@ pub(in crate::verbs) struct QueuePairInfo {
     addressing: u8,
     mtu: u8,
     reads: u8,
-    reserved: u8,
+    features: u8,
     lid: U16,
     number: U32,
     sequence: U32,
@@ -39,13 +39,21 @@ impl QueuePairInfo {
             addressing: source.addressing as u8,
             mtu: limits.mtu,
             reads: limits.reads,
-            reserved: 0,
+            features: 0,
             lid: source.lid.into(),
             number: number.into(),
             sequence: sequence.into(),
             max_message: limits.max_message.min(*MESSAGE_SIZES.end()).into(),
             gid: source.gid,
         }
+    }
+
+    pub(in crate::verbs) fn with_features(self, features: u8) -> Self {
+        Self { features: self.features | features, ..self }
+    }
+
+    pub(in crate::verbs) fn features(&self) -> u8 {
+        self.features
     }
 
     pub(in crate::verbs) fn parse(bytes: &[u8]) -> Result<Self, Fault> {

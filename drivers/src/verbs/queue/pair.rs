@@ -75,6 +75,14 @@ pub trait WorkFormat {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
 
+impl Ticket {
+    /// The low bits of the position of the request's last slot.
+    #[cfg(feature = "std")]
+    pub(crate) fn last_position(self) -> u16 {
+        (self.0 as u16).wrapping_sub(1)
+    }
+}
+
 /// Why a queue pair did not take a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

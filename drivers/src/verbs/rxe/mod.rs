@@ -82,7 +82,7 @@ impl Ring {
 #[derive(Debug)]
 pub struct Work<D> {
     send: Ring,
-    receive: Ring,
+    receive: Option<Receives>,
     max_inline: usize,
     doorbell: D,
 }
@@ -93,9 +93,43 @@ impl<D: Doorbell> Work<D> {
     /// # Errors
     /// If their slots are too small.
     pub fn new(send: Ring, receive: Ring, max_inline: usize, doorbell: D) -> Result<Self, BadLayout> {
-        let fits = send.slot_size().saturating_sub(size_of::<SendEntry>()) >= max_inline.max(size_of::<Sge>())
-            && receive.slot_size() >= size_of::<ReceiveEntry>() + size_of::<Sge>();
+        Self::from_rings(send, Some(receive), max_inline, doorbell)
+    }
+
+    /// A queue pair whose receives are shared has no ring for them.
+    pub(crate) fn from_rings(
+        send: Ring,
+        receive: Option<Ring>,
+        max_inline: usize,
+        doorbell: D,
+    ) -> Result<Self, BadLayout> {
+        let receive = receive.map(|ring| Receives::new(ring, 0)).transpose()?;
+        let fits = send.slot_size().saturating_sub(size_of::<SendEntry>()) >= max_inline.max(size_of::<Sge>());
         fits.then_some(Self { send, receive, max_inline, doorbell }).ok_or(BadLayout)
+    }
+}
+
+/// The receive ring of a queue pair, or a shared one.
+#[derive(Debug)]
+pub(crate) struct Receives(Ring);
+
+impl Receives {
+    pub(crate) fn new(ring: Ring, least: u32) -> Result<Self, BadLayout> {
+        let fits = ring.slot_size() >= size_of::<ReceiveEntry>() + size_of::<Sge>() && ring.mask >= least;
+        fits.then_some(Self(ring)).ok_or(BadLayout)
+    }
+
+    /// # Safety
+    /// As for [`WorkFormat::write_receive`].
+    #[inline]
+    pub(crate) unsafe fn write(&mut self, position: u32, id: u64, buffer: Segment) {
+        let slot = self.0.slot::<ReceiveEntry>(position);
+        // SAFETY: the slot is free, and `new` checked that an entry and a segment fit in it.
+        unsafe {
+            slot.write(ReceiveEntry { wr_id: id, reserved: [0; 2], dma: Dma::of(buffer.len, 1) });
+            slot.add(1).cast::<Sge>().write(buffer.into());
+        }
+        self.0.publish(position.wrapping_add(1));
     }
 }
 
@@ -134,7 +168,7 @@ impl<D: Doorbell> WorkFormat for Work<D> {
 
     #[inline]
     fn receive_slots(&self) -> u32 {
-        self.receive.mask
+        self.receive.as_ref().map_or(0, |receives| receives.0.mask)
     }
 
     #[inline]
@@ -190,13 +224,8 @@ impl<D: Doorbell> WorkFormat for Work<D> {
 
     #[inline]
     unsafe fn write_receive(&mut self, position: u32, buffer: Segment) -> Result<(), Status> {
-        let slot = self.receive.slot::<ReceiveEntry>(position);
-        // SAFETY: the slot is free, and `new` checked that an entry and a segment fit in it.
-        unsafe {
-            slot.write(ReceiveEntry { wr_id: position.into(), reserved: [0; 2], dma: Dma::of(buffer.len, 1) });
-            slot.add(1).cast::<Sge>().write(buffer.into());
-        }
-        self.receive.publish(position.wrapping_add(1));
+        // SAFETY: the terms are the same.
+        unsafe { self.receive.as_mut().ok_or(Status::Device)?.write(position, position.into(), buffer) };
         Ok(())
     }
 }
@@ -217,11 +246,9 @@ impl<D: Doorbell> Completions<D> {
     pub fn new(ring: Ring, arm: D) -> Result<Self, BadLayout> {
         (ring.slot_size() >= size_of::<WorkCompletion>()).then_some(Self { ring, next: 0, arm }).ok_or(BadLayout)
     }
-}
 
-impl<D: Doorbell> CompletionFormat for Completions<D> {
     #[inline]
-    fn take(&mut self) -> Option<Completion> {
+    pub(crate) fn take_entry(&mut self) -> Option<WorkCompletion> {
         // Acquire: pairs with the kernel's release of the entry.
         if self.ring.producer().load(Ordering::Acquire) & self.ring.mask == self.next {
             return None;
@@ -231,7 +258,14 @@ impl<D: Doorbell> CompletionFormat for Completions<D> {
         self.next = self.next.wrapping_add(1) & self.ring.mask;
         // Release: the entry is read before the kernel may overwrite it.
         self.ring.consumer().store(self.next, Ordering::Release);
-        Some(entry.decode())
+        Some(entry)
+    }
+}
+
+impl<D: Doorbell> CompletionFormat for Completions<D> {
+    #[inline]
+    fn take(&mut self) -> Option<Completion> {
+        self.take_entry().map(|entry| entry.decode())
     }
 
     fn request_event(&mut self) -> Result<(), Status> {

@@ -2,9 +2,10 @@
 
 use ringfab_core::link::Link;
 
-use super::harness::{Fabric, LOCALHOST};
+use super::harness::{Fabric, LOCALHOST, as_version_1};
 use crate::verbs::Outcome;
 use crate::verbs::host::Connection;
+use crate::verbs::link::Polling;
 
 #[test]
 fn version_1_of_the_first_sends_is_pinned() {
@@ -13,12 +14,12 @@ fn version_1_of_the_first_sends_is_pinned() {
     let [mut dialler, mut acceptor] = networks.each_ref().map(|network| {
         Connection::new(network.verbs.adapter(LOCALHOST, false).unwrap(), network.verbs.clone()).unwrap()
     });
-    acceptor.connect(&dialler.queue_pair_info(), false).unwrap();
-    dialler.connect(&acceptor.queue_pair_info(), true).unwrap();
+    acceptor.connect(&as_version_1(dialler.queue_pair_info()), false).unwrap();
+    dialler.connect(&as_version_1(acceptor.queue_pair_info()), true).unwrap();
     assert!(dialler.write(&[], &[7; 8200]) == 8200 && dialler.flush());
 
     let mut next_send = || {
-        fabric.until(|| match acceptor.owner.queues.rings.poll().unwrap()? {
+        fabric.until(|| match acceptor.owner.rings.poll().unwrap()? {
             Outcome::Received { len, immediate } => Some((len, immediate)),
             _ => None,
         })

@@ -8,9 +8,11 @@ use ringfab_core::Fault;
 use ringfab_core::link::{Link, MAX_UPGRADE, Network, Port, Transport};
 use ringfab_std::sys::wait_readable;
 
-use super::soft_mlx5::{Geometry, SoftMlx5};
+use super::soft_mlx5::SoftMlx5;
+use super::soft_shared::Quirks;
 use crate::verbs::domain::Adapter;
 use crate::verbs::health::Health;
+use crate::verbs::link::wire::QueuePairInfo;
 use crate::verbs::select::{Addressing, Source};
 use crate::verbs::{Driver, Settings};
 use crate::{HostLink, HostNetwork, NetworkSettings, PortKind, Transports};
@@ -53,7 +55,7 @@ impl Fabric {
             Ok(drivers) => {
                 Self::Real(<[&str; 2]>::from(drivers.split_once(',').unwrap()).map(|name| name.parse().unwrap()))
             }
-            Err(_) => Self::Soft(SoftMlx5::new(Geometry::USUAL)),
+            Err(_) => Self::Soft(SoftMlx5::with_quirks(Quirks::sharing())),
         }
     }
 
@@ -176,4 +178,19 @@ pub(super) fn upgraded(mut sides: [Side; 2]) -> [Side; 2] {
     sides[0].link.finish_upgrade(&answer).unwrap();
     assert!(sides.iter().all(|side| side.link.transport() == Transport::Verbs && !side.link.is_costly()));
     sides
+}
+
+/// What a peer with version 1 would have sent.
+pub(super) fn as_version_1(info: QueuePairInfo) -> QueuePairInfo {
+    let mut bytes: [u8; 36] = zerocopy::transmute!(info);
+    bytes[5] = 0;
+    zerocopy::transmute!(bytes)
+}
+
+/// Takes a dialler's link and an acceptor's through the handshake.
+pub(super) fn upgrade(_fabric: &Fabric, [near, far]: [&mut HostLink; 2]) {
+    let (mut offer, mut answer) = ([0; MAX_UPGRADE], [0; MAX_UPGRADE]);
+    let len = near.offer_upgrade(&mut offer);
+    let len = far.answer_upgrade(&offer[..len], &mut answer).unwrap();
+    [far, near].into_iter().for_each(|link| link.finish_upgrade(&answer[..len]).unwrap());
 }

@@ -9,10 +9,13 @@ use std::sync::{Arc, Mutex};
 use ringfab_std::sys::EventFd;
 use zerocopy::FromZeros;
 
+use super::soft_shared::{self, SoftShared};
 use super::soft_windows::{WINDOW_REQUEST, Windowed, Windows};
 use crate::os::{Mapping, lock};
 use crate::verbs::device::library::{abi, mlx5dv};
-use crate::verbs::device::{Access, Control, Device, Keys, Limits, Queues, Transition, WindowMaker, rings};
+use crate::verbs::device::{
+    Access, Control, Depths, Device, Keys, Limits, Queues, SharedDepths, SharedQueues, Transition, WindowMaker, rings,
+};
 use crate::verbs::queue::Object;
 use crate::verbs::{MmioDoorbell, mlx5};
 
@@ -67,6 +70,7 @@ struct Pair {
     is_armed: bool,
     events: u32,
     channel: Arc<EventFd>,
+    shared: Option<Arc<Mutex<soft_shared::Rings>>>,
 }
 
 impl Pair {
@@ -103,6 +107,9 @@ impl Pair {
     }
 
     fn complete(&mut self, opcode: u8, fields: &[(usize, u32)]) {
+        if let Some(shared) = &self.shared {
+            return lock(shared).complete(self.number, opcode, fields);
+        }
         let Geometry { completions, completion_size, .. } = self.geometry;
         let unread = self.completed.wrapping_sub(self.word(CONSUMER_RECORD)) & 0xff_ffff;
         assert!(unread < completions, "the completion ring overflowed");
@@ -121,6 +128,19 @@ impl Pair {
 
     fn has_receive(&self) -> bool {
         self.word(RECEIVE_RECORD) != self.received & 0xffff
+    }
+
+    fn take_receive(&mut self) -> Option<[u8; 16]> {
+        if let Some(shared) = &self.shared {
+            return lock(shared).take_receive();
+        }
+        self.has_receive().then(|| {
+            let stride = self.geometry.receive_stride as usize;
+            let entry = RECEIVE_RING + (self.received % RECEIVES) as usize * stride;
+            assert!(stride == 16 || self.word(entry + 20) == 0x100, "a short list must be ended");
+            self.received += 1;
+            self.bytes(entry)
+        })
     }
 
     fn flush_receives(&mut self) {
@@ -169,9 +189,23 @@ struct State {
     counts: Counts,
     windows: Option<Windows>,
     most_locked: Option<usize>,
+    quirks: soft_shared::Quirks,
+    /// Those that are shared, and what they pin.
+    shared_rings: Vec<std::sync::Weak<Mutex<soft_shared::Rings>>>,
 }
 
 impl State {
+    /// What a ConnectX would pin: the registrations, and all rings.
+    fn pinned(&self) -> usize {
+        let registered = self.regions.values().map(|(range, _)| range.len().next_multiple_of(4096));
+        let pairs = self
+            .pairs
+            .values()
+            .map(|pair| pair.shared.as_ref().map_or(soft_shared::OWN_RINGS, |rings| lock(rings).pinned_by_pair()));
+        let shared = self.shared_rings.iter().filter_map(std::sync::Weak::upgrade).map(|rings| lock(&rings).pinned());
+        registered.chain(pairs).chain(shared).sum()
+    }
+
     fn pair(&mut self, number: u32) -> &mut Pair {
         self.pairs.get_mut(&number).unwrap()
     }
@@ -212,14 +246,7 @@ impl State {
 
     fn deliver(&mut self, to: u32, message: &[u8], immediate: Option<u32>) -> Result<(), Syndrome> {
         let peer = self.pair(to);
-        if !peer.has_receive() {
-            return Err(0x16);
-        }
-        let stride = peer.geometry.receive_stride as usize;
-        let entry = RECEIVE_RING + (peer.received % RECEIVES) as usize * stride;
-        assert!(stride == 16 || peer.word(entry + 20) == 0x100, "a short list must be ended");
-        peer.received += 1;
-        let segment = peer.bytes::<16>(entry);
+        let segment = peer.take_receive().ok_or(0x16)?;
         let buffer = self.local(&segment, Access::LocalWrite).expect("a receive buffer must be registered");
         let peer = self.pair(to);
         let Some(buffer) = buffer.get_mut(..message.len()) else {
@@ -280,7 +307,9 @@ impl SoftMlx5 {
     pub(super) fn run(&self) {
         let state = &mut *lock(&self.state);
         state.pairs.values_mut().for_each(Pair::see_arming);
-        for number in state.pairs.keys().copied().collect::<Vec<_>>() {
+        for number in
+            state.pairs.keys().copied().filter(|number| !state.quirks.silent.contains(number)).collect::<Vec<_>>()
+        {
             for (position, entry) in state.pairs.get_mut(&number).unwrap().fetch(&mut state.counts) {
                 let (result, counter) = (state.execute(number, &entry), (60, position << 16));
                 let is_signalled = entry[11] & 0x08 != 0;
@@ -296,6 +325,28 @@ impl SoftMlx5 {
             }
         }
         state.pairs.values_mut().for_each(Pair::flush_receives);
+    }
+
+    pub(super) fn with_quirks(quirks: soft_shared::Quirks) -> Arc<Self> {
+        Arc::new(Self { geometry: Geometry::USUAL, state: Mutex::new(State { quirks, ..State::default() }) })
+    }
+
+    pub(super) fn set_lockable(&self, bytes: Option<usize>) {
+        lock(&self.state).quirks.lockable = bytes;
+    }
+
+    pub(super) fn pinned(&self) -> usize {
+        lock(&self.state).pinned()
+    }
+
+    /// The queue pair's requests go unanswered, as those to a dead host do.
+    pub(super) fn silence(&self, number: u32) {
+        lock(&self.state).quirks.silent.push(number);
+    }
+
+    /// The queue pair takes a receive for a message that never ends.
+    pub(super) fn begin_message(&self, number: u32) {
+        lock(&self.state).pair(number).take_receive().unwrap();
     }
 
     pub(super) fn counts(&self) -> Counts {
@@ -371,6 +422,7 @@ impl Device for SoftMlx5 {
         let state = &mut *lock(&self.state);
         if state.lock_limit.is_some_and(|limit| len > limit)
             || state.most_locked.is_some_and(|most| state.locked() + len > most)
+            || state.quirks.lockable.is_some_and(|most| state.pinned() + len > most)
         {
             return Err(io::Error::from_raw_os_error(libc::ENOMEM));
         }
@@ -389,6 +441,20 @@ impl Device for SoftMlx5 {
         let (work, completions, owner) = self.create_pair()?;
         Ok(Queues { rings: rings(Windowed(work), completions), control: Box::new(owner) })
     }
+
+    fn lock_limit(&self) -> Option<u64> {
+        lock(&self.state).quirks.told_limit
+    }
+
+    fn depths(&self) -> Depths {
+        lock(&self.state).quirks.depths.unwrap_or(Depths::new(0, 0))
+    }
+
+    fn create_shared(self: Arc<Self>, depths: SharedDepths) -> io::Result<Box<dyn SharedQueues>> {
+        let shared = SoftShared::new(&self, depths)?;
+        lock(&self.state).shared_rings.push(Arc::downgrade(&shared.rings));
+        Ok(Box::new(shared))
+    }
 }
 
 pub(super) type Work = mlx5::Work<MmioDoorbell>;
@@ -396,10 +462,22 @@ pub(super) type Completions = mlx5::Completions<MmioDoorbell>;
 
 impl SoftMlx5 {
     pub(super) fn create_pair(self: Arc<Self>) -> io::Result<(Work, Completions, Owner)> {
-        let geometry @ Geometry { send_blocks, receive_stride, completions, completion_size } = self.geometry;
-        let (mut state, channel) = (lock(&self.state), Arc::new(EventFd::new()?));
+        self.create_pair_on(None)
+    }
+
+    pub(super) fn create_pair_on(
+        self: Arc<Self>,
+        shared: Option<&SoftShared>,
+    ) -> io::Result<(Work, Completions, Owner)> {
+        let geometry =
+            shared.map_or(self.geometry, |shared| Geometry { send_blocks: shared.send_blocks(), ..self.geometry });
+        let Geometry { send_blocks, receive_stride, completions, completion_size } = geometry;
+        let channel = shared.map_or_else(|| EventFd::new().map(Arc::new), |shared| Ok(Arc::clone(&shared.channel)))?;
+        let mut state = lock(&self.state);
         state.last_number += 1;
-        let number = 0xab_0000 + state.last_number;
+        let first = if state.quirks.reuses_numbers { 1 } else { state.last_number };
+        let number = (0xab_0000 + first..).find(|number| !state.pairs.contains_key(number)).unwrap();
+        let max_inline = state.quirks.max_inline.unwrap_or(if shared.is_some() { 28 } else { 200 });
         let pair = Pair {
             memory: Mapping::private(COMPLETION_RING + (completions * completion_size) as usize)?,
             geometry,
@@ -412,6 +490,7 @@ impl SoftMlx5 {
             is_armed: false,
             events: 0,
             channel: Arc::clone(&channel),
+            shared: shared.map(|shared| Arc::clone(&shared.rings)),
         };
         (1..=completions)
             .for_each(|entry| pair.store(COMPLETION_RING + (entry * completion_size) as usize - 1, &[0xf0]));
@@ -437,7 +516,7 @@ impl SoftMlx5 {
             comp_mask: 0,
         };
         // SAFETY: the memory lives until the owner is dropped.
-        let (work, completions) = unsafe { mlx5dv::formats(number, &work, &ring, 200) }.unwrap();
+        let (work, completions) = unsafe { mlx5dv::formats(number, &work, &ring, max_inline) }.unwrap();
         state.pairs.insert(number, pair);
         Ok((work, completions, Owner { device: Arc::clone(&self), number, channel }))
     }
@@ -472,7 +551,11 @@ impl Control for Owner {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        lock(&self.device.state).assert_no_window_uses(self.number);
-        lock(&self.device.state).pairs.remove(&self.number);
+        let state = &mut *lock(&self.device.state);
+        state.assert_no_window_uses(self.number);
+        state.quirks.silent.retain(|&number| number != self.number);
+        if let Some(rings) = state.pairs.remove(&self.number).and_then(|pair| pair.shared) {
+            lock(&rings).forget(self.number);
+        }
     }
 }

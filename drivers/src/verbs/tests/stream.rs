@@ -5,9 +5,10 @@ use std::time::Duration;
 use ringfab_core::Fault;
 use ringfab_core::link::{Link, Network};
 
-use super::harness::{Fabric, LOCALHOST, Random, dial_verbs, linked, offer, pattern};
+use super::harness::{Fabric, LOCALHOST, Random, as_version_1, dial_verbs, linked, offer, pattern};
 use crate::verbs::host::Connection;
 use crate::verbs::link::stream::{BUFFER, CREDIT_LIMIT, GRANT};
+use crate::verbs::link::{Polling, Posting};
 use crate::verbs::{Payload, Request};
 
 const A_WHILE: Duration = Duration::from_millis(50);
@@ -174,31 +175,20 @@ fn a_peer_that_breaks_the_credit_rules_loses_its_link() {
         let [mut rogue, mut honest] = networks.each_ref().map(|network| {
             Connection::new(network.verbs.adapter(LOCALHOST, false).unwrap(), network.verbs.clone()).unwrap()
         });
-        rogue.connect(&honest.queue_pair_info(), false).unwrap();
-        honest.connect(&rogue.queue_pair_info(), false).unwrap();
+        rogue.connect(&as_version_1(honest.queue_pair_info()), false).unwrap();
+        honest.connect(&as_version_1(rogue.queue_pair_info()), false).unwrap();
         for &(bytes, immediate) in &sends {
             let request = Request::Send { payload: Payload::Inline(bytes), immediate };
             // SAFETY: an inline payload borrows nothing.
-            unsafe { rogue.owner.queues.rings.post(&request, false) }.unwrap();
+            unsafe { rogue.owner.rings.post(&request, false) }.unwrap();
         }
         // SAFETY: as above.
         let last = unsafe {
-            rogue
-                .owner
-                .queues
-                .rings
-                .post(&Request::Write { payload: Payload::Inline(&[]), to: Default::default() }, true)
+            rogue.owner.rings.post(&Request::Write { payload: Payload::Inline(&[]), to: Default::default() }, true)
         };
-        rogue.owner.queues.rings.ring().unwrap();
+        rogue.owner.rings.ring().unwrap();
         fabric.until(|| {
-            rogue
-                .owner
-                .queues
-                .rings
-                .poll()
-                .map(|_| rogue.owner.queues.rings.is_done(last.unwrap()))
-                .unwrap()
-                .then_some(())
+            rogue.owner.rings.poll().map(|_| rogue.owner.rings.is_done(last.unwrap())).unwrap().then_some(())
         });
 
         if sends.len() > 1 {

@@ -10,6 +10,7 @@ pub(crate) type RequestEvent = unsafe extern "C" fn(*mut Cq, c_int) -> c_int;
 pub(crate) type CreateWindow = unsafe extern "C" fn(*mut c_void, c_int) -> *mut Window;
 pub(crate) type DestroyWindow = unsafe extern "C" fn(*mut Window) -> c_int;
 pub(crate) type Post<Request> = unsafe extern "C" fn(*mut Qp, *mut Request, *mut *mut Request) -> c_int;
+pub(crate) type PostShared = unsafe extern "C" fn(*mut c_void, *mut ReceiveRequest, *mut *mut ReceiveRequest) -> c_int;
 
 c_layout! {
     const IBV_QP_INIT_ATTR_PD: u32 = 1;
@@ -33,7 +34,9 @@ c_layout! {
         before_polling = "": usize,
         poll_cq = "ops.poll_cq": Option<PollCq>,
         req_notify_cq = "ops.req_notify_cq": Option<RequestEvent>,
-        before_posting = "": [usize; 12],
+        before_sharing = "": [usize; 7],
+        post_srq_recv = "ops.post_srq_recv": Option<PostShared>,
+        before_posting = "": [usize; 4],
         post_send = "ops.post_send": Option<Post<SendRequest>>,
         post_recv = "ops.post_recv": Option<Post<ReceiveRequest>>,
         after_posting = "": [usize; 5],
@@ -102,6 +105,13 @@ c_layout! {
         rest = "": [u32; 7],
     }
 
+    struct CreateSrq = "ibv_srq_init_attr" {
+        srq_context: usize,
+        max_wr = "attr.max_wr": u32,
+        max_sge = "attr.max_sge": u32,
+        srq_limit = "attr.srq_limit": u32,
+    }
+
     struct Capacity = "ibv_qp_cap" {
         max_send_wr: u32,
         max_recv_wr: u32,
@@ -115,7 +125,7 @@ c_layout! {
         qp_context: usize,
         send_cq: *mut Cq,
         recv_cq: *mut Cq,
-        srq: usize,
+        srq: *mut c_void,
         cap: Capacity,
         qp_type: u32,
         sq_sig_all: c_int,

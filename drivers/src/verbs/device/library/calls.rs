@@ -4,19 +4,34 @@
 
 use std::io;
 use std::ptr::null_mut;
+use std::sync::Arc;
 
 use zerocopy::FromZeros;
 
 use super::{abi, checked};
-use crate::verbs::device::{self, Piece, device_failure};
+use crate::verbs::device::{self, Device, Piece, Pinned, device_failure};
 use crate::verbs::rxe::abi::{IBV_SEND_INLINE, IBV_SEND_SIGNALED, WorkCompletion};
-use crate::verbs::{Completion, CompletionFormat, Payload, Request, Segment, Status, WorkFormat};
+use crate::verbs::{Completion, CompletionFormat, Outcome, Payload, Request, Segment, Status, WorkFormat};
 
 const MAX_INLINE: usize = device::INLINE_SIZES[0] as usize;
 
 /// The registered memory that a send ring needs for inline payloads.
-pub(super) fn inline_len(sends: u32) -> usize {
-    sends as usize * MAX_INLINE
+pub(super) struct InlinePlace {
+    memory: Arc<Pinned>,
+    offset: usize,
+}
+
+impl InlinePlace {
+    /// Places for `count` rings of `sends` requests.
+    pub(super) fn pin(device: Arc<dyn Device>, sends: u32, count: usize) -> io::Result<Vec<Arc<Self>>> {
+        let len = sends as usize * MAX_INLINE;
+        let memory = Arc::new(Pinned::new(&device, count * len)?);
+        Ok((0..count).map(|index| Arc::new(Self { memory: Arc::clone(&memory), offset: index * len })).collect())
+    }
+
+    pub(super) fn start(&self) -> Piece {
+        self.memory.piece(self.offset)
+    }
 }
 
 fn provided<F>(function: Option<F>) -> io::Result<F> {
@@ -44,7 +59,7 @@ pub(super) struct Work {
 
 impl Work {
     /// # Safety
-    /// The queue pair must be `context`'s. It and the [`inline_len`] bytes at `inline` must outlive the result.
+    /// The queue pair must be `context`'s. It and the [`InlinePlace`] at `inline` must outlive the result.
     pub(super) unsafe fn new(
         context: *const abi::Context,
         qp: *mut abi::Qp,
@@ -71,7 +86,7 @@ impl Work {
 // SAFETY: libibverbs is thread-safe, and the staged requests point only into themselves.
 unsafe impl Send for Work {}
 
-fn sge(segment: Segment) -> abi::Sge {
+pub(super) fn sge(segment: Segment) -> abi::Sge {
     abi::Sge { addr: segment.address, length: segment.len, lkey: segment.key }
 }
 
@@ -158,16 +173,23 @@ impl Completions {
         let table = unsafe { *context };
         Ok(Self { cq, poll: provided(table.poll_cq)?, request_event: provided(table.req_notify_cq)? })
     }
+
+    pub(super) fn take_entry(&mut self) -> Result<Option<WorkCompletion>, Status> {
+        let mut entry = WorkCompletion::new_zeroed();
+        // SAFETY: there is room for one `ibv_wc`, which is laid out as the kernel's entry is.
+        match unsafe { (self.poll)(self.cq, 1, (&raw mut entry).cast()) } {
+            0 => Ok(None),
+            1 => Ok(Some(entry)),
+            _ => Err(Status::Device),
+        }
+    }
 }
 
 impl CompletionFormat for Completions {
     fn take(&mut self) -> Option<Completion> {
-        let mut entry = WorkCompletion::new_zeroed();
-        // SAFETY: there is room for one `ibv_wc`, which is laid out as the kernel's entry is.
-        match unsafe { (self.poll)(self.cq, 1, (&raw mut entry).cast()) } {
-            0 => None,
-            1 => Some(entry.decode()),
-            _ => Some(WorkCompletion { status: u32::MAX, ..entry }.decode()),
+        match self.take_entry() {
+            Ok(entry) => entry.map(|entry| entry.decode()),
+            Err(status) => Some(Completion { queue_pair: 0, outcome: Outcome::Failed(status) }),
         }
     }
 
@@ -181,10 +203,8 @@ impl CompletionFormat for Completions {
 #[cfg(test)]
 mod tests {
     use std::ffi::c_int;
-    use std::sync::Arc;
 
     use super::*;
-    use crate::verbs::device::{Device, Pinned};
     use crate::verbs::tests::soft_mlx5::{Geometry, SoftMlx5};
     use crate::verbs::{PostError, QueuePair};
 
@@ -215,14 +235,14 @@ mod tests {
     #[test]
     fn inline_bytes_stay_in_registered_memory_and_within_the_granted_size() {
         let device: Arc<dyn Device> = SoftMlx5::new(Geometry::USUAL);
-        let (memory, mut notes) = (Pinned::new(&device, inline_len(8)).unwrap(), Vec::<abi::Sge>::new());
+        let (memory, mut notes) = (InlinePlace::pin(device, 8, 1).unwrap().remove(0), Vec::<abi::Sge>::new());
         let context = abi::Context { post_send: Some(note), post_recv: Some(refuse), ..FromZeros::new_zeroed() };
         let send = |bytes| Request::Send { payload: Payload::Inline(bytes), immediate: None };
         let words = [b"first", b"other"];
         // SAFETY: everything outlives the queue pairs, and the notes point into the memory.
         unsafe {
             let qp = (&raw mut notes).cast();
-            let pair = |granted| QueuePair::new(Work::new(&context, qp, (8, 8), granted, memory.piece(0)).unwrap());
+            let pair = |granted| QueuePair::new(Work::new(&context, qp, (8, 8), granted, memory.start()).unwrap());
             assert_eq!(pair(0).post(&send(words[0]), false), Err(PostError::TooLong));
             let mut pair = pair(32);
             for word in words {
@@ -231,7 +251,7 @@ mod tests {
             }
             assert_eq!(notes.len(), 2);
             for (note, word) in notes.iter().zip(words) {
-                assert_eq!((note.lkey, note.length), (memory.piece(0).segment(0).key, 5));
+                assert_eq!((note.lkey, note.length), (memory.start().segment(0).key, 5));
                 assert_eq!(&*std::ptr::with_exposed_provenance::<[u8; 5]>(note.addr as usize), word);
             }
         }

@@ -6,6 +6,7 @@ pub(in crate::verbs) mod abi;
 mod calls;
 mod events;
 pub(in crate::verbs) mod mlx5dv;
+mod shared;
 mod symbols;
 mod windows;
 
@@ -23,8 +24,8 @@ use ringfab_core::log;
 use super::fork::Protection;
 use super::uverbs::abi::IBV_QPT_RC;
 use super::{
-    Access, Control, Depths, Device, Events, Keys, Limits, Pinned, Queues, Transition, set_nonblocking,
-    with_most_inline,
+    Access, Control, Depths, Device, Events, Keys, Limits, Queues, SharedDepths, SharedQueues, Transition,
+    set_nonblocking, with_most_inline,
 };
 
 /// The library returns null and sets `errno`.
@@ -97,7 +98,7 @@ impl Library {
         let mut info = abi::DeviceInfo::new_zeroed();
         // SAFETY: as above.
         checked(unsafe { (verbs.ibv_query_device)(context, &raw mut info) })?;
-        library.depths = Depths::new(info.max_qp_wr, info.max_cqe);
+        library.depths = Depths::new(info.max_qp_wr, info.max_cqe).with_shared(info.max_srq, info.max_srq_wr);
         // The mlx5 format has no entries for them.
         library.has_windows = mlx5.is_none() && super::window::has_type_2(info.device_cap_flags);
         Ok(library)
@@ -150,58 +151,89 @@ impl Device for Library {
     }
 
     fn create_queues(self: Arc<Self>) -> io::Result<Queues> {
-        let Self { verbs, mlx5, context, domain, .. } = *self;
+        let Self { mlx5, context, .. } = *self;
         let (sends, receives) = self.depths.for_one_pair()?;
-        // SAFETY: the context is open, each object is checked for null, and `owner` frees those made so far.
-        unsafe {
-            let channel = created((verbs.ibv_create_comp_channel)(context))?;
-            let mut owner = Owner { library: self, channel, cq: null_mut(), qp: null_mut(), inline: None };
-            set_nonblocking(owner.channel())?;
-            let depth = if mlx5.is_some() { mlx5dv::COMPLETION_DEPTH } else { sends + receives };
-            owner.cq = created((verbs.ibv_create_cq)(context, depth as c_int, null_mut(), channel, 0))?;
-
-            let mut wanted = abi::CreateQp {
-                send_cq: owner.cq,
-                recv_cq: owner.cq,
-                qp_type: IBV_QPT_RC.into(),
-                comp_mask: abi::IBV_QP_INIT_ATTR_PD,
-                pd: domain,
-                ..FromZeros::new_zeroed()
-            };
-            let max_inline;
-            (owner.qp, max_inline) = with_most_inline(|max_inline_data| {
-                let (max_send_wr, max_recv_wr) = (sends, receives);
-                wanted.cap =
-                    abi::Capacity { max_send_wr, max_recv_wr, max_send_sge: 1, max_recv_sge: 1, max_inline_data };
-                let qp = match mlx5 {
-                    Some(mlx5) => (mlx5.mlx5dv_create_qp)(context, &raw mut wanted, &mut mlx5dv::creation_flags()),
-                    None => (verbs.ibv_create_qp)(domain, &raw mut wanted),
-                };
-                // The provider writes back what it has granted, which may be less.
-                Ok((created(qp)?, wanted.cap.max_inline_data.min(max_inline_data) as usize))
-            })?;
-
-            let rings = match mlx5 {
+        let entries = if mlx5.is_some() { mlx5dv::COMPLETION_DEPTH } else { sends + receives };
+        let mut owner = Owner::with_completions(self, entries)?;
+        // SAFETY: the objects are new, and `Queues` keeps their owner for as long as the rings.
+        let rings = unsafe {
+            let max_inline = owner.create_pair(owner.cq, null_mut(), (sends, receives))?;
+            match mlx5 {
                 Some(mlx5) => mlx5dv::take_rings(mlx5, owner.qp, owner.cq, max_inline)?,
                 None => {
-                    let device: Arc<dyn Device> = owner.library.clone();
-                    let inline = owner.inline.insert(Pinned::new(&device, calls::inline_len(sends))?).piece(0);
-                    let work = calls::Work::new(context, owner.qp, (sends, receives), max_inline, inline)?;
+                    let inline =
+                        owner.inline.insert(calls::InlinePlace::pin(owner.library.clone(), sends, 1)?.remove(0));
+                    let work = calls::Work::new(context, owner.qp, (sends, receives), max_inline, inline.start())?;
                     super::rings(work, calls::Completions::new(context, owner.cq)?)
                 }
-            };
-            Ok(Queues { rings, control: Box::new(owner) })
-        }
+            }
+        };
+        Ok(Queues { rings, control: Box::new(owner) })
+    }
+
+    fn depths(&self) -> Depths {
+        // The mlx5 format knows no shared receive queue.
+        if self.mlx5.is_some() { self.depths.with_shared(0, 0) } else { self.depths }
+    }
+
+    fn create_shared(self: Arc<Self>, depths: SharedDepths) -> io::Result<Box<dyn SharedQueues>> {
+        Ok(Box::new(shared::Shared::new(self, depths)?))
     }
 }
 
+/// A queue pair, a completion ring with its channel, or both.
 struct Owner {
     library: Arc<Library>,
     channel: *mut abi::Channel,
+    /// The channel is another's.
+    is_sharing: bool,
     cq: *mut abi::Cq,
     qp: *mut abi::Qp,
-    /// Where its inline payloads lie.
-    inline: Option<Pinned>,
+    inline: Option<Arc<calls::InlinePlace>>,
+}
+
+impl Owner {
+    fn with_completions(library: Arc<Library>, entries: u32) -> io::Result<Self> {
+        let Library { verbs, context, .. } = *library;
+        // SAFETY: the context is open, each object is checked for null, and `owner` frees those made so far.
+        unsafe {
+            let channel = created((verbs.ibv_create_comp_channel)(context))?;
+            let mut owner = Self { library, channel, is_sharing: false, cq: null_mut(), qp: null_mut(), inline: None };
+            set_nonblocking(owner.channel())?;
+            owner.cq = created((verbs.ibv_create_cq)(context, entries as c_int, null_mut(), channel, 0))?;
+            Ok(owner)
+        }
+    }
+
+    /// Makes the queue pair, and says how much it takes inline.
+    ///
+    /// # Safety
+    /// The completion ring, and the shared receive queue unless that is null, must outlive it.
+    unsafe fn create_pair(&mut self, cq: *mut abi::Cq, srq: *mut c_void, depths: (u32, u32)) -> io::Result<usize> {
+        let Library { verbs, mlx5, context, domain, .. } = *self.library;
+        let mut wanted = abi::CreateQp {
+            send_cq: cq,
+            recv_cq: cq,
+            srq,
+            qp_type: IBV_QPT_RC.into(),
+            comp_mask: abi::IBV_QP_INIT_ATTR_PD,
+            pd: domain,
+            ..FromZeros::new_zeroed()
+        };
+        let ((max_send_wr, max_recv_wr), max_recv_sge) = (depths, srq.is_null().into());
+        with_most_inline(|max_inline_data| {
+            wanted.cap = abi::Capacity { max_send_wr, max_recv_wr, max_send_sge: 1, max_recv_sge, max_inline_data };
+            // SAFETY: the context is open, and the caller vouches for the rings.
+            self.qp = created(unsafe {
+                match mlx5 {
+                    Some(mlx5) => (mlx5.mlx5dv_create_qp)(context, &raw mut wanted, &mut mlx5dv::creation_flags()),
+                    None => (verbs.ibv_create_qp)(domain, &raw mut wanted),
+                }
+            })?;
+            // The provider writes back what it has granted, which may be less.
+            Ok(wanted.cap.max_inline_data.min(max_inline_data) as usize)
+        })
+    }
 }
 
 // SAFETY: libibverbs is thread-safe.
@@ -273,7 +305,9 @@ impl Drop for Owner {
             if !self.cq.is_null() {
                 released("completion ring", (verbs.ibv_destroy_cq)(self.cq));
             }
-            released("completion channel", (verbs.ibv_destroy_comp_channel)(self.channel));
+            if !self.is_sharing {
+                released("completion channel", (verbs.ibv_destroy_comp_channel)(self.channel));
+            }
         }
     }
 }

@@ -6,8 +6,8 @@ use std::io;
 use std::sync::OnceLock;
 
 use super::abi::{
-    AsyncEvent, Channel, Context, Cq, CreateQp, DeviceEntry, DeviceInfo, Mlx5CreateQp, Mlx5Objects, ModifyQp, Qp,
-    Region,
+    AsyncEvent, Channel, Context, Cq, CreateQp, CreateSrq, DeviceEntry, DeviceInfo, Mlx5CreateQp, Mlx5Objects,
+    ModifyQp, Qp, Region,
 };
 
 fn loader_error() -> String {
@@ -67,6 +67,8 @@ library!(Ibverbs = c"libibverbs.so.1" {
     ibv_destroy_cq(*mut Cq) -> c_int;
     ibv_get_cq_event(*mut Channel, *mut *mut Cq, *mut *mut c_void) -> c_int;
     ibv_ack_cq_events(*mut Cq, c_uint);
+    ibv_create_srq(*mut c_void, *mut CreateSrq) -> *mut c_void;
+    ibv_destroy_srq(*mut c_void) -> c_int;
     ibv_create_qp(*mut c_void, *mut CreateQp) -> *mut Qp;
     ibv_modify_qp(*mut Qp, *mut ModifyQp, c_int) -> c_int;
     ibv_destroy_qp(*mut Qp) -> c_int;

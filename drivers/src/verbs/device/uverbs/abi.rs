@@ -17,6 +17,8 @@ c_layout! {
     const IB_USER_VERBS_CMD_MODIFY_QP: u32 = 26;
     const IB_USER_VERBS_CMD_DESTROY_QP: u32 = 27;
     const IB_USER_VERBS_CMD_POST_SEND: u32 = 28;
+    const IB_USER_VERBS_CMD_CREATE_SRQ: u32 = 32;
+    const IB_USER_VERBS_CMD_DESTROY_SRQ: u32 = 35;
 
     const IBV_ACCESS_LOCAL_WRITE: u32 = 1;
     const IBV_ACCESS_REMOTE_WRITE: u32 = 2;
@@ -29,6 +31,7 @@ c_layout! {
     const IBV_QPS_INIT: u8 = 1;
     const IBV_QPS_RTR: u8 = 2;
     const IBV_QPS_RTS: u8 = 3;
+    const IBV_QPS_ERR: u8 = 6;
     const IBV_QP_STATE: u32 = 1;
     const IBV_QP_ACCESS_FLAGS: u32 = 1 << 3;
     const IBV_QP_PKEY_INDEX: u32 = 1 << 4;
@@ -160,6 +163,34 @@ c_layout! {
     struct QpRings = "rxe_create_qp_resp" {
         rq_mi: RingPlace,
         sq_mi: RingPlace,
+    }
+
+    struct CreateSrq = "ib_uverbs_create_srq" {
+        response: u64,
+        user_handle: u64,
+        pd_handle: u32,
+        max_wr: u32,
+        max_sge: u32,
+        srq_limit: u32,
+    }
+
+    struct CreatedSrq = "ib_uverbs_create_srq_resp" {
+        srq_handle: u32,
+        max_wr: u32,
+        max_sge: u32,
+        srqn: u32,
+    }
+
+    struct SrqRing = "rxe_create_srq_resp" {
+        mi: RingPlace,
+        srq_num: u32,
+        reserved: u32,
+    }
+
+    struct DestroySrq = "ib_uverbs_destroy_srq" {
+        response: u64,
+        srq_handle: u32,
+        reserved: u32,
     }
 
     struct RequestEvent = "ib_uverbs_req_notify_cq" {

@@ -3,6 +3,7 @@
 
 pub(in crate::verbs) mod abi;
 mod events;
+mod shared;
 mod windows;
 
 use std::fs::File;
@@ -15,8 +16,8 @@ use zerocopy::FromZeros;
 use ringfab_core::log;
 
 use super::{
-    Access, Control, Depths, Device, Events, Keys, Limits, Queues, Transition, device_failure, rings, set_nonblocking,
-    with_most_inline,
+    Access, Control, Depths, Device, Events, Keys, Limits, Queues, SharedDepths, SharedQueues, Transition,
+    device_failure, rings, set_nonblocking, with_most_inline,
 };
 use crate::os::Mapping;
 use crate::verbs::{Doorbell, Status, rxe};
@@ -75,7 +76,7 @@ impl Uverbs {
         set_nonblocking(events.as_fd())?;
         let domain = commands.call(abi::IB_USER_VERBS_CMD_ALLOC_PD, |response| response)?;
         let info: abi::DeviceInfo = commands.call(abi::IB_USER_VERBS_CMD_QUERY_DEVICE, |response| response)?;
-        let depths = Depths::new(info.max_qp_wr, info.max_cqe);
+        let depths = Depths::new(info.max_qp_wr, info.max_cqe).with_shared(info.max_srq, info.max_srq_wr);
         let has_windows = super::window::has_type_2(info.device_cap_flags);
         Ok(Self { commands, domain, depths, has_windows, events: Arc::new(events::EventFile(events)) })
     }
@@ -117,60 +118,88 @@ impl Device for Uverbs {
 
     fn create_queues(self: Arc<Self>) -> io::Result<Queues> {
         let (sends, receives) = self.depths.for_one_pair()?;
-        let channel = self.commands.call(abi::IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL, |response| response)?;
-        // SAFETY: the kernel has just opened this descriptor for us.
-        let channel = unsafe { File::from_raw_fd(channel) };
-        set_nonblocking(channel.as_fd())?;
-        let name = events::new_name();
-        let mut owner = Owner { device: Arc::clone(&self), name, channel, cq: None, qp: None, mappings: Vec::new() };
-
-        let Joined(cq, place): Joined<abi::CreatedCq, abi::RingPlace> =
-            self.commands.call(abi::IB_USER_VERBS_CMD_CREATE_CQ, |response| abi::CreateCq {
-                response,
-                // The kernel rounds each ring up to one less than a power of two.
-                cqe: ((sends + 1).next_power_of_two() + (receives + 1).next_power_of_two() - 2)
-                    .min(self.depths.completions),
-                comp_channel: owner.channel.as_raw_fd(),
-                ..FromZeros::new_zeroed()
-            })?;
-        owner.cq = Some(cq.cq_handle);
-        let arm = EventDoorbell { device: Arc::clone(&self), cq: cq.cq_handle };
-        let completions = rxe::Completions::new(owner.map(place)?, arm).map_err(io::Error::other)?;
-
-        let Joined(qp, places): Joined<abi::CreatedQp, abi::QpRings> = with_most_inline(|max_inline_data| {
-            self.commands.call(abi::IB_USER_VERBS_CMD_CREATE_QP, |response| abi::CreateQp {
-                response,
-                user_handle: name,
-                pd_handle: self.domain,
-                send_cq_handle: cq.cq_handle,
-                recv_cq_handle: cq.cq_handle,
-                max_send_wr: sends,
-                max_recv_wr: receives,
-                max_send_sge: 1,
-                max_recv_sge: 1,
-                max_inline_data,
-                qp_type: abi::IBV_QPT_RC,
-                ..FromZeros::new_zeroed()
-            })
-        })?;
-        owner.qp = Some(qp);
-        let (send, receive) = (owner.map(places.sq_mi)?, owner.map(places.rq_mi)?);
-        let doorbell = SendDoorbell { device: self, qp: qp.qp_handle };
-        let work = rxe::Work::new(send, receive, qp.max_inline_data as usize, doorbell).map_err(io::Error::other)?;
+        // The kernel rounds each ring up to one less than a power of two.
+        let entries = (sends + 1).next_power_of_two() + (receives + 1).next_power_of_two() - 2;
+        let (mut owner, completions) = Owner::with_completions(&self, entries.min(self.depths.completions))?;
+        let cq = owner.cq.ok_or(io::ErrorKind::NotFound)?;
+        let work = owner.create_pair(cq, None, (sends, receives))?;
         Ok(Queues { rings: rings(work, completions), control: Box::new(owner) })
+    }
+
+    fn depths(&self) -> Depths {
+        self.depths
+    }
+
+    fn create_shared(self: Arc<Self>, depths: SharedDepths) -> io::Result<Box<dyn SharedQueues>> {
+        Ok(Box::new(shared::Shared::new(self, depths)?))
     }
 }
 
+/// A queue pair, a completion ring, or both.
 struct Owner {
     device: Arc<Uverbs>,
     name: u64,
-    channel: File,
+    channel: Arc<File>,
     cq: Option<u32>,
     qp: Option<abi::CreatedQp>,
     mappings: Vec<Mapping>,
 }
 
 impl Owner {
+    fn new(device: &Arc<Uverbs>, channel: Arc<File>) -> Self {
+        Self { device: Arc::clone(device), name: events::new_name(), channel, cq: None, qp: None, mappings: Vec::new() }
+    }
+
+    /// A completion ring with a new channel.
+    fn with_completions(device: &Arc<Uverbs>, entries: u32) -> io::Result<(Self, rxe::Completions<EventDoorbell>)> {
+        let channel = device.commands.call(abi::IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL, |response| response)?;
+        // SAFETY: the kernel has just opened this descriptor for us.
+        let channel = unsafe { File::from_raw_fd(channel) };
+        set_nonblocking(channel.as_fd())?;
+        let mut owner = Self::new(device, Arc::new(channel));
+        let Joined(cq, place): Joined<abi::CreatedCq, abi::RingPlace> =
+            device.commands.call(abi::IB_USER_VERBS_CMD_CREATE_CQ, |response| abi::CreateCq {
+                response,
+                cqe: entries,
+                comp_channel: owner.channel.as_raw_fd(),
+                ..FromZeros::new_zeroed()
+            })?;
+        owner.cq = Some(cq.cq_handle);
+        let arm = EventDoorbell { device: Arc::clone(device), cq: cq.cq_handle };
+        let completions = rxe::Completions::new(owner.map(place)?, arm).map_err(io::Error::other)?;
+        Ok((owner, completions))
+    }
+
+    fn create_pair(
+        &mut self,
+        cq: u32,
+        srq: Option<u32>,
+        (sends, receives): (u32, u32),
+    ) -> io::Result<rxe::Work<SendDoorbell>> {
+        let Joined(qp, places): Joined<abi::CreatedQp, abi::QpRings> = with_most_inline(|max_inline_data| {
+            self.device.commands.call(abi::IB_USER_VERBS_CMD_CREATE_QP, |response| abi::CreateQp {
+                response,
+                user_handle: self.name,
+                pd_handle: self.device.domain,
+                send_cq_handle: cq,
+                recv_cq_handle: cq,
+                srq_handle: srq.unwrap_or(0),
+                is_srq: srq.is_some().into(),
+                max_send_wr: sends,
+                max_recv_wr: receives,
+                max_send_sge: 1,
+                max_recv_sge: srq.is_none().into(),
+                max_inline_data,
+                qp_type: abi::IBV_QPT_RC,
+                ..FromZeros::new_zeroed()
+            })
+        })?;
+        self.qp = Some(qp);
+        let (send, receive) = (self.map(places.sq_mi)?, srq.is_none().then(|| self.map(places.rq_mi)).transpose()?);
+        let doorbell = SendDoorbell { device: Arc::clone(&self.device), qp: qp.qp_handle };
+        rxe::Work::from_rings(send, receive, qp.max_inline_data as usize, doorbell).map_err(io::Error::other)
+    }
+
     fn map(&mut self, place: abi::RingPlace) -> io::Result<rxe::Ring> {
         let mapping = Mapping::at(&self.device.commands.0, place.offset, place.size as usize)?;
         // SAFETY: the mapping is kept here, and `Queues` keeps this owner for as long as the rings.
@@ -199,7 +228,7 @@ impl Control for Owner {
     }
 
     fn take_event(&mut self) -> bool {
-        self.channel.read(&mut [0; 8]).is_ok_and(|len| len > 0)
+        (&*self.channel).read(&mut [0; 8]).is_ok_and(|len| len > 0)
     }
 }
 
