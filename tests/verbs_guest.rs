@@ -1,6 +1,9 @@
 //! Endpoints on a Soft-RoCE device. These tests change the device's address, so they run only in the guest of
 //! `scripts/test verbs`, one at a time.
 
+#[path = "verbs_guest/network.rs"]
+mod network;
+
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, thread};

@@ -27,6 +27,7 @@ macro_rules! forward_link {
             answer_upgrade[&mut Self](offer: &[u8], answer: &mut [u8; ringfab_core::link::MAX_UPGRADE])
                 -> Result<usize, ringfab_core::Fault>;
             finish_upgrade[&mut Self](answer: &[u8]) -> Result<(), ringfab_core::Fault>;
+            is_upgrading[&Self]() -> bool;
             direct[&mut Self]() -> Option<&mut dyn ringfab_core::link::Direct>;
             mapper[&mut Self]() -> Option<&mut dyn ringfab_core::link::Mapper>;
         }

@@ -42,7 +42,8 @@ cargo bench -q -p ringfab-drivers --bench verbs_post
 # Each guest has one CPU, so two run side by side.
 logs=$(mktemp -d)
 trap 'rm -rf "$logs"' EXIT
-in_guest conformance_rxe conformance_library two_devices missing_node mpi_job scale_library >"$logs/conformance" 2>&1 &
+in_guest conformance_rxe conformance_library two_devices bad_networks missing_node mpi_job scale_library \
+    >"$logs/conformance" 2>&1 &
 second=$!
 status=0
 in_guest links endpoints direct programs deaths refusals device_events conformance_mixed scale_rxe || status=$?

@@ -185,6 +185,14 @@ pub trait Link {
         Ok(())
     }
 
+    /// Whether the link is still trying the agreed path, which takes a bounded time and no call by the peer.
+    /// [`fetch`](Link::fetch) moves that on. Only a link of a network that [reports](Network::REPORTS_READY) may try.
+    ///
+    /// The other side may then have to go back to the first path: its token is reported once it has.
+    fn is_upgrading(&self) -> bool {
+        false
+    }
+
     /// The link's own way to move memory, if it has one.
     fn direct(&mut self) -> Option<&mut dyn Direct> {
         None

@@ -158,6 +158,10 @@ impl Link for HostLink {
         each!(&mut self.0, link => link.finish_upgrade(answer))
     }
 
+    fn is_upgrading(&self) -> bool {
+        each!(&self.0, link => link.is_upgrading())
+    }
+
     #[inline]
     fn direct(&mut self) -> Option<&mut dyn Direct> {
         each!(&mut self.0, link => link.direct())

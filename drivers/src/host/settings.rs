@@ -105,6 +105,11 @@ const VERBS_DEVICE: &str = "FI_RINGFAB_VERBS_DEVICE";
 const VERBS_PORT: &str = "FI_RINGFAB_VERBS_PORT";
 const VERBS_GID: &str = "FI_RINGFAB_VERBS_GID";
 const VERBS_DRIVER: &str = "FI_RINGFAB_VERBS_DRIVER";
+const VERBS_PKEY: &str = "FI_RINGFAB_VERBS_PKEY";
+const VERBS_SL: &str = "FI_RINGFAB_VERBS_SL";
+const VERBS_TRAFFIC_CLASS: &str = "FI_RINGFAB_VERBS_TRAFFIC_CLASS";
+
+const MAX_SERVICE_LEVEL: u8 = 15;
 
 /// The kernel's keepalive counts in seconds, and needs one of silence and one for an answer.
 const PEER_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(2)..=Duration::from_secs(3600);
@@ -179,6 +184,15 @@ impl NetworkSettings {
             "Index of the GID to send from (default: the RoCE v2 one on the peer's subnet, else with the link's address)",
         ),
         (VERBS_DRIVER, "What drives the RDMA device: auto, rxe, mlx5 or library (default: auto)"),
+        (
+            VERBS_PKEY,
+            "InfiniBand partition key, such as 0x8001, or its index, such as index:1 (default: a full member's that the peer shares)",
+        ),
+        (VERBS_SL, "RDMA service level, from 0 to 15 (default: 0)"),
+        (
+            VERBS_TRAFFIC_CLASS,
+            "RDMA traffic class, from 0 to 255; on RoCE v2, four times the DSCP plus the ECN bits (default: 0)",
+        ),
     ];
 
     /// The defaults, changed by those of the [`VARIABLES`](Self::VARIABLES) that are set and not empty.
@@ -191,7 +205,7 @@ impl NetworkSettings {
 
     fn from_variables(get: impl Fn(&str) -> Option<OsString>) -> Result<Self, SetupError> {
         type Apply = fn(NetworkSettings, &str) -> Result<NetworkSettings, SetupError>;
-        let steps: [(&str, Apply); 9] = [
+        let steps: [(&str, Apply); 12] = [
             (TRANSPORTS, |settings, text| Ok(settings.with_transports(text.parse::<Transports>()?))),
             (IFACE, |settings, text| {
                 Ok(Self { is_interface_from_env: true, ..settings.with_interface(text.parse()?) })
@@ -204,15 +218,27 @@ impl NetworkSettings {
                 Ok(settings)
             }),
             (VERBS_PORT, |mut settings, text| {
-                settings.verbs.port = Some(parse_byte(text, 1)?);
+                settings.verbs.port = Some(parse_byte(text, 1..=u8::MAX)?);
                 Ok(settings)
             }),
             (VERBS_GID, |mut settings, text| {
-                settings.verbs.gid_index = Some(parse_byte(text, 0)?);
+                settings.verbs.gid_index = Some(parse_byte(text, 0..=u8::MAX)?);
                 Ok(settings)
             }),
             (VERBS_DRIVER, |mut settings, text| {
                 settings.verbs.driver = text.parse()?;
+                Ok(settings)
+            }),
+            (VERBS_PKEY, |mut settings, text| {
+                settings.verbs.partition = unless_auto(text).map(str::parse).transpose()?;
+                Ok(settings)
+            }),
+            (VERBS_SL, |mut settings, text| {
+                settings.verbs.service_level = parse_byte(unless_auto(text).unwrap_or("0"), 0..=MAX_SERVICE_LEVEL)?;
+                Ok(settings)
+            }),
+            (VERBS_TRAFFIC_CLASS, |mut settings, text| {
+                settings.verbs.traffic_class = parse_byte(unless_auto(text).unwrap_or("0"), 0..=u8::MAX)?;
                 Ok(settings)
             }),
         ];
@@ -313,6 +339,12 @@ impl NetworkSettings {
             let given = self.peer_timeout;
             return Err(SetupError::invalid(format!("the peer time-out must be 2 to 3600 seconds, not {given:?}")));
         }
+        if self.verbs.service_level > MAX_SERVICE_LEVEL {
+            let given = self.verbs.service_level;
+            return Err(SetupError::invalid(format!(
+                "the service level must be 0 to {MAX_SERVICE_LEVEL}, not {given}"
+            )));
+        }
         Ok(self)
     }
 }
@@ -325,9 +357,16 @@ fn parse_ports(text: &str) -> Result<RangeInclusive<u16>, SetupError> {
     }
 }
 
-fn parse_byte(text: &str, least: u8) -> Result<u8, SetupError> {
-    let number = text.parse().ok().filter(|&number| number >= least);
-    number.ok_or_else(|| SetupError::invalid(format!("`{text}` is not a number from {least} to 255")))
+fn unless_auto(text: &str) -> Option<&str> {
+    (!text.eq_ignore_ascii_case("auto")).then_some(text)
+}
+
+fn parse_byte(text: &str, range: RangeInclusive<u8>) -> Result<u8, SetupError> {
+    let hexadecimal = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"));
+    let number = hexadecimal.map_or_else(|| text.parse(), |digits| u8::from_str_radix(digits, 16));
+    number.ok().filter(|number| range.contains(number)).ok_or_else(|| {
+        SetupError::invalid(format!("`{text}` is not a number from {} to {}", range.start(), range.end()))
+    })
 }
 
 fn parse_seconds(text: &str) -> Result<Duration, SetupError> {
@@ -370,6 +409,24 @@ mod tests {
         }
         for text in ["120", "120s", "2 MIN", "2m", "120000ms "] {
             assert_eq!(with(PEER_TIMEOUT, text).unwrap().peer_timeout(), Duration::from_secs(120));
+        }
+    }
+
+    #[test]
+    fn a_fabrics_values_are_read_as_people_type_them() {
+        use verbs::Partition::{Index, Key};
+
+        let keys =
+            [("0x8001", 0x8001), ("0X1", 1), ("32769", 0x8001), ("FFFF", 0xffff)].map(|(text, key)| (text, Key(key)));
+        for (text, partition) in keys.into_iter().chain(["index:2", "Index=2", "index 2"].map(|text| (text, Index(2))))
+        {
+            assert_eq!(with(VERBS_PKEY, text).unwrap().verbs.partition, Some(partition));
+        }
+        assert_eq!(with(VERBS_PKEY, "auto").unwrap().verbs.partition, None);
+        assert!(with(VERBS_PKEY, "1").unwrap_err().to_string().contains("0x1 for a partition key"));
+        assert_eq!(with(VERBS_SL, "15").unwrap().verbs.service_level, 15);
+        for text in ["106", "0x6A"] {
+            assert_eq!(with(VERBS_TRAFFIC_CLASS, text).unwrap().verbs.traffic_class, 106);
         }
     }
 
@@ -422,7 +479,7 @@ mod tests {
 
     #[test]
     fn a_bad_value_names_its_variable() {
-        let bad: [(&str, &[&str]); 7] = [
+        let bad: [(&str, &[&str]); 10] = [
             (TRANSPORTS, &["tpc", "tcp,", ","]),
             (IFACE, &["10.0.0.0/33", "::/129", "eth0/8", "10.0.0.0/"]),
             (PORTS, &["0", "9-8", "70000", "1-2-3", "-"]),
@@ -430,6 +487,9 @@ mod tests {
             (VERBS_PORT, &["0", "256"]),
             (VERBS_GID, &["-1", "first"]),
             (VERBS_DRIVER, &["mlx4"]),
+            (VERBS_PKEY, &["8001", "0", "0x8000", "0x18001", "70000", "index:", "index:-1", "first"]),
+            (VERBS_SL, &["16", "-1"]),
+            (VERBS_TRAFFIC_CLASS, &["256", "0x"]),
         ];
         for (variable, values) in bad {
             for value in values {

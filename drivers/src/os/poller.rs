@@ -150,7 +150,7 @@ impl Watcher {
         posts.insert(self.key);
     }
 
-    /// An alarm that is not set. A token can have only one.
+    /// An alarm that is not set. Two of one token must not be set to the very same time.
     pub(crate) fn alarm(&self) -> Alarm {
         Alarm { watcher: self.clone(), time: None }
     }

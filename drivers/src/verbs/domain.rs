@@ -15,7 +15,7 @@ use super::device::library::Library;
 use super::device::uverbs::Uverbs;
 use super::device::{Device, Limits};
 use super::health::Health;
-use super::host::{Connection, Pools};
+use super::host::{self, Connection, Pools, Ways};
 use super::monitor::Monitor;
 use super::regions::Regions;
 use super::select::{self, Candidate, Ends, Namespace, Peer, SYSFS, Source, Survey};
@@ -41,7 +41,7 @@ impl Adapter {
 
     pub(super) fn port(&self) -> LocalPort {
         let Source { port: number, addressing, lid, gid, gid_index, .. } = self.source;
-        LocalPort { number, addressing, lid, gid: gid.octets(), gid_index, limits: self.limits }
+        LocalPort { number, addressing, lid, gid: gid.octets(), gid_index, limits: self.limits, requires_grh: false }
     }
 }
 
@@ -134,14 +134,15 @@ pub(crate) struct Domain {
     is_used: AtomicBool,
     pub(crate) regions: ProcessBound<Regions>,
     pub(super) pools: Pools,
+    pub(super) ways: Ways,
 }
 
 impl Domain {
     /// `network` is reported when [`take_events`](Self::take_events) is due.
     pub(crate) fn new(settings: Settings, network: Option<Watcher>) -> Self {
         let opened = Opened { monitor: network.map(Monitor::new), ..Opened::default() };
-        let (is_used, regions, pools) = Default::default();
-        Self { settings, opened: Mutex::new(ProcessBound::new(opened)), is_used, regions, pools }
+        let (is_used, regions, pools, ways) = Default::default();
+        Self { settings, opened: Mutex::new(ProcessBound::new(opened)), is_used, regions, pools, ways }
     }
 
     /// Whether this is a forked child, and the parent has had verbs links here.
@@ -206,7 +207,10 @@ impl Domain {
                     return Ok((made, move || survey.explain_choice(&self.settings, ends, place, failures)));
                 }
                 Ok(Err(error)) => {
-                    fault = Fault::NoResources;
+                    // A port that is only being avoided has had its warning.
+                    if error.kind() != io::ErrorKind::HostUnreachable {
+                        fault = Fault::NoResources;
+                    }
                     failures.push(format!("{} port {}: {error}", candidate.source.device, candidate.source.port));
                 }
                 Err(why) => failures.push(why),
@@ -224,6 +228,10 @@ impl Domain {
         make: impl FnMut(Arc<Adapter>) -> io::Result<T>,
     ) -> Result<T, (Fault, String)> {
         self.try_in_turn(ends, make).map(|(made, _)| made)
+    }
+
+    pub(super) fn path(&self, adapter: &Arc<Adapter>) -> io::Result<host::Path> {
+        self.ways.path(adapter, &self.settings)
     }
 
     /// Makes and frees all that one link from `ip` needs, and says what it chose and passed over. Nothing is sent.

@@ -63,7 +63,7 @@ mod settings;
 mod tests;
 
 #[cfg(feature = "std")]
-pub use settings::{Driver, Settings};
+pub use settings::{Driver, Partition, Settings};
 #[cfg(feature = "std")]
 pub(crate) use {domain::Domain, host::VerbsLink};
 

@@ -23,8 +23,21 @@ pub struct Limits {
     pub mtu: u8,
     /// How many reads may be outstanding on a queue pair, in either direction; at least 1.
     pub reads: u8,
-    /// The most bytes that one request may move; at least 2¹⁶.
+    /// The most bytes that one request may move; at least 2¹⁶, or 0 if that is not known.
     pub max_message: u32,
+}
+
+/// Every device can move this much at once; and no format more than that.
+pub(super) const MESSAGE_SIZES: core::ops::RangeInclusive<u32> = 1 << 16..=1 << 30;
+
+impl Limits {
+    pub(super) fn longest_message(self) -> u32 {
+        if self.max_message == 0 { *MESSAGE_SIZES.start() } else { self.max_message.min(*MESSAGE_SIZES.end()) }
+    }
+
+    pub(super) fn are_usable(self) -> bool {
+        (1..=5).contains(&self.mtu) && self.reads > 0 && MESSAGE_SIZES.contains(&self.longest_message())
+    }
 }
 
 /// Where our packets come from.
@@ -43,6 +56,8 @@ pub struct LocalPort {
     pub gid_index: u8,
     /// What it can do.
     pub limits: Limits,
+    /// Whether its packets need a global route header even within an InfiniBand subnet.
+    pub requires_grh: bool,
 }
 
 impl LocalPort {
@@ -55,6 +70,7 @@ impl LocalPort {
             gid,
             gid_index: 0,
             limits: Limits { mtu: 3, reads: 1, max_message: 1 << 16 },
+            requires_grh: false,
         }
     }
 }

@@ -143,6 +143,21 @@ impl<S: Storage> Schedule<S> {
         true
     }
 
+    #[inline]
+    pub(super) fn is_costly(&self, id: LinkId) -> bool {
+        self.watches[id.index()].needs_syscall
+    }
+
+    pub(super) fn set_cost(&mut self, id: LinkId, needs_syscall: bool) {
+        if !S::MINIMAL {
+            self.park(id);
+            self.with_syscalls -= u32::from(self.watch(id).needs_syscall);
+            self.with_syscalls += u32::from(needs_syscall);
+        }
+        self.watch(id).needs_syscall = needs_syscall;
+        self.touch(id);
+    }
+
     /// Returns its owner.
     pub(super) fn remove(&mut self, id: LinkId) -> Owner {
         if S::MINIMAL {

@@ -57,6 +57,11 @@ pub(super) struct Keys {
 pub(super) trait Device: Send + Sync {
     fn limits(&self, port: u8) -> io::Result<Limits>;
 
+    /// Whether an InfiniBand port needs a global route header on every packet, as a virtual function's may.
+    fn requires_grh(&self, _port: u8) -> bool {
+        false
+    }
+
     fn events(self: Arc<Self>) -> Option<Arc<dyn Events>> {
         None
     }

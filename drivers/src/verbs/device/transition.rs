@@ -4,6 +4,7 @@ use zerocopy::FromZeros;
 
 use super::uverbs::abi::{self, Destination, ModifyQp};
 use super::{Limits, Route};
+use crate::verbs::host::Path;
 
 /// 4.096 µs × 2¹⁸: about a second for each try, so that a busy fabric is not taken for a dead peer.
 const ANSWER_TIMEOUT: u8 = 18;
@@ -61,6 +62,21 @@ impl Transition {
             min_rnr_timer: NO_RECEIVE_DELAY,
             ..ModifyQp::new_zeroed()
         })
+    }
+
+    /// Adds a path to [`start_receiving`](Self::start_receiving).
+    pub(in crate::verbs) fn along(self, path: &Path) -> Self {
+        let Self(mut step) = self;
+        step.dest.sl = path.service_level;
+        if step.dest.is_global != 0 {
+            step.dest.traffic_class = path.traffic_class;
+        }
+        // The key depends on the peer, so the first step could only name index 0.
+        if path.key_index() != 0 {
+            step.attr_mask |= abi::IBV_QP_PKEY_INDEX;
+            step.pkey_index = path.key_index();
+        }
+        Self(step)
     }
 
     pub(in crate::verbs) fn start_sending(sequence: u32, limits: Limits) -> Self {

@@ -9,7 +9,9 @@ use ringfab_core::Fault;
 
 use super::credits;
 use super::memory::Memory;
+use super::path::Path;
 use super::pools::Favour;
+use super::probe::Scratch;
 use super::stream::HostStream;
 use super::supply::HostRings;
 use super::windows::Windows;
@@ -31,12 +33,17 @@ pub(in crate::verbs) struct HostPair {
     is_elastic: bool,
     pub(super) memory: Memory,
     pub(super) events: Subscription,
-    adapter: Arc<Adapter>,
+    pub(super) adapter: Arc<Adapter>,
+    pub(super) path: Path,
+    /// What probes use. It stays, since a repeat of one may come late.
+    pub(super) scratch: Option<Arc<Scratch>>,
 }
 
 impl Connection {
     /// A queue pair with its receives posted, and no peer yet.
     pub(in crate::verbs) fn new(adapter: Arc<Adapter>, domain: Arc<Domain>) -> io::Result<Self> {
+        let path = domain.path(&adapter)?;
+        let sequence = path.first_sequence(RandomState::new().hash_one(()) as u32);
         let (rings, favour) = domain.pools.open(&adapter.device, &Transition::initialise(adapter.source.port))?;
         let stream = HostStream::new(rings.supply.window());
         let pair = HostPair {
@@ -47,8 +54,10 @@ impl Connection {
             is_elastic: false,
             memory: Memory::new(&adapter.device, domain),
             adapter,
+            path,
+            scratch: None,
         };
-        Ok(Self::with_stream(pair, stream, RandomState::new().hash_one(()) as u32))
+        Ok(Self::with_stream(pair, stream, sequence))
     }
 }
 
@@ -87,7 +96,7 @@ impl Owner for HostPair {
     }
 
     fn port(&self) -> LocalPort {
-        self.adapter.port()
+        LocalPort { requires_grh: self.path.requires_grh, ..self.adapter.port() }
     }
 
     fn agree(&mut self, stream: &mut HostStream, peer_features: u8, is_dialler: bool) -> io::Result<()> {
@@ -96,7 +105,7 @@ impl Owner for HostPair {
     }
 
     fn connect(&mut self, route: Route, limits: Limits, sequence: u32) -> io::Result<()> {
-        self.modify(&Transition::start_receiving(route, limits))?;
+        self.modify(&Transition::start_receiving(route, limits).along(&self.path))?;
         self.modify(&Transition::start_sending(sequence, limits).waiting_for_receives(self.is_elastic))
     }
 

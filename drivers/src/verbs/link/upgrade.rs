@@ -56,7 +56,7 @@ pub(in crate::verbs) struct Upgrading<S: Setup> {
     /// Dropped before the inner link, so a peer that sees the hang-up has heard the last of our device.
     pub(in crate::verbs) stage: Stage<S::Owner>,
     pub(in crate::verbs) inner: S::Inner,
-    may_fall_back: bool,
+    pub(in crate::verbs) may_fall_back: bool,
 }
 
 /// Calls a method on whatever carries the bytes now.
@@ -102,7 +102,7 @@ impl<S: Setup> Upgrading<S> {
     }
 
     /// Logs why there is no queue pair. That one side simply has no verbs is no news, unless it ends the link.
-    fn report(&self, fault: Fault, why: impl Display) -> Fault {
+    pub(in crate::verbs) fn report(&self, fault: Fault, why: impl Display) -> Fault {
         let is_routine = self.may_fall_back && fault == Fault::Unsupported;
         let level = if is_routine { log::Level::Info } else { log::Level::Warn };
         match self.inner.remote_ip() {
@@ -110,6 +110,12 @@ impl<S: Setup> Upgrading<S> {
             None => log::log!(level, "no verbs link: {why}"),
         }
         fault
+    }
+
+    /// Logs why a queue pair that both sides wanted is given up.
+    #[cfg(feature = "std")]
+    pub(in crate::verbs) fn warn(&self, why: impl Display) {
+        self.report(Fault::Unreachable, why);
     }
 
     /// Ends the queue pair's traffic if the inner link shows anything but silence.
@@ -123,7 +129,7 @@ impl<S: Setup> Upgrading<S> {
         }
     }
 
-    fn fall_back<T: Default>(&self, fault: Fault) -> Result<T, Fault> {
+    pub(in crate::verbs) fn fall_back<T: Default>(&self, fault: Fault) -> Result<T, Fault> {
         if self.may_fall_back && fault != Fault::Protocol { Ok(T::default()) } else { Err(fault) }
     }
 }

@@ -1,9 +1,10 @@
-//! What the two sides tell each other in the handshake, in version 1. docs/verbs.md has the table.
+//! What the two sides tell each other in the handshake. docs/verbs.md has the table.
 
 use ringfab_core::Fault;
 use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::verbs::port::MESSAGE_SIZES;
 use crate::verbs::{Addressing, Limits, LocalPort, Route};
 
 /// Tells a verbs offer from that of some other faster path.
@@ -11,8 +12,18 @@ const KIND: u8 = b'V';
 /// It also fixes the buffer size and the credits of the stream.
 const VERSION: u8 = 1;
 pub(super) const NUMBER_MASK: u32 = 0xff_ffff;
-/// Every device can move this much at once; and no format more than that.
-const MESSAGE_SIZES: core::ops::RangeInclusive<u32> = 1 << 16..=1 << 30;
+
+/// The queue pair is proved before it is used. An answer has this only if the offer had, and then terms follow it.
+#[cfg(feature = "std")]
+pub(in crate::verbs) const PROOF: u8 = 1;
+/// The low 16 bits of an offer's sequence number are its partition key, which is otherwise the default.
+#[cfg(feature = "std")]
+pub(in crate::verbs) const KEYED: u8 = 0x20;
+/// This side may not stay on TCP.
+#[cfg(feature = "std")]
+pub(in crate::verbs) const VERBS_ONLY: u8 = 0x10;
+/// Packets to this port need a global route header.
+const GLOBAL: u8 = 0x08;
 
 /// One side's queue pair: the offer, and also the answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -39,11 +50,11 @@ impl QueuePairInfo {
             addressing: source.addressing as u8,
             mtu: limits.mtu,
             reads: limits.reads,
-            features: 0,
+            features: if source.requires_grh { GLOBAL } else { 0 },
             lid: source.lid.into(),
             number: number.into(),
             sequence: sequence.into(),
-            max_message: limits.max_message.min(*MESSAGE_SIZES.end()).into(),
+            max_message: limits.longest_message().into(),
             gid: source.gid,
         }
     }
@@ -63,11 +74,10 @@ impl QueuePairInfo {
             _ => return Err(Fault::Unsupported),
         }
         let info = Self::read_from_bytes(bytes).map_err(|_| Fault::Protocol)?;
-        let is_valid = (1..=5).contains(&info.mtu)
-            && info.reads > 0
+        let is_valid = info.limits().are_usable()
             && info.number.get() <= NUMBER_MASK
             && info.sequence.get() <= NUMBER_MASK
-            && MESSAGE_SIZES.contains(&info.max_message.get());
+            && info.max_message.get() <= *MESSAGE_SIZES.end();
         if is_valid { Ok(info) } else { Err(Fault::Protocol) }
     }
 
@@ -75,6 +85,24 @@ impl QueuePairInfo {
     #[cfg(feature = "std")]
     pub(in crate::verbs) fn port(&self) -> (u8, [u8; 16]) {
         (self.addressing, self.gid)
+    }
+
+    fn limits(&self) -> Limits {
+        Limits { mtu: self.mtu, reads: self.reads, max_message: self.max_message.get() }
+    }
+
+    pub(in crate::verbs) fn has(&self, flag: u8) -> bool {
+        self.features & flag != 0
+    }
+
+    #[cfg(feature = "std")]
+    pub(in crate::verbs) fn sequence(&self) -> u32 {
+        self.sequence.get()
+    }
+
+    #[cfg(feature = "std")]
+    pub(in crate::verbs) fn knows_max_message(&self) -> bool {
+        self.max_message.get() != 0
     }
 
     /// The way to this queue pair and the limits that both sides can keep, unless the fabrics differ.
@@ -85,7 +113,8 @@ impl QueuePairInfo {
         let subnet = |gid| u128::from_be_bytes(gid) >> 64;
         let is_switched = source.addressing == Addressing::InfiniBand
             && subnet(source.gid) == subnet(self.gid)
-            && (source.gid_index == 0 && self.lid.get() != 0);
+            && (source.gid_index == 0 && self.lid.get() != 0)
+            && !(source.requires_grh || self.has(GLOBAL));
         let route = Route {
             port: source.number,
             lid: self.lid.get(),
@@ -96,7 +125,7 @@ impl QueuePairInfo {
         let shared = Limits {
             mtu: limits.mtu.min(self.mtu),
             reads: limits.reads.min(self.reads),
-            max_message: limits.max_message.min(self.max_message.get()),
+            max_message: limits.longest_message().min(self.limits().longest_message()),
         };
         (source.addressing as u8 == self.addressing).then_some((route, shared))
     }

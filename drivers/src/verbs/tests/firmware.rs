@@ -101,7 +101,7 @@ fn a_link_stays_on_the_inner_network_if_a_side_has_no_queue_pair() {
         |nic, _| nic.port.set(None),
         |nic, _| nic.can_create.set(false),
         |nic, _| change_port(nic, |port| LocalPort { addressing: Addressing::RoceV1, ..port }),
-        |nic, _| change_port(nic, |port| LocalPort { limits: Limits { max_message: 0, ..port.limits }, ..port }),
+        |nic, _| change_port(nic, |port| LocalPort { limits: Limits { max_message: 4096, ..port.limits }, ..port }),
         |nic, device| *nic = SoftNic::new(device, MIN_LINK_MEMORY - 1),
         |nic, _| *nic = SoftNic::new(&SoftMlx5::new(Geometry { send_blocks: 8, ..Geometry::USUAL }), MIN_LINK_MEMORY),
     ];

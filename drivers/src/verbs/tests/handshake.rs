@@ -5,7 +5,7 @@ use ringfab_core::link::Transport::{self, Tcp, Verbs};
 use ringfab_core::link::{Link, MAX_UPGRADE};
 use zerocopy::IntoBytes;
 
-use super::harness::{Fabric, LOCALHOST, Side, dial, dial_verbs, offer, soft_adapter};
+use super::harness::{Fabric, LOCALHOST, Side, dial, dial_verbs, offer, prove, soft_adapter};
 use super::soft_mlx5::{Geometry, SoftMlx5};
 use crate::verbs::Settings;
 use crate::verbs::device::Limits;
@@ -19,10 +19,11 @@ const GOLDEN: [u8; 36] = [
 ];
 
 /// What carries the bytes once the handshake is over, shown by sending some.
-fn agree(mut sides: [Side; 2]) -> Result<Transport, Fault> {
+pub(super) fn agree(mut sides: [Side; 2]) -> Result<Transport, Fault> {
     let answer = offer(&mut sides)?;
+    sides[0].link.finish_upgrade(&answer)?;
+    prove(&mut sides)?;
     let [near, far] = &mut sides;
-    near.link.finish_upgrade(&answer)?;
     near.take_reports();
     near.send(b"ping");
     assert_eq!(far.receive(4), b"ping");
@@ -118,9 +119,10 @@ fn routes_follow_the_addressing_and_limits_are_the_lower() {
 #[test]
 fn a_bad_offer_or_answer_fails_the_link() {
     let fabric = Fabric::Soft(SoftMlx5::new(Geometry::USUAL));
-    let broken = [(3, 0), (3, 6), (4, 0), (11, 1), (15, 1), (18, 0), (19, 0x80)].map(|(at, value)| altered(at, value));
+    let broken = [(3, 0), (3, 6), (4, 0), (11, 1), (15, 1), (19, 0x80)].map(|(at, value)| altered(at, value));
+    let short = [&GOLDEN[..16], &[0xff, 0xff, 0, 0], &GOLDEN[20..]].concat();
     let cut = (2..GOLDEN.len()).step_by(11).map(|len| GOLDEN[..len].to_vec());
-    let cases = broken.into_iter().chain(cut).map(|info| (info, Fault::Protocol));
+    let cases = broken.into_iter().chain(cut).chain([short]).map(|info| (info, Fault::Protocol));
     for (info, fault) in cases.chain([(altered(1, 2), Fault::Version), (altered(0, b'?'), Fault::Unsupported)]) {
         let [mut near, mut far] = dial_verbs(&fabric);
         assert_eq!(far.link.answer_upgrade(&info, &mut [0; MAX_UPGRADE]), Err(fault));

@@ -164,6 +164,18 @@ pub(super) fn offer([near, far]: &mut [Side; 2]) -> Result<Vec<u8>, Fault> {
     Ok(answer[..len].to_vec())
 }
 
+/// Drives the dialler until it has its verdict, and the acceptor until it has heard it.
+pub(super) fn prove([near, far]: &mut [Side; 2]) -> Result<(), Fault> {
+    while near.link.is_upgrading() {
+        near.sleep(false);
+        near.link.fetch()?;
+    }
+    near.fabric.until(|| match far.link.fetch() {
+        Ok(()) if far.link.transport() == Transport::Verbs && far.link.direct().is_none() => None,
+        outcome => Some(outcome),
+    })
+}
+
 pub(super) fn dial_verbs(fabric: &Fabric) -> [Side; 2] {
     dial(fabric, [0, 1].map(|side| fabric.network(side)), [Transport::Verbs.into(); 2])
 }
@@ -176,6 +188,7 @@ pub(super) fn linked(fabric: &Fabric) -> [Side; 2] {
 pub(super) fn upgraded(mut sides: [Side; 2]) -> [Side; 2] {
     let answer = offer(&mut sides).unwrap();
     sides[0].link.finish_upgrade(&answer).unwrap();
+    prove(&mut sides).unwrap();
     assert!(sides.iter().all(|side| side.link.transport() == Transport::Verbs && !side.link.is_costly()));
     sides
 }
@@ -188,9 +201,15 @@ pub(super) fn as_version_1(info: QueuePairInfo) -> QueuePairInfo {
 }
 
 /// Takes a dialler's link and an acceptor's through the handshake.
-pub(super) fn upgrade(_fabric: &Fabric, [near, far]: [&mut HostLink; 2]) {
+pub(super) fn upgrade(fabric: &Fabric, [near, far]: [&mut HostLink; 2]) {
     let (mut offer, mut answer) = ([0; MAX_UPGRADE], [0; MAX_UPGRADE]);
     let len = near.offer_upgrade(&mut offer);
     let len = far.answer_upgrade(&offer[..len], &mut answer).unwrap();
-    [far, near].into_iter().for_each(|link| link.finish_upgrade(&answer[..len]).unwrap());
+    [&mut *far, &mut *near].into_iter().for_each(|link| link.finish_upgrade(&answer[..len]).unwrap());
+    for link in [near, far] {
+        fabric.until(|| {
+            link.fetch().unwrap();
+            (link.transport() != Transport::Verbs || link.direct().is_some()).then_some(())
+        });
+    }
 }

@@ -13,6 +13,7 @@ use super::soft_shared::{self, SoftShared};
 use super::soft_windows::{WINDOW_REQUEST, Windowed, Windows};
 use crate::os::{Mapping, lock};
 use crate::verbs::device::library::{abi, mlx5dv};
+use crate::verbs::device::uverbs::abi::ModifyQp;
 use crate::verbs::device::{
     Access, Control, Depths, Device, Keys, Limits, Queues, SharedDepths, SharedQueues, Transition, WindowMaker, rings,
 };
@@ -186,6 +187,10 @@ struct State {
     regions: HashMap<u32, (std::ops::Range<usize>, u32)>,
     last_number: u32,
     lock_limit: Option<usize>,
+    /// Each step that has given a queue pair its peer.
+    routes: Vec<ModifyQp>,
+    refuses_routes: bool,
+    requires_grh: bool,
     counts: Counts,
     windows: Option<Windows>,
     most_locked: Option<usize>,
@@ -364,6 +369,18 @@ impl SoftMlx5 {
         lock(&self.state).pair(number).has_failed = true;
     }
 
+    pub(super) fn routes(&self) -> Vec<ModifyQp> {
+        lock(&self.state).routes.clone()
+    }
+
+    pub(super) fn refuse_routes(&self) {
+        lock(&self.state).refuses_routes = true;
+    }
+
+    pub(super) fn require_grh(&self, is_required: bool) {
+        lock(&self.state).requires_grh = is_required;
+    }
+
     /// Refuses later registrations of more than `len` bytes.
     pub(super) fn limit_registrations(&self, len: usize) {
         lock(&self.state).lock_limit = Some(len);
@@ -416,6 +433,10 @@ impl Device for SoftMlx5 {
     fn limits(&self, _port: u8) -> io::Result<Limits> {
         // Small messages, so that transfers are split.
         Ok(Limits { mtu: 5, reads: 16, max_message: 1 << 16 })
+    }
+
+    fn requires_grh(&self, _port: u8) -> bool {
+        lock(&self.state).requires_grh
     }
 
     unsafe fn register(&self, start: *mut u8, len: usize, access: Access) -> io::Result<Keys> {
@@ -535,7 +556,12 @@ impl Control for Owner {
 
     fn modify(&mut self, Transition(step): &Transition) -> io::Result<()> {
         if step.dest_qp_num != 0 {
-            lock(&self.device.state).pair(self.number).peer = Some(step.dest_qp_num);
+            let mut state = lock(&self.device.state);
+            if state.refuses_routes {
+                return Err(io::Error::from_raw_os_error(libc::ETIMEDOUT));
+            }
+            state.routes.push(*step);
+            state.pair(self.number).peer = Some(step.dest_qp_num);
         }
         Ok(())
     }

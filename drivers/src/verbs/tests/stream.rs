@@ -62,6 +62,7 @@ fn the_acceptor_sends_nothing_until_the_dialler_is_ready() {
     assert!(far.link.arm(true) && !far.is_woken_within(A_WHILE));
 
     near.link.finish_upgrade(&answer).unwrap();
+    fabric.until(|| (near.link.fetch().is_ok() && !near.link.is_upgrading()).then_some(()));
     far.sleep(true);
     far.send(b"hello");
     assert_eq!(near.receive(5), b"hello");

@@ -35,6 +35,8 @@ pub(crate) enum Step {
     },
     Welcoming,
     Refusing,
+    /// The welcome is over, and the link is trying the path that it agreed on.
+    Upgrading,
 }
 
 /// What the engine has to do next for a handshake.
@@ -103,6 +105,10 @@ impl Handshake {
     pub(crate) fn keep_waiting(&mut self, step: Step) {
         debug_assert!(matches!(step, Step::Proved | Step::Crossed(_) | Step::Requested { .. }));
         self.step = step;
+    }
+
+    pub(crate) fn await_upgrade(&mut self) {
+        self.step = Step::Upgrading;
     }
 
     pub(crate) fn wants_room(&self) -> bool {

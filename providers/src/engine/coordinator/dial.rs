@@ -180,6 +180,10 @@ impl<P: Platform> Engine<P> {
         let mut has_moved = false;
         loop {
             let call = self.calls.get_mut(id).ok_or(Fault::Closed)?;
+            if P::Network::REPORTS_READY && call.handshake.step() == Step::Upgrading {
+                self.links[call.link].fetch()?;
+                return self.complete_handshake(id);
+            }
             let peer = call.peer;
             let turn = call.handshake.advance::<P>(&mut self.links[call.link], &mut self.network, &mut has_moved)?;
             self.schedule.after_writing(call.link, call.handshake.wants_room(), false);
@@ -336,7 +340,14 @@ impl<P: Platform> Engine<P> {
         let call = &self.calls[id];
         let ((welcome, upgrade, _), link, peer) =
             (call.handshake.greeting()?, call.link, call.peer.ok_or(Fault::Protocol)?);
-        self.links[link].finish_upgrade(upgrade)?;
+        let is_waiting = P::Network::REPORTS_READY && call.handshake.step() == Step::Upgrading;
+        if !is_waiting {
+            self.links[link].finish_upgrade(upgrade)?;
+        }
+        if P::Network::REPORTS_READY && self.links[link].is_upgrading() {
+            self.calls[id].handshake.await_upgrade();
+            return Ok(!is_waiting);
+        }
         self.calls.discard(id);
         let mut terms = match self.directory.peer(peer).state() {
             State::Accepting(_, terms) => *terms,
@@ -375,6 +386,18 @@ impl<P: Platform> Engine<P> {
         self.tell_about(id);
         // Our credits leave now: the peer cannot send without them, and our caller may not return.
         self.kick(id, Flags::INJECT);
+    }
+
+    /// A link has changed its path since it was opened.
+    #[cold]
+    pub(super) fn follow_link(&mut self, link: LinkId) {
+        self.schedule.set_cost(link, self.links[link].is_costly());
+        if let Owner::Peer(id) = self.schedule.owner(link)
+            && let Some(open) = self.directory.peer_mut(id).open_mut()
+        {
+            open.session.transport = self.links[link].transport();
+            self.routes.forget();
+        }
     }
 
     /// Our dial to a peer has ended, so its own call can be decided. Returns the link of that.

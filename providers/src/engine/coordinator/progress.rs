@@ -139,6 +139,9 @@ impl<P: Platform> Engine<P> {
                 Token::Link(number) => {
                     let id = LinkId::at(number as usize);
                     self.links.get_mut(id).map(Link::notify).is_some_and(|()| {
+                        if self.schedule.is_costly(id) != self.links[id].is_costly() {
+                            self.follow_link(id);
+                        }
                         self.schedule.activate(id);
                         self.service(id)
                     })

@@ -13,6 +13,7 @@ pub(crate) type Post<Request> = unsafe extern "C" fn(*mut Qp, *mut Request, *mut
 pub(crate) type PostShared = unsafe extern "C" fn(*mut c_void, *mut ReceiveRequest, *mut *mut ReceiveRequest) -> c_int;
 
 c_layout! {
+    const IBV_QPF_GRH_REQUIRED: u8 = 1;
     const IBV_QP_INIT_ATTR_PD: u32 = 1;
     const MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS: u64 = 1;
     const MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE: u32 = 8;
@@ -102,7 +103,10 @@ c_layout! {
         active_mtu: u32,
         tables = "": [u32; 2],
         max_msg_sz: u32,
-        rest = "": [u32; 7],
+        counters = "": [u32; 5],
+        physical = "": [u8; 3],
+        flags: u8,
+        rest = "": u32,
     }
 
     struct CreateSrq = "ibv_srq_init_attr" {
@@ -143,9 +147,11 @@ c_layout! {
         flow_label = "grh.flow_label": u32,
         sgid_index = "grh.sgid_index": u8,
         hop_limit = "grh.hop_limit": u8,
-        traffic_class = "": [u8; 2],
+        traffic_class = "grh.traffic_class": u8,
+        padding = "": u8,
         dlid: u16,
-        quality = "": [u8; 3],
+        sl: u8,
+        path_and_rate = "": [u8; 2],
         is_global: u8,
         port_num: u8,
     }
@@ -163,7 +169,8 @@ c_layout! {
         cap: Capacity,
         ah_attr: Address,
         alt_ah_attr: Address,
-        keys_and_draining = "": [u16; 3],
+        pkey_index: u16,
+        alternate_and_draining = "": [u16; 2],
         max_rd_atomic: u8,
         max_dest_rd_atomic: u8,
         min_rnr_timer: u8,

@@ -136,6 +136,13 @@ impl Device for Library {
         self.has_windows.then_some(self)
     }
 
+    fn requires_grh(&self, port_number: u8) -> bool {
+        let mut port = abi::PortInfo::new_zeroed();
+        // SAFETY: as for the limits. The flags are the last of the original members.
+        let result = unsafe { (self.verbs.ibv_query_port)(self.context, port_number, (&raw mut port).cast()) };
+        result == 0 && port.flags & abi::IBV_QPF_GRH_REQUIRED != 0
+    }
+
     unsafe fn register(&self, start: *mut u8, len: usize, access: Access) -> io::Result<Keys> {
         // SAFETY: the domain is alive, the caller vouches for the memory, and the region is checked for null.
         unsafe {
@@ -257,11 +264,14 @@ impl Control for Owner {
                 dgid: zerocopy::transmute!(step.dest.dgid),
                 sgid_index: step.dest.sgid_index,
                 hop_limit: step.dest.hop_limit,
+                traffic_class: step.dest.traffic_class,
+                sl: step.dest.sl,
                 dlid: step.dest.dlid,
                 is_global: step.dest.is_global,
                 port_num: step.dest.port_num,
                 ..FromZeros::new_zeroed()
             },
+            pkey_index: step.pkey_index,
             max_rd_atomic: step.max_rd_atomic,
             max_dest_rd_atomic: step.max_dest_rd_atomic,
             min_rnr_timer: step.min_rnr_timer,
