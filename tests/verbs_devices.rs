@@ -64,9 +64,20 @@ fn link(from: &Endpoint, to: &Endpoint) -> Addr {
     peer
 }
 
+fn until_verbs_reaches(spare: &Spare, old: &Endpoint) {
+    until("a new link uses the device", || {
+        let late = spare.endpoint(Progress::Thread);
+        carrier(&late, late.insert(old.name()).unwrap(), old) == Transport::Verbs
+    });
+}
+
 /// Every fourth is long enough for the device to read it.
 fn message(number: u64) -> Vec<u8> {
     number.to_le_bytes().repeat(if number % 4 == 3 { LONG / 8 } else { 100 })
+}
+
+fn number_of(message: &[u8]) -> u64 {
+    u64::from_le_bytes(*message.first_chunk().unwrap())
 }
 
 /// Numbered messages from one endpoint to another, a few at a time.
@@ -77,6 +88,16 @@ struct Stream<'a> {
     /// Whether each send that has ended succeeded.
     outcomes: BTreeMap<u64, bool>,
     arrived: Vec<u64>,
+    /// Those that the device wrote whole, but whose receives failed with the link before word of that came.
+    placed: Vec<u64>,
+}
+
+impl Drop for Stream<'_> {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            eprintln!("{} posted, ended: {:?}, arrived: {:?}", self.posted, self.outcomes, self.arrived);
+        }
+    }
 }
 
 impl<'a> Stream<'a> {
@@ -86,7 +107,7 @@ impl<'a> Stream<'a> {
         for _ in 0..Self::WINDOW {
             to.receive(Buffer::zeroed(LONG)).post(0, PATIENCE).unwrap();
         }
-        Self { ends: [from, to], peer, posted: 0, outcomes: BTreeMap::new(), arrived: Vec::new() }
+        Self { ends: [from, to], peer, posted: 0, outcomes: BTreeMap::new(), arrived: Vec::new(), placed: Vec::new() }
     }
 
     fn take_completions(&mut self) {
@@ -96,12 +117,18 @@ impl<'a> Stream<'a> {
             assert!(self.outcomes.insert(end.context(), end.fault().is_none()).is_none(), "a send ended twice");
         }
         while let Some(end) = to.receive_queue().try_read() {
-            if end.fault().is_none() {
-                let number = u64::from_le_bytes(*end.bytes().first_chunk().unwrap());
+            let has_failed = end.fault().is_some();
+            if !has_failed {
+                let number = number_of(end.bytes());
                 assert!(end.bytes() == message(number) && !self.arrived.contains(&number), "message {number}");
                 self.arrived.push(number);
             }
-            to.receive(end.into_buffer()).post(0, PATIENCE).unwrap();
+            let mut buffer = end.into_buffer();
+            buffer.resize(LONG);
+            if has_failed && buffer[..] == message(number_of(&buffer)) {
+                self.placed.push(number_of(&buffer));
+            }
+            to.receive(buffer).post(0, PATIENCE).unwrap();
         }
     }
 
@@ -122,14 +149,16 @@ impl<'a> Stream<'a> {
         self.run_until("more messages arrive", |stream| stream.arrived.len() >= goal);
     }
 
-    /// Waits for the end of each send and the arrival of each that succeeded, and says how many failed.
+    /// Waits for the end of each send and the arrival of each that succeeded, and says how many failed on either side.
     fn finish(mut self) -> usize {
         until("each send has ended", || {
             self.take_completions();
+            let is_there = |number| self.arrived.contains(number) || self.placed.contains(number);
             self.outcomes.len() as u64 == self.posted
-                && self.outcomes.iter().all(|(number, has_succeeded)| !has_succeeded || self.arrived.contains(number))
+                && self.outcomes.iter().all(|(number, has_succeeded)| !has_succeeded || is_there(number))
         });
-        self.outcomes.values().filter(|has_succeeded| !**has_succeeded).count()
+        println!("placed, but not received: {:?}", self.placed);
+        self.outcomes.values().filter(|has_succeeded| !**has_succeeded).count() + self.placed.len()
     }
 }
 
@@ -157,10 +186,18 @@ fn a_deleted_device_ends_each_operation_once_and_tcp_takes_over_until_it_returns
     assert!([&a, &sleeper].iter().all(|side| side.transmit_queue().try_read().is_none()));
 
     run(ADD_DEVICE);
-    until("a new link uses the device", || {
-        let late = spare.endpoint(Progress::Thread);
-        carrier(&late, late.insert(a.name()).unwrap(), &a) == Transport::Verbs
-    });
+    until_verbs_reaches(&spare, &a);
+}
+
+#[test]
+fn a_device_that_appears_later_is_used_by_new_links() {
+    let spare = Spare::new();
+    run("mount -t tmpfs none /sys/class/infiniband");
+    let [a, b] = [(); 2].map(|()| spare.endpoint(Progress::Thread));
+    let before = carrier(&a, a.insert(b.name()).unwrap(), &b);
+    run("umount /sys/class/infiniband");
+    assert_eq!(before, Transport::Tcp);
+    until_verbs_reaches(&spare, &a);
 }
 
 #[test]

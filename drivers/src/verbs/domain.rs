@@ -110,8 +110,7 @@ impl Opened {
     fn device(&mut self, source: &Source, driver: Driver) -> io::Result<Arc<Health>> {
         if let Some(health) = self.devices.get(&source.device) {
             health.check_presence();
-            // A device that has been reset no longer answers through its old handle.
-            if !health.is_lost() && health.device.limits(source.port).is_ok() {
+            if !health.is_lost() {
                 return Ok(Arc::clone(health));
             }
         }

@@ -7,8 +7,9 @@ device_events() {
             timeout 300 "$DEVICE_TESTS" --color never --test-threads 1
         says "deletion, flap and fork, $driver" '^test result: ok. [1-9]'
     done
-    quietly env RINGFAB_TEST_VERBS=rxe,library timeout 200 "$LINK_TESTS" --color never --test-threads 1 verbs::tests::fork
-    says "a forked child's links and pages" '^test result: ok. [1-9]'
+    quietly env RINGFAB_TEST_VERBS=rxe,library timeout 200 "$LINK_TESTS" --color never --test-threads 1 \
+        --include-ignored verbs::tests::fork a_real_devices_new_gid
+    says "a forked child's links and pages, and a new GID" '^test result: ok. 4 '
 }
 
 # As in a container that was given only some of the host's devices.

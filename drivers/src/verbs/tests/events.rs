@@ -142,3 +142,24 @@ fn a_device_that_cannot_make_a_link_is_passed_over() {
     near.send(b"hello");
     assert_eq!(far.receive(5), b"hello");
 }
+
+#[test]
+#[ignore = "it changes the addresses of the guest's Soft-RoCE device"]
+fn a_real_devices_new_gid_wakes_the_network_and_is_read() {
+    let fabric = Fabric::from_env();
+    assert!(matches!(fabric, Fabric::Real(_)), "this test belongs to `scripts/test verbs`");
+    let mut sides = super::harness::linked(&fabric);
+    let health = sides.each_ref().map(|side| side.network.verbs.adapter(LOCALHOST, false).unwrap().health.clone());
+    for change in ["add", "del"] {
+        sides.iter_mut().for_each(fall_asleep);
+        let ip = std::process::Command::new("ip").args(["addr", change, "198.18.0.1/32", "dev", "dummy0"]).status();
+        assert!(ip.unwrap().success());
+        for (side, health) in sides.iter().zip(&health) {
+            assert!(side.is_woken_within(Duration::from_secs(60)));
+            health.take_events();
+            assert!(health.take_change() && !health.is_lost());
+        }
+    }
+    sides[0].send(b"alive");
+    assert_eq!(sides[1].receive(5), b"alive");
+}
