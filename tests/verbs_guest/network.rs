@@ -47,7 +47,11 @@ impl Drop for Harm {
 fn endpoint(side: u8, transports: &[Transport]) -> Endpoint {
     assert!(std::env::var_os("RINGFAB_TEST_GUEST").is_some(), "this test belongs to `scripts/test verbs`");
     let transports: ringfab::Transports = transports.iter().copied().collect();
-    let domain = Domain::builder().transports(transports).progress(Progress::Thread).open().unwrap();
+    // Each side is a host with one device. Else it would go round the cable by the other side's.
+    let mut verbs = ringfab::verbs::Settings::default();
+    verbs.device = Some(format!("rxe{side}"));
+    let builder = Domain::builder().network(move |settings| settings.with_verbs(verbs.clone()));
+    let domain = builder.transports(transports).progress(Progress::Thread).open().unwrap();
     domain.endpoint().bind(([198, 51, 100, side], 0)).open().unwrap()
 }
 

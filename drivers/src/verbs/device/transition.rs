@@ -8,7 +8,8 @@ use crate::verbs::host::Path;
 
 /// 4.096 µs × 2¹⁸: about a second for each try, so that a busy fabric is not taken for a dead peer.
 const ANSWER_TIMEOUT: u8 = 18;
-const RETRIES: u8 = 7;
+/// Soft-RoCE takes 7 to mean for ever.
+const RETRIES: u8 = 6;
 /// Credits keep a receive posted, so only a peer that breaks the protocol uses these up. 7 would mean for ever.
 const NO_RECEIVE_RETRIES: u8 = 6;
 /// 0.64 ms.

@@ -66,7 +66,7 @@ pub unsafe trait Nic {
     fn create(&self) -> Result<NewPair<Self::Work, Self::Completions>, Fault>;
 
     /// Takes a queue pair to RTR and then to RTS. `sequence` is the number of its first packet. Its retries must be
-    /// finite: a host makes 8 tries of about a second, and 7 if the peer has no receive.
+    /// finite: a host makes 7 tries of about a second, and 7 if the peer has no receive.
     ///
     /// # Errors
     /// If the device refuses.
