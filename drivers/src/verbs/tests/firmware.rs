@@ -10,7 +10,7 @@ use ringfab_core::Fault;
 
 use self::board::{Board, Core, Run, SECOND, World, content, lend, name};
 use super::soft_mlx5::{Geometry, SoftMlx5};
-use super::soft_nic::SoftNic;
+use super::soft_nic::{RUNS_AT_EACH_LOOK, SoftNic};
 use crate::verbs::{Addressing, Limits, LocalPort, MAX_LINK_MEMORY, MIN_LINK_MEMORY, VerbsNetwork};
 
 /// More than all the credits cover.
@@ -253,7 +253,7 @@ fn memory_is_lent_out_only_while_no_transfer_can_touch_it() {
     // The target starts its read, and the device stands still until the region is asked for.
     rig.device.run();
     assert!(target.poll().is_none());
-    rig.nics[1].runs_at_each_look.replace(Some(rig.device.clone()));
+    RUNS_AT_EACH_LOOK.set(Some(rig.device.clone()));
     assert!(*target.region(key).unwrap() == content(5, LONG));
     let done = (0..100).find_map(|_| target.poll().or_else(|| writer.poll())).unwrap();
     assert_eq!((done.completion.context, done.completion.fault, rig.device.objects()), (99, None, 4));

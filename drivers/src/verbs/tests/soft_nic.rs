@@ -1,7 +1,6 @@
 //! What firmware would write around the software mlx5 device: a control path, and memory for one link.
 
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -17,12 +16,17 @@ use crate::verbs::{
 /// Two, for dials that cross.
 const PLACES: usize = 2;
 
-/// A completion ring whose device, if there is one here, works at each look: for a call that waits for it.
-pub(super) struct Watched(Completions, Rc<RefCell<Option<Arc<SoftMlx5>>>>);
+thread_local! {
+    /// A device that works at each look into a ring: for a call that waits for it. The rings do not hold it, since a
+    /// reset forgets them.
+    pub(super) static RUNS_AT_EACH_LOOK: RefCell<Option<Arc<SoftMlx5>>> = RefCell::default();
+}
+
+pub(super) struct Watched(Completions);
 
 impl CompletionFormat for Watched {
     fn take(&mut self) -> Option<Completion> {
-        self.1.borrow().iter().for_each(|device| device.run());
+        RUNS_AT_EACH_LOOK.with_borrow(|device| device.iter().for_each(|device| device.run()));
         self.0.take()
     }
 
@@ -36,7 +40,6 @@ impl CompletionFormat for Watched {
 }
 
 pub(super) struct SoftNic<const REGISTERS: bool = false> {
-    pub(super) runs_at_each_look: Rc<RefCell<Option<Arc<SoftMlx5>>>>,
     device: Arc<SoftMlx5>,
     pub(super) port: Cell<Option<LocalPort>>,
     pub(super) can_create: Cell<bool>,
@@ -50,7 +53,6 @@ impl<const REGISTERS: bool> SoftNic<REGISTERS> {
         let port =
             LocalPort { lid: 9, ..LocalPort::new(Addressing::InfiniBand, (0xfe80_u128 << 112 | 3).to_be_bytes()) };
         Self {
-            runs_at_each_look: Rc::default(),
             device: device.clone(),
             port: Some(port).into(),
             can_create: true.into(),
@@ -109,7 +111,7 @@ unsafe impl<const REGISTERS: bool> Nic for SoftNic<REGISTERS> {
         let (work, completions, owner) = self.device.clone().create_pair().unwrap();
         let number = owner.number();
         self.pairs.borrow_mut()[place] = Some((owner, keys));
-        let completions = Watched(completions, self.runs_at_each_look.clone());
+        let completions = Watched(completions);
         Ok(NewPair { number, work, completions, memory, keys })
     }
 
@@ -142,6 +144,7 @@ unsafe impl<const REGISTERS: bool> Nic for SoftNic<REGISTERS> {
 
 impl<const REGISTERS: bool> Drop for SoftNic<REGISTERS> {
     fn drop(&mut self) {
+        RUNS_AT_EACH_LOOK.take();
         self.reset();
     }
 }
