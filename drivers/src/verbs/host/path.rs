@@ -70,9 +70,8 @@ impl Path {
     /// Fails if a peer could not accept what the port says of itself, or the settings do not fit it.
     pub(super) fn new(adapter: &Adapter, table: &[u16], settings: &Settings) -> Result<Self, String> {
         let (source, limits) = (&adapter.source, adapter.limits);
-        let port = format!("{} port {}", source.device, source.port);
         if !limits.are_usable() {
-            return Err(format!("{port} reports limits that cannot be used: {limits:?}"));
+            return Err(format!("it reports limits that cannot be used: {limits:?}"));
         }
         let valid: Vec<Entry> =
             (0..=u16::MAX).zip(table.iter().copied().map(Key)).filter(|(_, key)| key.partition() != 0).collect();
@@ -85,7 +84,7 @@ impl Path {
         keys.sort_by_key(|(_, key)| !key.is_full_member());
         let Some(&chosen) = keys.first() else {
             let wanted = settings.partition.map(|wanted| format!(" {wanted}")).unwrap_or_default();
-            return Err(format!("{port} has no partition key{wanted}; it has {}", list(&valid)));
+            return Err(format!("it has no partition key{wanted}; it has {}", list(&valid)));
         };
         let is_infiniband = source.addressing == Addressing::InfiniBand;
         Ok(Self {
