@@ -88,8 +88,6 @@ struct Stream<'a> {
     /// Whether each send that has ended succeeded.
     outcomes: BTreeMap<u64, bool>,
     arrived: Vec<u64>,
-    /// Those that the device wrote whole, but whose receives failed with the link before word of that came.
-    placed: Vec<u64>,
 }
 
 impl Drop for Stream<'_> {
@@ -107,7 +105,7 @@ impl<'a> Stream<'a> {
         for _ in 0..Self::WINDOW {
             to.receive(Buffer::zeroed(LONG)).post(0, PATIENCE).unwrap();
         }
-        Self { ends: [from, to], peer, posted: 0, outcomes: BTreeMap::new(), arrived: Vec::new(), placed: Vec::new() }
+        Self { ends: [from, to], peer, posted: 0, outcomes: BTreeMap::new(), arrived: Vec::new() }
     }
 
     fn take_completions(&mut self) {
@@ -125,9 +123,6 @@ impl<'a> Stream<'a> {
             }
             let mut buffer = end.into_buffer();
             buffer.resize(LONG);
-            if has_failed && buffer[..] == message(number_of(&buffer)) {
-                self.placed.push(number_of(&buffer));
-            }
             to.receive(buffer).post(0, PATIENCE).unwrap();
         }
     }
@@ -149,16 +144,14 @@ impl<'a> Stream<'a> {
         self.run_until("more messages arrive", |stream| stream.arrived.len() >= goal);
     }
 
-    /// Waits for the end of each send and the arrival of each that succeeded, and says how many failed on either side.
+    /// Waits for the end of each send and the arrival of each that succeeded, and says how many failed.
     fn finish(mut self) -> usize {
         until("each send has ended", || {
             self.take_completions();
-            let is_there = |number| self.arrived.contains(number) || self.placed.contains(number);
             self.outcomes.len() as u64 == self.posted
-                && self.outcomes.iter().all(|(number, has_succeeded)| !has_succeeded || is_there(number))
+                && self.outcomes.iter().all(|(number, has_succeeded)| !has_succeeded || self.arrived.contains(number))
         });
-        println!("placed, but not received: {:?}", self.placed);
-        self.outcomes.values().filter(|has_succeeded| !**has_succeeded).count() + self.placed.len()
+        self.outcomes.values().filter(|has_succeeded| !**has_succeeded).count()
     }
 }
 

@@ -12,7 +12,7 @@ use ringfab_providers::*;
 
 /// Computed with Python's `hmac`, for the secret "secret".
 const RESPONSE_PROOF: &str = "c91d9ac52554aa2b11ed99dd222812ab88e1778021655d226fa07b9a80a52c57";
-const WELCOME_PROOF: &str = "38435cd712a9bc5ebdd5ad41de25d1677c27c07919df4749b8ce94bc63146d53";
+const WELCOME_PROOF: &str = "ee45d265d9d5ef81f81b8b014807ab39b2f4f0d99d001962e8a4cf0793c73207";
 const OURS: &str = "04 00 0201 0a000001 000000000000000000000000";
 const THEIRS: &str = "06 00 0403 fe800000000000000000000000000002";
 /// Eight slots and eight cells.
@@ -48,7 +48,7 @@ fn called(job_key: Option<&[u8]>) -> Puppet {
 fn open(cells: &str) -> Puppet {
     let mut puppet = called(None);
     puppet.say(&their_hello("0101", "0300"));
-    puppet.expect(&(our_welcome("00", "0300", &zeros(32)) + FIRST_CREDIT));
+    puppet.expect(&(our_welcome("00", "8300", &zeros(32)) + FIRST_CREDIT));
     puppet.say(&format!("06000000 00000000 4000000000000000 {cells}00000000000000"));
     puppet
 }
@@ -80,7 +80,7 @@ fn a_dial_is_a_hello_and_then_credit() {
     post(&mut puppet, Flags::empty(), Work::Send(&[]));
     let (nonce, proof) = ("ab".repeat(16), zeros(32));
     puppet.expect(&format!(
-        "52464142 01 00 8000  0101 00 01 0300 01 00 00000000 00000200
+        "52464142 01 00 8000  0101 00 01 8300 01 00 00000000 00000200
          abababababababab 0100000000000000 {OURS} {THEIRS} {nonce} {proof}"
     ));
     // A later release may add features, and bytes at the end.
@@ -101,7 +101,7 @@ fn a_connection_request_carries_its_data() {
     puppet.engine.connect(puppet.endpoint, puppet::PEER_NAME.parse().unwrap(), b"hi").unwrap();
     let (nonce, proof) = ("ab".repeat(16), zeros(32));
     puppet.expect(&format!(
-        "52464142 01 00 8200  0101 00 02 0300 01 00 02000000 00000200
+        "52464142 01 00 8200  0101 00 02 8300 01 00 02000000 00000200
          abababababababab 0100000000000000 {OURS} {THEIRS} {nonce} {proof} 6869"
     ));
 }
@@ -110,14 +110,14 @@ fn a_connection_request_carries_its_data() {
 fn a_caller_that_also_speaks_later_versions_gets_ours() {
     let mut puppet = called(None);
     puppet.say(&their_hello("0109", "0300"));
-    puppet.expect(&(our_welcome("00", "0300", &zeros(32)) + FIRST_CREDIT));
+    puppet.expect(&(our_welcome("00", "8300", &zeros(32)) + FIRST_CREDIT));
 }
 
 #[test]
 fn a_caller_with_only_later_versions_is_told_so() {
     let mut puppet = called(None);
     puppet.say("52464142 01 00 0a00 0209");
-    puppet.expect(&our_welcome("02", "0300", &zeros(32)));
+    puppet.expect(&our_welcome("02", "8300", &zeros(32)));
     assert!(puppet.wire.0.borrow().is_dropped);
 }
 
@@ -127,7 +127,7 @@ fn a_job_key_is_proved_by_both_sides() {
     puppet.say(&their_hello("0101", "0700"));
     puppet.expect(&format!("52464142 02 00 1800 {}", "ab".repeat(16)));
     puppet.say(&format!("52464142 03 00 2800 {RESPONSE_PROOF}"));
-    puppet.expect(&(our_welcome("00", "0700", WELCOME_PROOF) + FIRST_CREDIT));
+    puppet.expect(&(our_welcome("00", "8700", WELCOME_PROOF) + FIRST_CREDIT));
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn a_wrong_response_gets_no_proof_back() {
     puppet.say(&their_hello("0101", "0700"));
     puppet.expect(&format!("52464142 02 00 1800 {}", "ab".repeat(16)));
     puppet.say(&format!("52464142 03 00 2800 {RESPONSE_PROOF}"));
-    puppet.expect(&our_welcome("03", "0700", &zeros(32)));
+    puppet.expect(&our_welcome("03", "8700", &zeros(32)));
 }
 
 #[test]

@@ -15,20 +15,20 @@ use crate::os::{ProcessBound, lock};
 /// How long a refused region is left alone, and how long an unused one is safe from other transfers.
 pub(super) const PAUSE: Duration = Duration::from_secs(1);
 
-type Tables = Mutex<Vec<ProcessBound<Weak<Mutex<Table>>>>>;
+type Tables = Vec<ProcessBound<Weak<Mutex<Table>>>>;
 
 /// The tables that have registered something. The limit on locked memory is one for the whole process.
 #[cfg(not(test))]
-fn tables() -> &'static Tables {
-    static TABLES: Tables = Mutex::new(Vec::new());
-    &TABLES
+fn with_tables<R>(task: impl FnOnce(&mut Tables) -> R) -> R {
+    static TABLES: Mutex<Tables> = Mutex::new(Vec::new());
+    task(&mut lock(&TABLES))
 }
 
 /// Each test's device has a limit of its own.
 #[cfg(test)]
-fn tables() -> &'static Tables {
-    thread_local!(static TABLES: &'static Tables = Box::leak(Box::default()));
-    TABLES.with(|tables| *tables)
+fn with_tables<R>(task: impl FnOnce(&mut Tables) -> R) -> R {
+    thread_local!(static TABLES: std::cell::RefCell<Tables> = Default::default());
+    TABLES.with_borrow_mut(task)
 }
 
 /// Ordered so that the regions which may hold a buffer are neighbours, however many others there are.
@@ -138,7 +138,7 @@ fn with_room<T>(idle: Duration, mut attempt: impl FnMut() -> io::Result<T>) -> i
     let release = || {
         // A forked child leaves its parent's registrations alone.
         let tables: Vec<_> =
-            lock(tables()).iter().filter(|it| !it.is_inherited()).filter_map(|it| it.upgrade()).collect();
+            with_tables(|all| all.iter().filter(|it| !it.is_inherited()).filter_map(|it| it.upgrade()).collect());
         tables.iter().fold(false, |has_any, table| lock(table).release(idle) | has_any)
     };
     match attempt() {
@@ -198,9 +198,10 @@ impl Regions {
         let is_listed = std::mem::replace(&mut table.is_listed, true);
         drop(table);
         if !is_listed {
-            let mut tables = lock(tables());
-            tables.retain(|table| table.strong_count() > 0);
-            tables.push(ProcessBound::new(Arc::downgrade(&self.0)));
+            with_tables(|tables| {
+                tables.retain(|table| table.strong_count() > 0);
+                tables.push(ProcessBound::new(Arc::downgrade(&self.0)));
+            });
         }
         let outcome = with_room_for_transfer(|| {
             let mut table = lock(&self.0);

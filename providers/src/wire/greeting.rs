@@ -42,6 +42,8 @@ pub(crate) const FEATURE_BRIEF: u16 = 16;
 pub(crate) const FEATURE_MAPS: u16 = 32;
 /// It keeps direct writes in order when one follows another that is unanswered.
 pub(crate) const FEATURE_WRITE_RUNS: u16 = 64;
+/// It acknowledges a done frame that asks for that.
+pub(crate) const FEATURE_ACKS_DONE: u16 = 128;
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]

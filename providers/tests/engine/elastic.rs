@@ -29,14 +29,14 @@ impl Scene {
     pub fn greet(node: Node, world: World, dials: u64) -> (Self, Vec<u8>) {
         let mut scene = Self { node, link: world.dial(name(0)), world };
         let mut welcome = scene.answer(&[greeting(HELLO, dials), credit(8, 8)].concat());
-        assert_eq!(welcome[12], 91, "a host's features");
+        assert_eq!(welcome[12], 219, "a host's features");
         (scene, welcome.split_off(128))
     }
 
     /// On a link that can map regions, with a mock that has these features.
     pub fn greet_with_mapper(features: u8) -> Self {
         let (scene, ours) = Self::greet_in(Weather { has_mapper: true, ..Weather::CALM }, features);
-        assert_eq!(ours, 123, "a host's features on such a link");
+        assert_eq!(ours, 251, "a host's features on such a link");
         scene
     }
 

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod brief;
+mod direct_sends;
 mod elastic;
 mod hostile;
 mod mapped;

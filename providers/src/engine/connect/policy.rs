@@ -29,6 +29,7 @@ pub(crate) fn introduce<P: Platform>(endpoint: &Endpoint, called: SocketAddr, di
         | feature(<P::Storage as Storage>::GROWS, greeting::FEATURE_ELASTIC)
         | feature(crate::engine::speaks_briefly::<P>(), greeting::FEATURE_BRIEF)
         | feature(crate::engine::has_write_runs::<P>(), greeting::FEATURE_WRITE_RUNS)
+        | feature(P::DIRECT, greeting::FEATURE_ACKS_DONE)
         | feature(endpoint.job_key.is_some(), greeting::FEATURE_JOB_KEY);
     Greeting {
         lowest_version: PROTOCOL_VERSION,

@@ -49,6 +49,10 @@ impl Terms {
         self.features & greeting::FEATURE_MAPS != 0
     }
 
+    pub(super) fn acknowledges_done(&self) -> bool {
+        self.features & greeting::FEATURE_ACKS_DONE != 0
+    }
+
     pub(super) fn takes_write_runs(&self) -> bool {
         self.features & greeting::FEATURE_WRITE_RUNS != 0
     }

@@ -54,7 +54,9 @@ impl<P: Platform> Receiver<'_, P> {
 
     fn is_reply(&mut self, head: &Head) -> bool {
         match head.header().kind {
-            frame::CTS | frame::DONE | frame::CREDIT | frame::ANSWER | frame::MAPPED | frame::RETRACT => true,
+            // Acknowledgements go by order.
+            frame::DONE => !head.header().has(frame::WANTS_ACK),
+            frame::CTS | frame::CREDIT | frame::ANSWER | frame::MAPPED | frame::RETRACT => true,
             frame::DATA => {
                 let id = self.inbox.ops.named(head.header().first.get());
                 id.is_some_and(|id| matches!(self.inbox.ops[id].role, Role::Request(_)))

@@ -36,12 +36,15 @@ impl<P: Platform> Receiver<'_, P> {
         let Some(id) = self.named(header.first.get()) else { return Ok(()) };
         let (ops, pending) = (&mut *self.inbox.ops, &mut self.peer.session.pending);
         let is_awaited = ops[id].stage == Stage::Awaiting;
-        let body = match &mut ops[id].role {
-            Role::Request(it) if is_awaited && it.one_sided().is_none() && wanted <= it.body.len => &mut it.body,
+        let request = match &mut ops[id].role {
+            Role::Request(it) if is_awaited && it.one_sided().is_none() && wanted <= it.body.len => it,
             _ => return Err(Fault::Protocol),
         };
+        // Without the feature, only data frames can be acknowledged.
+        let needs_frames = request.wants_ack() && !self.peer.session.terms.acknowledges_done();
+        let body = &mut request.body;
         (body.len, body.remote_id) = (wanted, header.second.get());
-        if P::DIRECT && header.has(frame::DIRECT) {
+        if P::DIRECT && header.has(frame::DIRECT) && !needs_frames {
             body.path = Path::Offered(Packed(head.exposure(1)));
         }
         if Self::GROWS && header.has(frame::PROVISIONAL) {
@@ -98,7 +101,14 @@ impl<P: Platform> Receiver<'_, P> {
         let op = &mut self.inbox.ops[id];
         let is_direct = P::DIRECT && matches!(op.body().path, Path::Registered(_));
         let Role::Request(request) = &op.role else {
-            return (is_direct && fault.is_none()).then(|| self.complete_message(id)).ok_or(Fault::Protocol);
+            if !is_direct || fault.is_some() {
+                return Err(Fault::Protocol);
+            }
+            if header.has(frame::WANTS_ACK) {
+                self.peer.session.flow.acknowledge();
+            }
+            self.complete_message(id);
+            return Ok(());
         };
         let kind = request.one_sided().filter(|_| P::RMA || P::ATOMICS).ok_or(Fault::Protocol)?;
         if !(is_direct || fault.is_some() || (kind.returns_data() && request.body.done() == request.body.len)) {

@@ -336,6 +336,7 @@ impl<P: Platform> Transmitter<'_, P> {
             Role::Withdrawal(wire_id) => Header::new(frame::WITHDRAW, *wire_id, 0),
             // With no record to spare for the withdrawal, the cancelled send carries it itself.
             Role::Request(_) if fault.is_some() => Header::new(frame::WITHDRAW, own_id, 0),
+            Role::Request(_) if P::DIRECT => return self.start_done_with_send(id),
 
             _ if !Self::IS_ONE_SIDED && !P::DIRECT => unreachable!("only a message or a withdrawal is replied to"),
             role => {
@@ -350,6 +351,17 @@ impl<P: Platform> Transmitter<'_, P> {
         };
         self.peer.session.writer.start(&header);
         self.peer.session.pending.end(self.ops, id, None);
+    }
+
+    /// The device has placed a message, but its receive ends only with this frame. So it counts as the last data frame.
+    fn start_done_with_send(&mut self, id: OpId) {
+        let Session { writer, pending, .. } = &mut *self.peer.session;
+        pending.leave(self.ops, id);
+        let request = self.ops[id].request_mut();
+        let flags = u8::from(request.wants_ack()) * frame::WANTS_ACK;
+        request.body.advance(self.budget.cells(), request.body.len as usize);
+        writer.start(&Header { flags, ..Header::new(frame::DONE, request.body.remote_id, 0) });
+        writer.carry(id, 0);
     }
 
     fn start_again(&mut self, id: OpId, header: Header) {
