@@ -6,7 +6,10 @@
 mod verbs {
     pub mod copy;
     pub mod mlx5;
+    pub mod port;
     pub mod queue;
+
+    pub use port::Access;
 }
 
 use verbs::mlx5::{Completions, Work};
