@@ -68,3 +68,24 @@ impl CompletionFormat for Elsewhere {
         Err(Status::Device)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::FromZeros;
+
+    use super::*;
+    use crate::verbs::Outcome;
+    use crate::verbs::rxe::abi::{IBV_WC_RECV, IBV_WC_WR_FLUSH_ERR};
+
+    #[test]
+    fn only_a_send_fills_a_buffer_and_any_completion_gives_it_back() {
+        let sort = |status, opcode| {
+            let entry = WorkCompletion { wr_id: receive_id(7), status, opcode, byte_len: 9, ..FromZeros::new_zeroed() };
+            let SharedCompletion { completion, buffer } = entry.into();
+            (completion.outcome, buffer)
+        };
+        assert_eq!(sort(0, IBV_WC_RECV), (Outcome::Received { len: 9, immediate: None }, Some(7)));
+        assert_eq!(sort(0, IBV_WC_RECV + 1), (Outcome::Failed(Status::Device), Some(7)), "a write with an immediate");
+        assert_eq!(sort(IBV_WC_WR_FLUSH_ERR, 0), (Outcome::Failed(Status::Flushed), Some(7)));
+    }
+}

@@ -277,10 +277,12 @@ impl WorkCompletion {
     #[inline]
     pub(crate) fn decode(&self) -> Completion {
         let outcome = match self.status {
-            abi::IBV_WC_SUCCESS if self.opcode & abi::IBV_WC_RECV != 0 => Outcome::Received {
+            abi::IBV_WC_SUCCESS if self.opcode == abi::IBV_WC_RECV => Outcome::Received {
                 len: self.byte_len,
                 immediate: (self.wc_flags & abi::IBV_WC_WITH_IMM != 0).then_some(u32::from_be(self.imm_data)),
             },
+            // A write with an immediate word uses up a buffer but does not fill it. That may hold another peer's bytes.
+            abi::IBV_WC_SUCCESS if self.opcode & abi::IBV_WC_RECV != 0 => Outcome::Failed(Status::Device),
             abi::IBV_WC_SUCCESS => Outcome::Sent { position: self.wr_id as u16 },
             abi::IBV_WC_LOC_LEN_ERR => Outcome::Failed(Status::Length),
             abi::IBV_WC_LOC_PROT_ERR | abi::IBV_WC_LOC_ACCESS_ERR => Outcome::Failed(Status::Protection),
