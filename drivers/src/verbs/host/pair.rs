@@ -81,6 +81,15 @@ impl HostPair {
     }
 }
 
+impl Drop for HostPair {
+    /// A bind may still wait in the ring, and must not run once its window's and its region's keys may be another's.
+    fn drop(&mut self) {
+        if self.windows.is_any_open() {
+            _ = self.modify(&Transition::fail());
+        }
+    }
+}
+
 impl Owner for HostPair {
     type Rings = HostRings;
     type Stream = HostStream;

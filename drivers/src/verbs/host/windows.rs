@@ -55,6 +55,10 @@ impl Windows {
         Some(key)
     }
 
+    pub(super) fn is_any_open(&self) -> bool {
+        !self.open.is_empty()
+    }
+
     /// Posts the requests that fit, leaving a slot for the stream's open buffer. Says whether that was all of them.
     #[inline]
     pub(super) fn post(&mut self, rings: &mut (impl Posting + ?Sized)) -> Result<bool, PostError> {
