@@ -79,7 +79,7 @@ impl Supply for Member {
 
     fn widen(&mut self, wish: u32) -> u32 {
         let mut hub = lock(&self.shared.hub);
-        self.window += hub.lend(self.number, wish - self.window);
+        self.window += hub.lend(self.number, wish.saturating_sub(self.window));
         if self.window < wish {
             hub.recall();
         }
