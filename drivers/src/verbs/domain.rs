@@ -13,7 +13,7 @@ use ringfab_core::{Fault, log};
 
 use super::device::library::Library;
 use super::device::uverbs::Uverbs;
-use super::device::{Device, Limits};
+use super::device::{Device, Limits, try_windows};
 use super::health::Health;
 use super::host::{self, Connection, Pools, Ways};
 use super::monitor::Monitor;
@@ -100,7 +100,10 @@ impl Opened {
         let adapter = self.device(source, driver).and_then(|health| Adapter::new(&health, source.clone()));
         let adapter = adapter.map(Arc::new).map_err(|error| format!("cannot open {}: {error}", source.device));
         match &adapter {
-            Ok(_) => log::debug!("verbs: links may use {candidate}"),
+            Ok(adapter) => {
+                try_windows(&adapter.device, &source.device, adapter.port(), std::thread::yield_now);
+                log::debug!("verbs: links may use {candidate}");
+            }
             Err(why) => log::debug!("verbs: {why}"),
         }
         self.known().adapters.push((source.clone(), adapter.clone()));

@@ -96,7 +96,7 @@ impl Table {
 
     fn register(&mut self, device: &Arc<dyn Device>, extent: Extent, need: Access) -> io::Result<Arc<Registration>> {
         // One registration serves every later use if it can, but read-only memory allows no writes.
-        let tries: &[Access] = match (need, device.window_maker().is_some()) {
+        let tries: &[Access] = match (need, device.has_windows()) {
             (Access::LocalRead | Access::Bind, true) => &[Access::BindWrite, Access::Bind],
             (Access::LocalWrite, true) => &[Access::BindWrite],
             (Access::LocalRead, false) => &[Access::LocalWrite, Access::LocalRead],

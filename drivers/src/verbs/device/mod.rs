@@ -9,6 +9,7 @@ mod pinned;
 mod rings;
 mod shared;
 mod transition;
+mod trial;
 pub(super) mod uverbs;
 mod window;
 
@@ -24,6 +25,7 @@ pub(super) use rings::{Rings, rings};
 pub(super) use shared::Elsewhere;
 pub(super) use shared::{SharedCompletion, SharedDepths, SharedQueues};
 pub(super) use transition::Transition;
+pub(super) use trial::try_windows;
 pub(super) use window::{Window, WindowMaker};
 
 pub(super) use super::{Access, Limits, Route};
@@ -66,9 +68,14 @@ pub(super) trait Device: Send + Sync {
         None
     }
 
-    /// `None` unless both the device and its rings have memory windows of type 2.
+    /// `None` unless the device claims memory windows of type 2, and its rings have requests for them.
     fn window_maker(&self) -> Option<&dyn WindowMaker> {
         None
+    }
+
+    /// Whether it claims them, and [`try_windows`] has not found otherwise.
+    fn has_windows(&self) -> bool {
+        self.window_maker().is_some_and(|maker| maker.verdict().get() != Some(&false))
     }
 
     /// # Safety

@@ -1,7 +1,7 @@
 //! Memory windows of type 2: keys for parts of a registration, which a queue pair opens and shuts with no system call.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::uverbs::abi;
 use super::{Access, Device, Registration};
@@ -17,6 +17,9 @@ pub(super) fn has_type_2(device_flags: u32) -> bool {
 }
 
 pub(in crate::verbs) trait WindowMaker {
+    /// Whether its windows work, once they have been tried.
+    fn verdict(&self) -> &OnceLock<bool>;
+
     fn create_window(&self) -> io::Result<Object>;
 
     /// Shuts the window at once, if it is open.

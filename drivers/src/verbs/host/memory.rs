@@ -68,7 +68,7 @@ impl Memory {
     ) -> Option<Remote> {
         let address = start.addr() as u64;
         let region = |need| self.domain.regions.covering(&self.device, start, len, need);
-        let has_windows = self.device.window_maker().is_some();
+        let has_windows = self.device.has_windows();
         if has_windows
             && len <= windows::LONGEST
             && let Some(region) = region(if access == Access::RemoteWrite { Access::BindWrite } else { Access::Bind })

@@ -7,9 +7,12 @@ use std::time::Duration;
 use ringfab_core::Fault;
 use ringfab_core::link::{Direction, Exposure, Link, Start};
 
-use super::harness::{Fabric, Side, linked, pattern};
+use super::harness::{Fabric, LOCALHOST, Side, linked, pattern, soft_adapter};
 use super::soft_mlx5::{Geometry, SoftMlx5};
+use super::soft_shared::Quirks;
 use super::transfers::{Memory, finish};
+use crate::verbs::Addressing;
+use crate::verbs::device::{Device, try_windows};
 use crate::verbs::regions::PAUSE;
 
 fn windowed() -> Arc<SoftMlx5> {
@@ -91,10 +94,33 @@ fn in_steady_state_neither_side_registers_among_many_overlapping_regions() {
 }
 
 #[test]
+fn a_device_whose_windows_do_not_work_does_without() {
+    for (makes_no_windows, binds_no_windows) in [(false, false), (true, false), (false, true)] {
+        let device = SoftMlx5::with_quirks(Quirks { makes_no_windows, binds_no_windows, ..Quirks::default() });
+        let adapter = soft_adapter(&device.clone().with_windows(), Addressing::InfiniBand);
+        // A lack of locked memory says nothing about windows.
+        for (lockable, has_windows) in [(Some(0), true), (None, !makes_no_windows && !binds_no_windows)] {
+            device.set_lockable(lockable);
+            try_windows(&adapter.device, "soft", adapter.port(), || device.run());
+            assert_eq!((device.has_windows(), device.objects(), device.windows().1), (has_windows, 0, 0));
+        }
+        let (mut memory, fabric) = (memories(100), Fabric::Soft(device.clone()));
+        let mut sides = linked(&fabric);
+        memory.iter_mut().zip(&mut sides).for_each(|(memory, side)| memory.open_region(side, 0..100));
+        let registrations = [(); 2].map(|()| {
+            transfer(&fabric, &mut sides, &mut memory, 1..99, Direction::Write);
+            device.counts().registrations
+        });
+        assert_eq!(registrations[0], registrations[1]);
+    }
+}
+
+#[test]
 fn a_window_gets_a_new_key_each_time_and_works_once_those_come_round() {
     let (mut memory, fabric) = (memories(100), fabric_with_windows());
     let mut sides = linked(&fabric);
     memory[0].open_region(&mut sides[0], 0..100);
+    assert!(sides[0].network.verbs.adapter(LOCALHOST, false).unwrap().device.has_windows());
     let way = |index: usize| [Direction::Read, Direction::Write][index % 2];
     let keys: Vec<_> = (0..258).map(|index| transfer(&fabric, &mut sides, &mut memory, 1..99, way(index))).collect();
     assert!(keys[0] == keys[256] && !keys[1..256].contains(&keys[0]));

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use ringfab_std::sys::EventFd;
 use zerocopy::FromZeros;
@@ -275,6 +275,7 @@ impl State {
         match entry[3] {
             0x0a => self.deliver(peer, &self.gather(&entry[16..])?, None)?,
             0x0b => self.deliver(peer, &self.gather(&entry[16..])?, Some(word(entry, 12)))?,
+            0x08 if word(entry, 24) == WINDOW_REQUEST && self.quirks.binds_no_windows => return Err(0x06),
             0x08 if word(entry, 24) == WINDOW_REQUEST => {
                 let mut windows = self.windows.take().unwrap();
                 let allows = |key, bytes: &std::ops::Range<usize>, need| {
@@ -301,11 +302,12 @@ impl State {
 pub(in crate::verbs) struct SoftMlx5 {
     geometry: Geometry,
     state: Mutex<State>,
+    window_verdict: OnceLock<bool>,
 }
 
 impl SoftMlx5 {
     pub(in crate::verbs) fn new(geometry: Geometry) -> Arc<Self> {
-        Arc::new(Self { geometry, state: Mutex::default() })
+        Arc::new(Self { geometry, state: Mutex::default(), window_verdict: OnceLock::new() })
     }
 
     /// Does all the work that has been announced. Between calls the device stands still.
@@ -333,7 +335,11 @@ impl SoftMlx5 {
     }
 
     pub(super) fn with_quirks(quirks: soft_shared::Quirks) -> Arc<Self> {
-        Arc::new(Self { geometry: Geometry::USUAL, state: Mutex::new(State { quirks, ..State::default() }) })
+        Arc::new(Self {
+            geometry: Geometry::USUAL,
+            state: Mutex::new(State { quirks, ..State::default() }),
+            window_verdict: OnceLock::new(),
+        })
     }
 
     pub(super) fn set_lockable(&self, bytes: Option<usize>) {
@@ -416,8 +422,16 @@ impl State {
 }
 
 impl WindowMaker for SoftMlx5 {
+    fn verdict(&self) -> &OnceLock<bool> {
+        &self.window_verdict
+    }
+
     fn create_window(&self) -> io::Result<Object> {
-        Ok(lock(&self.state).windows.as_mut().unwrap().create())
+        let state = &mut *lock(&self.state);
+        if state.quirks.makes_no_windows {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        Ok(state.windows.as_mut().unwrap().create())
     }
 
     unsafe fn destroy_window(&self, window: Object) {

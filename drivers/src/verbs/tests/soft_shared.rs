@@ -26,6 +26,9 @@ pub(super) struct Quirks {
     pub(super) depths: Option<Depths>,
     pub(super) max_inline: Option<usize>,
     pub(super) reuses_numbers: bool,
+    /// Although it claims to have them.
+    pub(super) makes_no_windows: bool,
+    pub(super) binds_no_windows: bool,
     /// Registrations fail past this many pinned bytes.
     pub(super) lockable: Option<usize>,
     /// What stands for `ulimit -l`. It is not enforced.

@@ -14,7 +14,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use zerocopy::FromZeros;
 
@@ -53,7 +53,8 @@ pub(in crate::verbs) struct Library {
     context: *mut abi::Context,
     domain: *mut c_void,
     depths: Depths,
-    has_windows: bool,
+    claims_windows: bool,
+    window_verdict: OnceLock<bool>,
 }
 
 // SAFETY: libibverbs is thread-safe.
@@ -90,8 +91,15 @@ impl Library {
             (verbs.ibv_free_device_list)(list);
             context?
         };
-        let mut library =
-            Self { verbs, mlx5, context, domain: null_mut(), depths: Depths::new(0, 0), has_windows: false };
+        let mut library = Self {
+            verbs,
+            mlx5,
+            context,
+            domain: null_mut(),
+            depths: Depths::new(0, 0),
+            claims_windows: false,
+            window_verdict: OnceLock::new(),
+        };
         set_nonblocking(library.descriptor())?;
         // SAFETY: the context is open.
         library.domain = created(unsafe { (verbs.ibv_alloc_pd)(context) })?;
@@ -100,7 +108,7 @@ impl Library {
         checked(unsafe { (verbs.ibv_query_device)(context, &raw mut info) })?;
         library.depths = Depths::new(info.max_qp_wr, info.max_cqe).with_shared(info.max_srq, info.max_srq_wr);
         // The mlx5 format has no entries for them.
-        library.has_windows = mlx5.is_none() && super::window::has_type_2(info.device_cap_flags);
+        library.claims_windows = mlx5.is_none() && super::window::has_type_2(info.device_cap_flags);
         Ok(library)
     }
 }
@@ -133,7 +141,7 @@ impl Device for Library {
     }
 
     fn window_maker(&self) -> Option<&dyn super::WindowMaker> {
-        self.has_windows.then_some(self)
+        self.claims_windows.then_some(self)
     }
 
     fn requires_grh(&self, port_number: u8) -> bool {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ptr::with_exposed_provenance_mut;
+use std::sync::OnceLock;
 
 use super::{Library, abi, created, released};
 use crate::verbs::device::WindowMaker;
@@ -10,6 +11,10 @@ use crate::verbs::queue::{Object, WindowRequest};
 use crate::verbs::rxe::abi::{IBV_SEND_SIGNALED, IBV_WR_BIND_MW, IBV_WR_LOCAL_INV};
 
 impl WindowMaker for Library {
+    fn verdict(&self) -> &OnceLock<bool> {
+        &self.window_verdict
+    }
+
     fn create_window(&self) -> io::Result<Object> {
         // SAFETY: the context is open, the domain is alive, and the window is checked for null.
         unsafe {

@@ -9,7 +9,7 @@ mod windows;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use zerocopy::FromZeros;
 
@@ -63,7 +63,8 @@ pub(in crate::verbs) struct Uverbs {
     domain: u32,
     events: Arc<events::EventFile>,
     depths: Depths,
-    has_windows: bool,
+    claims_windows: bool,
+    window_verdict: OnceLock<bool>,
 }
 
 impl Uverbs {
@@ -77,8 +78,15 @@ impl Uverbs {
         let domain = commands.call(abi::IB_USER_VERBS_CMD_ALLOC_PD, |response| response)?;
         let info: abi::DeviceInfo = commands.call(abi::IB_USER_VERBS_CMD_QUERY_DEVICE, |response| response)?;
         let depths = Depths::new(info.max_qp_wr, info.max_cqe).with_shared(info.max_srq, info.max_srq_wr);
-        let has_windows = super::window::has_type_2(info.device_cap_flags);
-        Ok(Self { commands, domain, depths, has_windows, events: Arc::new(events::EventFile(events)) })
+        let claims_windows = super::window::has_type_2(info.device_cap_flags);
+        Ok(Self {
+            commands,
+            domain,
+            depths,
+            claims_windows,
+            window_verdict: OnceLock::new(),
+            events: Arc::new(events::EventFile(events)),
+        })
     }
 }
 
@@ -95,7 +103,7 @@ impl Device for Uverbs {
     }
 
     fn window_maker(&self) -> Option<&dyn super::WindowMaker> {
-        self.has_windows.then_some(self)
+        self.claims_windows.then_some(self)
     }
 
     unsafe fn register(&self, start: *mut u8, len: usize, access: Access) -> io::Result<Keys> {

@@ -1,12 +1,17 @@
 //! Memory windows, through the kernel's uverbs device.
 
 use std::io;
+use std::sync::OnceLock;
 
 use super::{Uverbs, abi};
 use crate::verbs::device::WindowMaker;
 use crate::verbs::queue::Object;
 
 impl WindowMaker for Uverbs {
+    fn verdict(&self) -> &OnceLock<bool> {
+        &self.window_verdict
+    }
+
     fn create_window(&self) -> io::Result<Object> {
         let (pd_handle, mw_type) = (self.domain, abi::IBV_MW_TYPE_2);
         let create = |response| abi::CreateWindow { response, pd_handle, mw_type, reserved: [0; 3] };
