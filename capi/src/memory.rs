@@ -4,7 +4,7 @@ use core::ffi::c_void;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
-use ringfab::device::Storage;
+use ringfab_core::Storage;
 
 use crate::sizes::ALIGNMENT;
 use crate::status::Error;

@@ -3,7 +3,8 @@
 use core::ffi::c_void;
 use core::ptr::NonNull;
 
-use ringfab::device::{self, SetSlot};
+use ringfab::device;
+use ringfab_core::SetSlot;
 
 use crate::counter::Counter;
 use crate::memory::{Object, Room, Slots, array, checked};

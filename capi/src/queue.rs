@@ -3,7 +3,8 @@
 use core::ffi::c_void;
 use core::ptr::NonNull;
 
-use ringfab::device::{self, Slot};
+use ringfab::device;
+use ringfab_core::Slot;
 
 use crate::completion::Completion;
 use crate::memory::{Object, Room, Slots, array, checked};

@@ -1,6 +1,7 @@
 //! The sizes that the library is built with, and the text of `ringfab_sizes.h`.
 
-use ringfab::device::{Budget, SetSlot, Slot, WatchBlock};
+use ringfab::device::{Budget, WatchBlock};
+use ringfab_core::{SetSlot, Slot};
 
 use crate::completion::Completion;
 use crate::counter::Counter;

@@ -5,7 +5,8 @@ use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Release};
 use core::task::{RawWaker, RawWakerVTable, Waker};
 
-use ringfab::device::{Clock, Registration, Signal, Spares, Storage, Waitable, WatchBlock};
+use ringfab::device::{Clock, Registration, Signal, Spares, Waitable, WatchBlock};
+use ringfab_core::Storage;
 
 use crate::hooks::{Hooks, RINGFAB_FOREVER};
 use crate::memory::{Room, Slots};

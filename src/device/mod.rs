@@ -26,9 +26,9 @@ pub use endpoint::{
 pub use line::{Doorbell, InterruptLine};
 pub use ringfab_core::{
     Addr, Clock, Completion, CompletionFlags, CompletionQueue, ContextEntry, Counter, DataEntry, Fault, Full,
-    MessageEntry, PollSet, Pool, Pooled, Queue, QueueEntry, Raise, ReadError, Registration, Ring, SetSlot, Signal,
-    Slot, Spares, StaticPollSet, StaticPool, StaticQueue, StaticRing, StaticWaitSet, Storage, TaggedEntry, Threshold,
-    Trigger, TriggerError, WaitError, WaitSet, Waitable, WatchBlock, WatchError, link,
+    MessageEntry, PollSet, Pool, Pooled, Queue, QueueEntry, Raise, ReadError, Registration, Ring, Signal, Spares,
+    StaticPollSet, StaticPool, StaticQueue, StaticRing, StaticWaitSet, TaggedEntry, Threshold, Trigger, TriggerError,
+    WaitError, WaitSet, Waitable, WatchBlock, WatchError, link,
 };
 pub use ringfab_drivers::Beside;
 #[cfg(feature = "smoltcp")]

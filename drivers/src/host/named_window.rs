@@ -2,7 +2,9 @@
 
 use std::fs::File;
 use std::net::SocketAddr;
+use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::{address, typed};
 use crate::os::SetupError;
@@ -13,7 +15,8 @@ const EXAMPLE: &str = "/dev/shm/dpu,device=10.0.2.15:7000";
 #[derive(Clone, Debug)]
 pub(super) struct NamedWindow {
     pub(super) device: SocketAddr,
-    settings: WindowSettings,
+    /// Text gives it no callbacks, so the settings that hold it are still safe across a panic.
+    settings: Arc<AssertUnwindSafe<WindowSettings>>,
     interrupt: Option<PathBuf>,
 }
 
@@ -64,7 +67,7 @@ impl NamedWindow {
         if let Some(length) = length {
             settings = settings.with_length(parse_bytes(length)?);
         }
-        Ok(Self { device, settings, interrupt: interrupt.map(PathBuf::from) })
+        Ok(Self { device, settings: Arc::new(AssertUnwindSafe(settings)), interrupt: interrupt.map(PathBuf::from) })
     }
 
     /// Whether it would open, if no other endpoint had it.
@@ -83,7 +86,7 @@ impl NamedWindow {
     }
 
     pub(super) fn open(&self) -> Result<WindowFile, SetupError> {
-        WindowFile::open_with(self.settings.clone(), |settings| {
+        WindowFile::open_with(self.settings.0.clone(), |settings| {
             let Some(path) = &self.interrupt else { return Ok(settings) };
             let file = File::options().read(true).write(true).open(path);
             Ok(settings.with_interrupt(file.map_err(|error| interrupt_failed(path, error))?.into()))
