@@ -92,6 +92,16 @@ impl Opened {
         })
     }
 
+    fn survey(&mut self, take: impl FnOnce() -> Survey) -> Arc<Survey> {
+        let known = self.known();
+        Arc::clone(known.survey.get_or_insert_with(|| {
+            let survey = take();
+            // Counted from its end: a slow one would be stale at once, and every link would wait for another.
+            known.expires = known.expires.max(Instant::now() + SURVEY_LASTS);
+            Arc::new(survey)
+        }))
+    }
+
     fn adapter(&mut self, candidate: &Candidate, driver: Driver) -> Result<Arc<Adapter>, String> {
         let source = &candidate.source;
         if let Some((_, adapter)) = self.known().adapters.iter().find(|(tried, _)| tried == source) {
@@ -197,8 +207,8 @@ impl Domain {
     ) -> Result<(T, impl FnOnce() -> Vec<String>), (Fault, String)> {
         self.take_events();
         let inherited = || (Fault::Unsupported, "a forked child must open a domain of its own".to_string());
-        let take = || Arc::new(Survey::take(SYSFS.as_ref(), &self.settings, Namespace::current().as_ref()));
-        let survey = Arc::clone(self.opened().ok_or_else(inherited)?.known().survey.get_or_insert_with(take));
+        let take = || Survey::take(SYSFS.as_ref(), &self.settings, Namespace::current().as_ref());
+        let survey = self.opened().ok_or_else(inherited)?.survey(take);
         let ranked = survey.ranked(&self.settings, ends);
         let (mut fault, mut failures) = (Fault::Unsupported, Vec::new());
         for (place, candidate) in ranked.iter().enumerate() {
@@ -267,5 +277,21 @@ impl Domain {
 impl fmt::Debug for Domain {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Domain").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_survey_lasts_as_long_as_a_quick_one() {
+        let (mut opened, mut ended) = (Opened::default(), Instant::now());
+        opened.survey(|| {
+            std::thread::sleep(Duration::from_millis(2));
+            ended = Instant::now();
+            Survey::default()
+        });
+        assert!(opened.known.unwrap().expires >= ended + SURVEY_LASTS);
     }
 }
