@@ -8,7 +8,7 @@ use std::time::Duration;
 use ringfab_providers::hooks::Hook;
 
 use super::hooked::{Hooks, Stacked};
-use super::settings::Resolved;
+use super::settings::{Resolved, warn_once};
 use super::shared::Shared;
 use super::{Domain, Error, Interface, JobKey, Limits, NetworkSettings, SingleOwner, Transports};
 
@@ -148,6 +148,7 @@ impl DomainBuilder {
         if [operations, peers, handshakes, announcements].contains(&0) {
             return Err(Error::Invalid("the limits on operations, peers, handshakes and announcements cannot be 0"));
         }
+        settings.network.missing_verbs_port().into_iter().for_each(warn_once);
         Ok(settings)
     }
 

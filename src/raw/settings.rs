@@ -90,17 +90,37 @@ fn warn_of_unknown_variables() {
         let Some(short) = upper.strip_prefix(PREFIX).filter(|_| settings().all(|known| known.name != name)) else {
             continue;
         };
-        let likeness = |known: Setting| (strsim::jaro(short, &known.name[PREFIX.len()..]), known.name);
-        let advice = match settings().map(likeness).max_by(|a, b| a.0.total_cmp(&b.0)) {
-            Some((0.7.., nearest)) => format!("did you mean {nearest}?"),
-            _ => "`ringfab info` lists the settings".into(),
+        let advice = match nearest(short) {
+            Some(nearest) => format!("did you mean {nearest}?"),
+            None => "`ringfab info` lists the settings".into(),
         };
         warn_once(format!("{name} is not a setting, and is ignored; {advice}"));
     }
 }
 
+/// The setting that `short`, an upper-case name without the prefix, may stand for.
+fn nearest(short: &str) -> Option<&'static str> {
+    // A family's prefix would make all its members look near.
+    let (family, word) = short.strip_prefix("VERBS_").map_or(("", short), |word| ("VERBS_", word));
+    let members = || settings().filter_map(|known| Some((known.name[PREFIX.len()..].strip_prefix(family)?, known)));
+    let spelt_out = word.replace('_', " ");
+    let mut described = members().filter(|(_, known)| known.help.to_ascii_uppercase().contains(&spelt_out));
+    if let (4.., Some((_, known)), None) = (word.len(), described.next(), described.next()) {
+        return Some(known.name);
+    }
+    let likeness = members().map(|(name, known)| (strsim::jaro(word, name), known.name));
+    if let Some((0.7.., name)) = likeness.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        return Some(name);
+    }
+    let is_shortened = |name: &str| {
+        let mut letters = name.chars();
+        name.chars().next() == word.chars().next() && word.chars().all(|letter| letters.any(|it| it == letter))
+    };
+    members().find(|(name, _)| is_shortened(name)).map(|(_, known)| known.name)
+}
+
 /// Most programs have no log, and a mistyped setting must not go unseen.
-fn warn_once(message: String) {
+pub(super) fn warn_once(message: String) {
     static SAID: Mutex<Vec<String>> = Mutex::new(Vec::new());
     let mut said = hold(&SAID);
     if said.contains(&message) {

@@ -46,6 +46,11 @@ fn what_is_wrong_is_said_once_with_no_logger() {
         ("FI_RINGFAB_TRANSPORTS", "udp", ["`udp`", "add tcp or shm"], true),
         ("FI_RINGFAB_TRANSPORT", "tcp", ["is not a setting", "mean FI_RINGFAB_TRANSPORTS?"], true),
         ("FI_RINGFAB_key", "sesame", ["is not a setting", "mean FI_RINGFAB_KEY?"], true),
+        ("FI_RINGFAB_VERBS_SERVICE_LEVEL", "3", ["is not a setting", "mean FI_RINGFAB_VERBS_SL?"], true),
+        ("FI_RINGFAB_VERBS_PARTITION_KEY", "0x1", ["is not a setting", "mean FI_RINGFAB_VERBS_PKEY?"], true),
+        ("FI_RINGFAB_VERBS_TC", "106", ["is not a setting", "mean FI_RINGFAB_VERBS_TRAFFIC_CLASS?"], true),
+        ("FI_RINGFAB_VERBS_GID_INDEX", "3", ["is not a setting", "mean FI_RINGFAB_VERBS_GID?"], true),
+        ("FI_RINGFAB_VERBS_HCA", "mlx5_0", ["is not a setting", "ringfab info"], true),
         ("FI_RINGFAB_ZZZ", "1", ["is not a setting", "ringfab info"], true),
     ] {
         let said = said("what_is_wrong_is_said_once_with_no_logger", &[(name, value)]);

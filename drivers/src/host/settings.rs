@@ -177,7 +177,10 @@ impl NetworkSettings {
             WINDOW,
             "Memory windows to firmware: PATH,device=ADDRESS:PORT[,offset=N][,length=N][,interrupt=PATH], with ; between two (default: none)",
         ),
-        (VERBS_DEVICE, "RDMA device to use, such as mlx5_0 (default: the fastest that reaches the peer)"),
+        (
+            VERBS_DEVICE,
+            "RDMA device to use, such as mlx5_0, or mlx5_0:1 with its port (default: the fastest that reaches the peer)",
+        ),
         (VERBS_PORT, "Port of the RDMA device, from 1 (default: the best that is active)"),
         (
             VERBS_GID,
@@ -214,15 +217,19 @@ impl NetworkSettings {
             (PEER_TIMEOUT, |settings, text| Ok(settings.with_peer_timeout(parse_seconds(text)?))),
             (WINDOW, |settings, text| Ok(Self { windows: NamedWindow::parse_list(text)?, ..settings })),
             (VERBS_DEVICE, |mut settings, text| {
-                settings.verbs.device = Some(text.into());
+                // UCX, NCCL and Open MPI name a port as `mlx5_0:1`.
+                let with_port = text.rsplit_once(':').and_then(|(name, port)| Some((name, port.parse().ok()?)));
+                settings.verbs.device = unless_auto(with_port.map_or(text, |(name, _)| name)).map(Into::into);
+                settings.verbs.port = with_port.map(|(_, port)| port);
                 Ok(settings)
             }),
             (VERBS_PORT, |mut settings, text| {
-                settings.verbs.port = Some(parse_byte(text, 1..=u8::MAX)?);
+                settings.verbs.port =
+                    unless_auto(text).map(|text| parse_byte(text, 1..=u8::MAX)).transpose()?.or(settings.verbs.port);
                 Ok(settings)
             }),
             (VERBS_GID, |mut settings, text| {
-                settings.verbs.gid_index = Some(parse_byte(text, 0..=u8::MAX)?);
+                settings.verbs.gid_index = unless_auto(text).map(|text| parse_byte(text, 0..=u8::MAX)).transpose()?;
                 Ok(settings)
             }),
             (VERBS_DRIVER, |mut settings, text| {
@@ -323,6 +330,15 @@ impl NetworkSettings {
         let useless =
             |why| SetupError::invalid(format!("`{given}` serves no reliable endpoint: {why}; add tcp or shm"));
         why.map_or(Ok(()), |why| Err(useless(why).within(TRANSPORTS)))
+    }
+
+    /// Why links would stay on TCP, if this host has RDMA devices but not the device, port or GID that is named.
+    #[doc(hidden)]
+    pub fn missing_verbs_port(&self) -> Option<String> {
+        // Without TCP, opening an endpoint gives the reason.
+        let is_silent = self.transports.contains(Transport::Verbs) && self.transports.contains(Transport::Tcp);
+        let why = is_silent.then(|| verbs::missing_port(&self.verbs)).flatten()?;
+        Some(format!("TCP is used, since the FI_RINGFAB_VERBS_ settings leave no port for verbs: {why}"))
     }
 
     pub(super) fn check_shm_dir(&self, transports: Transports) -> Result<(), SetupError> {
@@ -427,6 +443,24 @@ mod tests {
         assert_eq!(with(VERBS_SL, "15").unwrap().verbs.service_level, 15);
         for text in ["106", "0x6A"] {
             assert_eq!(with(VERBS_TRAFFIC_CLASS, text).unwrap().verbs.traffic_class, 106);
+        }
+    }
+
+    #[test]
+    fn a_device_may_name_its_port_and_auto_names_nothing() {
+        let named = |device: &str, port: &str| {
+            let get = |name: &str| {
+                [(VERBS_DEVICE, device), (VERBS_PORT, port)].iter().find(|it| it.0 == name).map(|it| it.1.into())
+            };
+            let verbs = NetworkSettings::from_variables(get).unwrap().verbs;
+            (verbs.device.unwrap(), verbs.port)
+        };
+        for (port, chosen) in [("", 2), ("auto", 2), ("1", 1)] {
+            assert_eq!(named("mlx5_0:2", port), ("mlx5_0".into(), Some(chosen)));
+        }
+        assert_eq!(named("mlx5_0:x", ""), ("mlx5_0:x".into(), None));
+        for variable in [VERBS_DEVICE, VERBS_PORT, VERBS_GID] {
+            assert_eq!(with(variable, "Auto").unwrap().verbs, verbs::Settings::default());
         }
     }
 

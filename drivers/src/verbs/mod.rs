@@ -65,7 +65,7 @@ mod tests;
 #[cfg(feature = "std")]
 pub use settings::{Driver, Partition, Settings};
 #[cfg(feature = "std")]
-pub(crate) use {domain::Domain, host::VerbsLink};
+pub(crate) use {domain::Domain, host::VerbsLink, select::missing_port};
 
 pub use firmware::{Keys, MAX_LINK_MEMORY, MIN_LINK_MEMORY, NewPair, Nic, NicLink, VerbsNetwork};
 pub use port::{Access, Addressing, Limits, LocalPort, Route};

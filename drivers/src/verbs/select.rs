@@ -253,8 +253,7 @@ impl Survey {
     /// A RoCE port is known to reach the peer only if it has the socket's address or the peer's subnet. So another is
     /// taken only if the settings name it, or the link has no TCP to fall back on.
     pub(super) fn ranked(&self, settings: &Settings, ends: &Ends) -> Vec<&Candidate> {
-        let is_named = settings.device.is_some() || settings.port.is_some() || settings.gid_index.is_some();
-        let needs_evidence = ends.may_fall_back && !is_named;
+        let needs_evidence = ends.may_fall_back && !settings.names_port();
         let mut ranked: Vec<_> =
             self.candidates.iter().filter_map(|it| Some((it.rank(ends, needs_evidence)?, it))).collect();
         ranked.sort_by(|a, b| a.0.cmp(&b.0));
@@ -296,6 +295,20 @@ impl Survey {
         };
         unranked.map(explain).chain(self.refusals.iter().cloned()).collect()
     }
+}
+
+/// Why this host has no port such as the settings name.
+pub(crate) fn missing_port(settings: &Settings) -> Option<String> {
+    missing_port_in(SYSFS.as_ref(), settings)
+}
+
+/// A host with no device at all is no mistake, since one environment serves unlike hosts.
+pub(super) fn missing_port_in(sysfs: &Path, settings: &Settings) -> Option<String> {
+    if !settings.names_port() || devices(sysfs).is_empty() {
+        return None;
+    }
+    let survey = Survey::take(sysfs, settings, Namespace::current().as_ref());
+    survey.candidates.is_empty().then(|| survey.refusals.join("; "))
 }
 
 fn one_for_each_port<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> Vec<&'a Candidate> {

@@ -116,3 +116,9 @@ pub struct Settings {
     /// The traffic class of our packets. On RoCE v2 it is the IP header's byte: four times the DSCP, plus the ECN bits.
     pub traffic_class: u8,
 }
+
+impl Settings {
+    pub(super) fn names_port(&self) -> bool {
+        self.device.is_some() || self.port.is_some() || self.gid_index.is_some()
+    }
+}

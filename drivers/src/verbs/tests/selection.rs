@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use crate::verbs::Settings;
-use crate::verbs::select::{Addressing, Ends, Namespace, Peer, Survey, gid_of, is_rxe};
+use crate::verbs::select::{Addressing, Ends, Namespace, Peer, Survey, gid_of, is_rxe, missing_port_in};
 
 struct Sysfs(PathBuf);
 
@@ -94,6 +94,20 @@ fn infiniband_takes_the_first_active_port() {
     sysfs.add_port("ib0", 2, "4: ACTIVE", "InfiniBand", &gids);
     let source = Survey::take(&sysfs.0, &Settings::default(), None).candidates.remove(0).source;
     assert_eq!((source.port, source.gid_index, source.lid, source.addressing), (2, 0, 42, Addressing::InfiniBand));
+}
+
+#[test]
+fn a_named_port_is_missed_only_where_there_are_devices() {
+    let (sysfs, any) = (Sysfs::new("missing"), Settings::default());
+    let missing =
+        |device: &str, port| missing_port_in(&sysfs.0, &Settings { device: Some(device.into()), port, ..any.clone() });
+    assert_eq!(missing("ib1", None), None);
+    sysfs.add_port("ib0", 1, "1: DOWN", "InfiniBand", &[]);
+    assert_eq!(missing_port_in(&sysfs.0, &any), None);
+    sysfs.add_port("ib0", 2, "4: ACTIVE", "InfiniBand", &[("fe80::2:c903:0:1", "")]);
+    assert_eq!(missing("ib0", None), None);
+    assert_eq!(missing("ib0", Some(1)).unwrap(), "ib0 port 1 is DOWN");
+    assert_eq!(missing("ib1", None).unwrap(), "there is no RDMA device `ib1`; this host has ib0");
 }
 
 #[test]
