@@ -8,7 +8,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use ringfab::{Access, Addr, Buffer, Completion, Domain, Endpoint, Level, Progress, Transport};
+use ringfab::{Access, Addr, Buffer, Completion, Domain, Endpoint, EventKind, EventQueue, Level, Progress, Transport};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const LONG: usize = 1 << 20;
@@ -137,6 +137,49 @@ fn sends_that_completed_arrive_after_their_sender_has_closed() {
             assert_eq!(b.receive(Buffer::zeroed(3000)).wait(PATIENCE).unwrap().bytes(), [index; 3000]);
         }
     });
+}
+
+#[test]
+fn more_sends_than_credits_complete_and_outlive_their_sender_while_the_receiver_computes() {
+    let [(a, to_b), (b, _)] = linked(Progress::Manual);
+    (0..60_u8).for_each(|index| drop(a.send(to_b, vec![index; 100]).wait(PATIENCE).unwrap()));
+    drop(a);
+    for index in 0..60 {
+        assert_eq!(b.receive(Buffer::zeroed(100)).wait(PATIENCE).unwrap().bytes(), [index; 100]);
+    }
+}
+
+#[test]
+fn a_servers_first_send_leaves_whether_it_then_computes_or_closes() {
+    for closes in [false, true] {
+        let [near, far] = [(); 2].map(|()| {
+            let domain = Domain::builder().transports(Transport::Verbs).progress(Progress::Manual).open().unwrap();
+            (domain, EventQueue::new(4).unwrap())
+        });
+        let listener = far.0.listen(([127, 0, 0, 1], 0), &far.1, 0).unwrap();
+        let client = near.0.endpoint().bind(([127, 0, 0, 1], 0)).events(&near.1).connect(listener.name(), b"").unwrap();
+        let start = Instant::now();
+        let event = loop {
+            assert!(near.1.try_read().is_none() && start.elapsed() < PATIENCE);
+            if let Ok(event) = far.1.read(Duration::from_millis(10)) {
+                break event;
+            }
+        };
+        let EventKind::ConnectionRequest(request) = event.kind else { panic!("{event:?}") };
+        // The client makes no call meanwhile, so there is no verdict yet.
+        let server = far.0.endpoint().events(&far.1).accept(&request, b"").unwrap();
+        far.1.read(PATIENCE).unwrap();
+        if !closes {
+            // This needs the server's credits, which must have left by now.
+            near.1.read(PATIENCE).unwrap();
+            client.send(Addr::ANY, "hello").wait(PATIENCE).unwrap();
+        }
+        server.inject(Addr::ANY, b"greeting").post(PATIENCE).unwrap();
+        thread::scope(|scope| {
+            let _kept = scope.spawn(move || (!closes).then_some(server));
+            assert_eq!(client.receive(Buffer::zeroed(8)).wait(PATIENCE).unwrap().bytes(), b"greeting");
+        });
+    }
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::verbs::link::Failure;
 use crate::verbs::link::stream::{CREDIT_LIMIT, GRANT};
 
 /// The parts of an immediate word.
-mod word {
+pub(super) mod word {
     pub(super) const GRANTED: u32 = 0xff;
     /// It is empty, but costs a credit.
     pub(super) const PAID: u32 = 1 << 8;
@@ -21,8 +21,10 @@ mod word {
     pub(super) const WIDEST: u32 = 1 << 11;
     /// Give up the credits that you can spare.
     pub(super) const RECALL: u32 = 1 << 12;
+    /// A run of records on the socket comes before these bytes.
+    pub(in crate::verbs::host) const RESUMED: u32 = 1 << 13;
     pub(super) const GIVEN_UP_SHIFT: u32 = 16;
-    pub(super) const KNOWN: u32 = GRANTED | PAID | TAKEN | SHORT | WIDEST | RECALL | 0xff << GIVEN_UP_SHIFT;
+    pub(super) const KNOWN: u32 = GRANTED | PAID | TAKEN | SHORT | WIDEST | RECALL | RESUMED | 0xff << GIVEN_UP_SHIFT;
 }
 
 /// The feature bit of elastic windows.
@@ -84,8 +86,9 @@ impl Credits {
         self.ours > 0
     }
 
-    pub(super) fn is_narrow(&self) -> bool {
-        self.is_narrow
+    /// Whether the window is narrow, or is elastic and used up.
+    pub(super) fn is_scarce(&self) -> bool {
+        self.is_narrow || self.is_elastic && self.is_started && self.ours == 0
     }
 
     pub(super) fn window(&self) -> u32 {

@@ -1,6 +1,7 @@
 //! The `verbs` link of a Linux host. Its inner link is TCP, and its completion channel is in the wait descriptor.
 
 mod credits;
+mod detour;
 mod failures;
 mod hub;
 mod memory;
@@ -10,6 +11,7 @@ mod path;
 mod pools;
 mod probe;
 mod proof;
+mod steering;
 mod stream;
 mod supply;
 mod terms;
@@ -27,18 +29,20 @@ use ringfab_core::link::{Direct, Inbound, Link, MAX_UPGRADE, Transport};
 use ringfab_std::sys::monotonic;
 use zerocopy::IntoBytes;
 
+use self::detour::Next;
 use self::failures::Way;
 pub(super) use self::pair::Connection;
 use self::pair::HostPair;
 pub(super) use self::path::Path;
 pub(super) use self::pools::Pools;
 use self::proof::Proof;
+use self::steering::Steering;
 use self::unforked::Unforked;
 pub(super) use self::ways::Ways;
 use super::Domain;
 use super::domain::Adapter;
 use super::link::upgrade::Stage;
-use super::link::wire::{QueuePairInfo, VERBS_ONLY};
+use super::link::wire::{PROOF, QueuePairInfo, VERBS_ONLY};
 use super::link::{Setup, Upgrading};
 use super::select::{Ends, Peer};
 use crate::os::{Watcher, fault};
@@ -54,6 +58,11 @@ struct Host {
 impl Host {
     fn peer_has(&self, flag: u8) -> bool {
         self.peer.is_some_and(|peer| peer.has(flag))
+    }
+
+    /// Whether the peer sends and reads records on the socket.
+    fn has_detour(&self) -> bool {
+        self.peer_has(PROOF)
     }
 
     fn peer_may_fall_back(&self) -> bool {
@@ -116,7 +125,15 @@ impl Setup for Host {
     }
 
     fn fault_of(error: &io::Error) -> Fault {
-        if error.kind() == io::ErrorKind::Unsupported { Fault::Unsupported } else { Fault::Unreachable }
+        match error.kind() {
+            io::ErrorKind::Unsupported => Fault::Unsupported,
+            io::ErrorKind::QuotaExceeded => Fault::Reset,
+            _ => Fault::Unreachable,
+        }
+    }
+
+    fn shares_inner(&self) -> bool {
+        self.has_detour()
     }
 
     fn note_upgrade(&mut self, pair: &mut HostPair) -> Result<(), Fault> {
@@ -127,13 +144,15 @@ impl Setup for Host {
 pub(crate) struct VerbsLink {
     link: Unforked,
     proof: Proof,
+    steering: Steering,
 }
 
 impl VerbsLink {
     /// `may_fall_back` says whether the link may stay TCP if a side cannot use verbs.
     pub(crate) fn new(tcp: TcpLink, domain: Arc<Domain>, may_fall_back: bool) -> Self {
         let host = Host { watcher: None, domain, peer: None };
-        Self { link: Unforked::new(Upgrading::wrap(tcp, host, may_fall_back)), proof: Proof::Settled }
+        let link = Unforked::new(Upgrading::wrap(tcp, host, may_fall_back));
+        Self { link, proof: Proof::Settled, steering: Steering::default() }
     }
 
     /// Makes the link use the regions of the network that now has it.
@@ -153,6 +172,7 @@ impl VerbsLink {
         if let Stage::Verbs(connection) = stage {
             setup.watch_channel(&mut connection.owner)?;
         }
+        self.steering.note_new_watcher();
         self.set_alarm();
         Ok(())
     }
@@ -163,11 +183,12 @@ impl VerbsLink {
         if let Stage::Verbs(connection) = &mut self.link.stage {
             connection.owner.unwatch();
         }
+        self.steering.note_new_watcher();
         self.set_alarm();
     }
 }
 
-/// While the verdict is pending, the link passes for a verbs link that has no room and no input.
+/// While the verdict is pending, the link passes for a verbs link that has no input.
 impl Link for VerbsLink {
     fn transport(&self) -> Transport {
         if self.is_pending() { Transport::Verbs } else { self.link.transport() }
@@ -179,11 +200,17 @@ impl Link for VerbsLink {
     }
 
     fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool {
-        self.is_usable() && self.link.write_whole(head, body)
+        if self.is_usable() {
+            return self.may_write() && self.link.write_whole(head, body);
+        }
+        head.len() + body.len() <= detour::LONGEST && self.write_early(head, body) > 0
     }
 
     fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
-        if self.is_usable() { self.link.write(head, body) } else { 0 }
+        if !self.is_usable() {
+            return self.write_early(head, body);
+        }
+        if self.may_write() { self.link.write(head, body) } else { 0 }
     }
 
     fn has_hung_up(&mut self) -> bool {
@@ -191,18 +218,27 @@ impl Link for VerbsLink {
     }
 
     fn flush(&mut self) -> bool {
-        self.link.flush()
+        !self.steering.is_sending() && self.link.flush() || self.steer(false)
     }
 
     fn flush_or_gather(&mut self, after_post: bool) -> bool {
-        self.link.flush_or_gather(after_post)
+        let is_bare_tcp = !self.steering.is_sending() && !matches!(self.link.stage, Stage::Verbs(_));
+        if is_bare_tcp { self.link.flush_or_gather(after_post) } else { self.flush() }
     }
 
     fn fetch(&mut self) -> Result<(), Fault> {
         if self.is_pending() && !self.advance()? {
             return Ok(());
         }
-        let result = self.link.fetch();
+        let result = match self.is_receiving() {
+            true => self.fetch_both(),
+            false => {
+                self.link.fetch().or_else(|fault| if self.may_have_records() { self.fetch_both() } else { Err(fault) })
+            }
+        };
+        if self.steering.is_sending() {
+            self.steer(false);
+        }
         if let Proof::Impossible { silent_since } = self.proof
             && (silent_since.is_some() || result.is_err())
         {
@@ -213,16 +249,36 @@ impl Link for VerbsLink {
     }
 
     fn input(&mut self) -> Inbound<'_> {
-        if self.is_pending() { Inbound::EMPTY } else { self.link.input() }
+        if self.is_pending() {
+            return Inbound::EMPTY;
+        }
+        match self.is_receiving().then(|| self.next_record()) {
+            Some(Next::Bytes(count)) => self.link.inner.input().split(count).0,
+            Some(Next::Nothing | Next::Early) if !self.may_have_records() => Inbound::EMPTY,
+            _ => self.link.input(),
+        }
     }
 
     fn consume(&mut self, count: usize) {
-        self.link.consume(count);
+        match self.is_receiving().then(|| self.next_record()) {
+            _ if count == 0 => {}
+            Some(Next::Bytes(most)) => self.consume_record(count.min(most)),
+            _ => self.link.consume(count),
+        }
     }
 
     fn read(&mut self, into: &mut [u8]) -> Result<usize, Fault> {
         if self.is_pending() && !self.advance()? {
             return Ok(0);
+        }
+        if self.may_have_records() || self.is_receiving() {
+            self.fetch()?;
+            let mut len = 0;
+            while let count @ 1.. = self.input().copy_to(&mut into[len..]) {
+                self.consume(count);
+                len += count;
+            }
+            return Ok(len);
         }
         let result = self.link.read(into);
         if matches!(self.proof, Proof::Impossible { .. }) {
@@ -232,19 +288,40 @@ impl Link for VerbsLink {
     }
 
     fn arm(&mut self, wants_room: bool) -> bool {
-        if self.is_pending() { self.arm_for_verdict() } else { self.link.arm(wants_room) }
+        if self.is_pending() {
+            return self.arm_for_verdict(wants_room);
+        }
+        let is_plain = !(self.may_have_records() || self.steering.is_sending() || self.is_receiving());
+        if is_plain { self.link.arm(wants_room) } else { self.arm_both(wants_room) }
     }
 
     fn notify(&mut self) {
         self.link.notify();
+        if self.steering.is_sending() {
+            self.steer(false);
+        }
     }
 
     fn is_drained(&mut self) -> bool {
-        self.is_pending() || self.link.is_drained()
+        if self.is_pending() {
+            return self.is_detour_drained();
+        }
+        let is_flushed = !self.steering.is_sending() && self.link.flush() || self.steer(true);
+        let is_drained = self.link.is_drained();
+        // That may have posted the send that ends a run.
+        is_drained & is_flushed & self.flush() & self.is_detour_drained()
     }
 
     fn undelivered(&mut self) -> Option<usize> {
-        if self.is_pending() { Some(0) } else { self.link.undelivered() }
+        if self.is_pending() {
+            return Some(self.undelivered_on_detour());
+        }
+        let held = self.link.undelivered();
+        if !self.may_have_records() {
+            return held;
+        }
+        self.flush();
+        Some(held? + self.undelivered_on_detour())
     }
 
     fn os_error(&self) -> Option<i32> {

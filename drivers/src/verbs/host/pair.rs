@@ -76,6 +76,10 @@ impl HostPair {
         self.favour.is_none()
     }
 
+    pub(super) fn has_bound_all(&self) -> bool {
+        self.windows.are_bound(&*self.rings.queues.rings)
+    }
+
     fn modify(&mut self, transition: &Transition) -> io::Result<()> {
         self.rings.queues.control.modify(transition).map_err(|error| explain("connecting a queue pair", error))
     }
@@ -110,7 +114,11 @@ impl Owner for HostPair {
 
     fn agree(&mut self, stream: &mut HostStream, peer_features: u8, is_dialler: bool) -> io::Result<()> {
         self.is_elastic = credits::is_elastic(peer_features);
-        stream.agree(&mut self.rings, peer_features, is_dialler)
+        stream.agree(&mut self.rings, peer_features, is_dialler).inspect_err(|error| {
+            if error.kind() == io::ErrorKind::QuotaExceeded {
+                self.memory.domain.pools.note_overflow();
+            }
+        })
     }
 
     fn connect(&mut self, route: Route, limits: Limits, sequence: u32) -> io::Result<()> {

@@ -2,8 +2,10 @@
 
 use std::io;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use ringfab_core::log;
+use ringfab_std::sys::monotonic;
 
 use super::hub::SharedHub;
 use super::own::Own;
@@ -18,6 +20,9 @@ const FEW: usize = 4;
 const FIRST_HUB: SharedDepths = SharedDepths { sends: 31, receives: 1023, completions: 2047 };
 const LATER_HUB: SharedDepths = SharedDepths { sends: 15, receives: 2047, completions: 8191 };
 
+/// Covers the dials that repeat those for which a hub had no room.
+const AFTER_OVERFLOW: Duration = Duration::from_secs(10);
+
 /// Counts a link among the [`FEW`] while it lives.
 pub(super) type Favour = Option<Arc<()>>;
 
@@ -26,6 +31,8 @@ pub(in crate::verbs) struct Pools {
     /// A hub ends with its last link.
     hubs: Mutex<Vec<Weak<SharedHub>>>,
     favoured: Arc<()>,
+    /// Until then new links get rings of their own.
+    unshared_until: Mutex<Duration>,
 }
 
 impl Pools {
@@ -44,8 +51,16 @@ impl Pools {
         Ok((HostRings { queues, supply: Box::new(own) }, favour))
     }
 
-    /// `None` if the device cannot share.
+    /// A dial takes its seat before it knows the peer's version, and too many peers have turned out to need 32 buffers.
+    pub(super) fn note_overflow(&self) {
+        *lock(&self.unshared_until) = monotonic() + AFTER_OVERFLOW;
+    }
+
+    /// `None` if the device cannot share, or the link should not.
     fn share(&self, device: &Arc<dyn Device>) -> io::Result<Option<HostRings>> {
+        if monotonic() < *lock(&self.unshared_until) {
+            return Ok(None);
+        }
         let join = |hub: &Arc<SharedHub>| {
             hub.join().map(|seat| seat.map(|(queues, member)| HostRings { queues, supply: Box::new(member) }))
         };

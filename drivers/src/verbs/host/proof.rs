@@ -1,8 +1,8 @@
 //! Proving a queue pair before it is given any bytes.
 //!
 //! The dialler probes, and sends its verdict as one byte over TCP. Only it keeps a deadline, and only for what the
-//! devices do by themselves, so a slow peer is never taken for a broken network. Until the verdict neither side takes
-//! a byte, so none can be lost by the choice.
+//! devices do by themselves, so a slow peer is never taken for a broken network. Until the verdict the dialler takes
+//! no byte, and the accepting side's go in records on the socket, so none can be lost by the choice.
 
 use std::time::Duration;
 
@@ -114,14 +114,17 @@ impl VerbsLink {
     fn check_probe(&mut self, ticket: Ticket, deadline: Option<Duration>) -> Result<(), Fault> {
         // The clock is read first, so that a pause of our own cannot come between a look and the deadline.
         let is_late = deadline.is_some_and(|deadline| deadline <= monotonic());
-        let has_failed = self.link.fetch().is_err();
+        // A hang-up may be behind records.
+        let has_hung_up = self.link.inner.has_hung_up();
+        let has_failed = self.link.fetch().is_err() || has_hung_up;
         if self.is_answered(ticket) && !has_failed {
             self.note_success();
             self.tell(Verdict::Passed);
         } else if has_failed || is_late {
             // A peer that has gone says nothing about the network. Its link opens, to end as any other does.
-            if self.link.inner.fetch().is_err() {
+            if has_hung_up || self.link.inner.fetch().is_err() {
                 self.proof = Proof::Settled;
+                self.unpark();
                 self.link.notify();
                 return Ok(());
             }
@@ -134,6 +137,7 @@ impl VerbsLink {
 
     fn tell(&mut self, verdict: Verdict) {
         self.proof = Proof::Settled;
+        self.unpark();
         // The handshake has left, so only a link that has failed refuses this.
         self.link.inner.write(&[verdict as u8], &[]);
         self.link.inner.flush();
@@ -142,6 +146,7 @@ impl VerbsLink {
     /// Ends the dialler's queue pair, and tells the peer.
     pub(super) fn give_up(&mut self, verdict: Verdict, fault: Fault) -> Result<(), Fault> {
         self.tell(verdict);
+        self.steering.fall_back(true);
         self.stay_on_tcp(fault)
     }
 
@@ -176,10 +181,12 @@ impl VerbsLink {
             Some(Verdict::Failed) => {
                 self.note_failure(self.way());
                 self.link.warn(NO_ANSWER);
+                self.steering.fall_back(false);
                 self.stay_on_tcp(Fault::Unreachable)
             }
             Some(Verdict::Declined) => {
                 self.link.warn("the peer could not connect its queue pair; its log says why");
+                self.steering.fall_back(false);
                 self.stay_on_tcp(Fault::Unsupported)
             }
             None => Err(Fault::Protocol),
@@ -188,13 +195,16 @@ impl VerbsLink {
     }
 
     /// [`Link::arm`] while the verdict is pending.
-    pub(super) fn arm_for_verdict(&mut self) -> bool {
+    pub(super) fn arm_for_verdict(&mut self, wants_room: bool) -> bool {
         match self.proof {
             // Arming may itself take the probe's completion.
             Proof::Probing { ticket, deadline, .. } => {
+                if !self.link.inner.input().is_empty() {
+                    self.park();
+                }
                 self.link.arm(false) && !self.is_answered(ticket) && deadline.is_none_or(|time| monotonic() < time)
             }
-            Proof::Awaited => self.link.inner.arm(false),
+            Proof::Awaited => self.link.inner.arm(wants_room),
             _ => false,
         }
     }

@@ -1,7 +1,7 @@
 //! A host's byte stream: sends into buffers that a [`Supply`](super::supply::Supply) provides, against [`Credits`].
 //!
-//! A narrow window must not stall a sender sooner than the widest would. So what that would have carried waits here, in
-//! ordinary memory, as bytes wait behind a full socket.
+//! A lack of credits must not stall a sender. So a widest window's worth of bytes may wait here, in ordinary memory, until
+//! credits come or they are [steered](super::steering) to the socket.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
@@ -9,7 +9,9 @@ use std::io;
 
 use ringfab_core::link::Inbound;
 
+use super::credits::word::RESUMED;
 use super::credits::{self, Credits};
+use super::detour::Posted;
 use super::supply::{Filled, HostRings};
 use crate::verbs::link::buffers::SEND_BUFFERS;
 use crate::verbs::link::carrier::{Carrier, Confirmation};
@@ -19,14 +21,23 @@ use crate::verbs::{Payload, Request, Ticket};
 
 const BACKLOG: usize = (CREDIT_LIMIT as usize - 1) * BUFFER;
 
+struct Arrival {
+    buffer: Filled,
+    len: usize,
+    follows_run: bool,
+}
+
 #[derive(Default)]
 pub(in crate::verbs) struct HostStream {
     credits: Credits,
     features: u8,
 
-    arrived: VecDeque<(Filled, usize)>,
+    arrived: VecDeque<Arrival>,
     /// How much of the first arrival is consumed.
     consumed: usize,
+    consumed_sends: u32,
+    /// The run of records before the next arrival has ended.
+    has_run_ended: bool,
 
     /// Taken, and not yet posted.
     unsent: VecDeque<u8>,
@@ -36,6 +47,9 @@ pub(in crate::verbs) struct HostStream {
     sends: [Ticket; SEND_BUFFERS],
     turn: usize,
     confirmation: Confirmation,
+    posted: Posted,
+    /// The latest bytes went by the socket.
+    is_on_detour: bool,
 }
 
 impl HostStream {
@@ -54,6 +68,42 @@ impl HostStream {
         Ok(())
     }
 
+    pub(super) fn posted(&self) -> Posted {
+        self.posted
+    }
+
+    /// How many bytes the device could not take.
+    pub(super) fn waiting(&self) -> usize {
+        if self.is_stalled { self.unsent.len() } else { 0 }
+    }
+
+    pub(super) fn next_waiting(&self) -> &[u8] {
+        self.unsent.as_slices().0
+    }
+
+    /// The socket has taken bytes, `count` of them from those that wait.
+    pub(super) fn note_detour(&mut self, count: usize) {
+        self.unsent.drain(..count);
+        self.is_on_detour = true;
+        if self.unsent.is_empty() {
+            self.is_stalled = false;
+            self.unsent.shrink_to(2 * BUFFER);
+        }
+    }
+
+    pub(super) fn consumed_sends(&self) -> u32 {
+        self.consumed_sends
+    }
+
+    /// Whether the next arrival waits for the end of a run of records.
+    pub(super) fn awaits_end(&self) -> bool {
+        !self.has_run_ended && self.arrived.front().is_some_and(|arrival| arrival.follows_run)
+    }
+
+    pub(super) fn note_end(&mut self) {
+        self.has_run_ended = true;
+    }
+
     fn can_post(&self, rings: &HostRings) -> bool {
         self.credits.can_spend() && rings.is_done(self.sends[self.turn]) && rings.has_room_for(1)
     }
@@ -63,7 +113,12 @@ impl HostStream {
         if !self.credits.can_spend() || !rings.has_room_for(1) {
             return Ok(false);
         }
-        let mut immediate = || Some(self.credits.spend(bytes.len() == BUFFER));
+        let mut immediate = || {
+            self.posted.sends = self.posted.sends.wrapping_add(1);
+            self.posted.bytes += bytes.len() as u64;
+            let mark = if std::mem::take(&mut self.is_on_detour) { RESUMED } else { 0 };
+            Some(self.credits.spend(bytes.len() == BUFFER) | mark)
+        };
         if bytes.len() <= rings.max_inline() {
             let request = Request::Send { payload: Payload::Inline(bytes), immediate: immediate() };
             // SAFETY: the post copies the bytes.
@@ -138,29 +193,30 @@ impl Carrier<HostRings> for HostStream {
         self.credits.arrive(len > 0, immediate)?;
         match len {
             0 => rings.give_back(buffer)?,
-            _ => self.arrived.push_back((buffer, len)),
+            _ => self.arrived.push_back(Arrival { buffer, len, follows_run: immediate.unwrap_or(0) & RESUMED != 0 }),
         }
         self.settle_window(rings, window);
         Ok(())
     }
 
     fn has_input(&self) -> bool {
-        !self.arrived.is_empty()
+        !self.arrived.is_empty() && !self.awaits_end()
     }
 
     fn input(&self) -> Inbound<'_> {
-        self.arrived.front().map_or(Inbound::EMPTY, |(buffer, len)| {
+        self.arrived.front().filter(|_| !self.awaits_end()).map_or(Inbound::EMPTY, |Arrival { buffer, len, .. }| {
             // SAFETY: the bytes are within the buffer, which is not posted again while this borrow lasts.
             unsafe { Inbound::shared(buffer.memory.start.add(self.consumed), len - self.consumed) }
         })
     }
 
     fn consume(&mut self, rings: &mut HostRings, count: usize) -> Result<(), Failure> {
-        let Some((buffer, _)) = self.arrived.pop_front_if(|(_, len)| count >= *len - self.consumed) else {
+        let Some(Arrival { buffer, .. }) = self.arrived.pop_front_if(|first| count >= first.len - self.consumed) else {
             self.consumed += if self.has_input() { count } else { 0 };
             return Ok(());
         };
-        self.consumed = 0;
+        (self.consumed, self.has_run_ended) = (0, false);
+        self.consumed_sends = self.consumed_sends.wrapping_add(1);
         rings.give_back(buffer)?;
         let window = self.credits.window();
         self.credits.note_consumed();
@@ -170,7 +226,7 @@ impl Carrier<HostRings> for HostStream {
 
     fn room(&self, rings: &HostRings) -> usize {
         let most = match self.unsent.len() {
-            _ if self.credits.is_narrow() => BACKLOG,
+            _ if self.credits.is_scarce() => BACKLOG,
             0 if !self.can_post(rings) => 0,
             _ => BUFFER,
         };

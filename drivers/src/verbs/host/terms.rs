@@ -132,7 +132,10 @@ impl VerbsLink {
         let way = self.way();
         match self.link.finish_upgrade(answer) {
             Ok(()) => self.proof = Proof::Impossible { silent_since: Some(monotonic()) },
-            Err(fault) if fault == Fault::Protocol || !self.link.may_fall_back => return Err(fault),
+            // A reset stands for a full hub, which the next dial avoids.
+            Err(fault) if matches!(fault, Fault::Protocol | Fault::Reset) || !self.link.may_fall_back => {
+                return Err(fault);
+            }
             Err(_) => {
                 self.note_failure(way);
                 return Err(Fault::Reset);

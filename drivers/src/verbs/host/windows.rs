@@ -71,6 +71,11 @@ impl Windows {
         Ok(self.due.is_empty())
     }
 
+    /// Whether the device has reported every bind whose key the peer may use.
+    pub(super) fn are_bound(&self, rings: &(impl Posting + ?Sized)) -> bool {
+        self.open.iter().all(|(&key, open)| open.is_shutting || self.is_still(rings, key))
+    }
+
     /// Has the window shut, and says whether it is. A key that is no window's needs no waiting for.
     pub(super) fn shut(&mut self, rings: &(impl Posting + ?Sized), key: u32) -> bool {
         let Some(open) = self.open.get_mut(&key) else { return true };

@@ -85,7 +85,7 @@ pub(in crate::verbs) enum Unconnected<E> {
 pub(in crate::verbs) struct Connection<O: Owner> {
     /// First, so that the queue pair is destroyed before any memory that it may use is let go.
     pub(in crate::verbs) owner: O,
-    stream: O::Stream,
+    pub(in crate::verbs) stream: O::Stream,
     transfers: Transfers<O::Hold>,
     /// The sequence number of our first packet.
     sequence: u32,
@@ -143,7 +143,7 @@ impl<O: Owner> Connection<O> {
         Ok(())
     }
 
-    pub(super) fn hang_up(&mut self, fault: Fault) {
+    pub(in crate::verbs) fn hang_up(&mut self, fault: Fault) {
         self.fault.get_or_insert(fault);
     }
 

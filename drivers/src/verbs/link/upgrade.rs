@@ -33,6 +33,11 @@ pub(in crate::verbs) trait Setup {
         Fault::Unreachable
     }
 
+    /// Whether the inner link may carry some of the bytes, which the link's wrapper then reads.
+    fn shares_inner(&self) -> bool {
+        false
+    }
+
     /// The queue pair carries the bytes from now on.
     fn note_upgrade(&mut self, _owner: &mut Self::Owner) -> Result<(), Fault> {
         Ok(())
@@ -118,11 +123,11 @@ impl<S: Setup> Upgrading<S> {
         self.report(Fault::Unreachable, why);
     }
 
-    /// Ends the queue pair's traffic if the inner link shows anything but silence.
+    /// Ends the queue pair's traffic if the inner link shows a hang-up or stray bytes.
     fn ask_inner(&mut self) {
         if let Stage::Verbs(connection) = &mut self.stage {
             match self.inner.fetch() {
-                Ok(()) if self.inner.input().is_empty() => {}
+                Ok(()) if self.setup.shares_inner() || self.inner.input().is_empty() => {}
                 Ok(()) => connection.hang_up(Fault::Protocol),
                 Err(fault) => connection.hang_up(fault),
             }

@@ -2,6 +2,7 @@
 //! `rxe,library`, the same tests run on the host's RDMA device, with one driver for each side.
 #![allow(unsafe_code)]
 
+mod detour;
 mod events;
 mod firmware;
 mod fork;

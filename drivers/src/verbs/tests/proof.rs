@@ -66,7 +66,7 @@ fn exchange([near, far]: &mut [Side; 2]) {
 fn silence_wakes_a_sleeping_dialler_and_both_stay_on_tcp_and_remember() {
     let ((device, fabric), start) = (soft(), Instant::now());
     let mut sides = probing(dial_either(&fabric));
-    assert!(sides.iter_mut().all(|side| side.link.write(b"early", b"") == 0));
+    assert_eq!(sides[0].link.write(b"early", b""), 0);
     let near = &mut sides[0];
     while near.link.is_upgrading() {
         let limit = Some(Instant::now() + Duration::from_secs(60));

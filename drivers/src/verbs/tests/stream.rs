@@ -53,34 +53,34 @@ fn bytes_cross_both_ways_intact_in_pieces_of_any_size() {
 }
 
 #[test]
-fn the_acceptor_sends_nothing_until_the_dialler_is_ready() {
+fn the_acceptor_posts_nothing_until_the_dialler_is_ready() {
     let fabric = Fabric::from_env();
     let mut sides = dial_verbs(&fabric);
     let answer = offer(&mut sides).unwrap();
     let [near, far] = &mut sides;
-    assert!(!far.link.write_whole(b"early", b"") && far.link.write(b"early", b"") == 0);
-    assert!(far.link.arm(true) && !far.is_woken_within(A_WHILE));
+    far.send(b"early");
+    assert!(far.link.arm(false) && !far.is_woken_within(A_WHILE));
 
     near.link.finish_upgrade(&answer).unwrap();
     fabric.until(|| (near.link.fetch().is_ok() && !near.link.is_upgrading()).then_some(()));
     far.sleep(true);
     far.send(b"hello");
-    assert_eq!(near.receive(5), b"hello");
+    assert_eq!(near.receive(10), b"earlyhello");
 }
 
 #[test]
-fn credits_hold_a_sender_back_and_their_return_wakes_it() {
+fn bytes_wait_for_credits_and_their_return_wakes_the_sender() {
     let fabric = Fabric::from_env();
     let [mut near, mut far] = linked(&fabric);
     (0..CREDIT_LIMIT).for_each(|index| near.send(&[index as u8]));
     fabric.until(|| near.link.is_drained().then_some(()));
-    assert!(!near.link.write_whole(b"x", b""));
-    near.take_reports();
-    assert!(near.link.arm(true) && !near.is_woken_within(A_WHILE));
+    assert!(near.link.write_whole(b"x", b"") && !near.link.flush());
 
     assert_eq!(far.receive(GRANT as usize), (0..GRANT as u8).collect::<Vec<_>>());
-    near.sleep(true);
-    assert!(near.link.write_whole(b"x", b""));
+    while !near.link.flush() {
+        near.sleep(false);
+    }
+    assert_eq!(far.receive((CREDIT_LIMIT - GRANT) as usize + 1).last(), Some(&b'x'));
 }
 
 #[test]

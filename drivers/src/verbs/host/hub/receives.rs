@@ -63,7 +63,7 @@ impl Receives {
     /// Claims `more` buffers, growing to at most `capacity`.
     pub(super) fn claim(&mut self, queues: &mut dyn SharedQueues, more: u32, capacity: u32) -> io::Result<()> {
         if self.needed_for(more) > capacity.max(self.count()) {
-            return Err(io::Error::other("the shared receive queue is full"));
+            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, "the shared receive queue is full"));
         }
         while self.count() < self.needed_for(more) {
             for memory in self.slab.grow(STEP.min(capacity - self.count()))? {
