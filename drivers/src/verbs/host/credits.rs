@@ -1,4 +1,4 @@
-//! Who may send how much, so that every send finds a buffer posted. docs/verbs.md has the rules.
+//! Who may send how much, so that every send finds a buffer posted. docs/verbs-wire.md has the rules.
 //!
 //! A send costs a credit, unless it is a grant: empty, and with credits in its immediate word. Version 1 has a fixed
 //! window, and bounds the grants under way by their least size. An elastic window may be a single credit, so there one

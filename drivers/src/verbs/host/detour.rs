@@ -1,4 +1,4 @@
-//! The records in which a link's socket carries bytes that the device cannot take. docs/verbs.md has the format.
+//! The records in which a link's socket carries bytes that the device cannot take. docs/verbs-wire.md has the format.
 //!
 //! Records come in runs. Each says how many of the device's sends precede it, and the send that follows a run is marked
 //! and not read before the run's end, which is a record of no bytes.

@@ -1,4 +1,4 @@
-//! What two hosts add to the handshake to agree on a proof and a partition. docs/verbs.md has the table.
+//! What two hosts add to the handshake to agree on a proof and a partition. docs/verbs-wire.md has the table.
 
 use std::fmt::Display;
 

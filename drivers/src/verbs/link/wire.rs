@@ -1,4 +1,4 @@
-//! What the two sides tell each other in the handshake. docs/verbs.md has the table.
+//! What the two sides tell each other in the handshake. docs/verbs-wire.md has the table.
 
 use ringfab_core::Fault;
 use zerocopy::little_endian::{U16, U32};

@@ -3,7 +3,7 @@
 
 use core::hint::black_box;
 
-use ringfab::device::{Alarm, Clock, CpuSignal, WakeFlag};
+use ringfab::device::{Alarm, Bus, Clock, CpuSignal, WakeFlag};
 
 /// A timer that the compiler cannot see through.
 pub struct Timer;
@@ -25,6 +25,19 @@ impl Alarm for Timer {
 static WAKE: WakeFlag = WakeFlag::new();
 /// What the probes sleep on.
 pub static SLEEP: CpuSignal<Timer> = CpuSignal::wfi(&WAKE, Timer);
+
+/// What a window needs of it.
+pub struct Board;
+
+impl Bus for Board {
+    fn now(&self) -> u64 {
+        SLEEP.now()
+    }
+
+    fn random(&self, bytes: &mut [u8]) {
+        black_box(bytes);
+    }
+}
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo<'_>) -> ! {

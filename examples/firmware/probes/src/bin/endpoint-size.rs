@@ -6,21 +6,9 @@
 use core::hint::black_box as unknown;
 use core::net::{Ipv4Addr, SocketAddr};
 
-use probes::SLEEP;
-use ringfab::device::{Addr, Bus, Clock, Endpoint, Request, Window, WindowNetwork};
+use probes::{Board, SLEEP};
+use ringfab::device::{Addr, Endpoint, Request, Window, WindowNetwork};
 use static_cell::StaticCell;
-
-struct Board;
-
-impl Bus for Board {
-    fn now(&self) -> u64 {
-        SLEEP.now()
-    }
-
-    fn random(&self, bytes: &mut [u8]) {
-        unknown(bytes);
-    }
-}
 
 /// Eight of the 40 operations are set aside for the peers.
 type Device = Endpoint<WindowNetwork<'static, Board, 1>, 2, 40, 4>;

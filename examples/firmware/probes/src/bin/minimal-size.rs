@@ -6,21 +6,9 @@
 use core::hint::black_box as unknown;
 use core::net::{Ipv4Addr, SocketAddr};
 
-use probes::SLEEP;
-use ringfab::device::{Addr, Bus, Clock, Endpoint, Minimal, Request, Window, WindowNetwork};
+use probes::{Board, SLEEP};
+use ringfab::device::{Addr, Endpoint, Minimal, Request, Window, WindowNetwork};
 use static_cell::StaticCell;
-
-struct Board;
-
-impl Bus for Board {
-    fn now(&self) -> u64 {
-        SLEEP.now()
-    }
-
-    fn random(&self, bytes: &mut [u8]) {
-        unknown(bytes);
-    }
-}
 
 /// One of the 9 operations is set aside for the peer.
 type Device = Endpoint<WindowNetwork<'static, Board, 1>, 1, 9, 2, Minimal>;

@@ -6,25 +6,15 @@
 use core::hint::black_box as unknown;
 use core::net::{Ipv4Addr, SocketAddr};
 
-use probes::SLEEP;
-use ringfab::device::{Addr, Bus, Clock, Endpoint, Fault, Request, VerbsNetwork, Window, WindowNetwork};
+use probes::{Board, SLEEP};
+use ringfab::device::{Addr, Endpoint, Fault, Request, VerbsNetwork, Window, WindowNetwork};
 use ringfab::verbs::{Limits, LocalPort, MmioDoorbell, NewPair, Nic, Route, mlx5};
 use static_cell::StaticCell;
 
-struct Board;
-
-impl Bus for Board {
-    fn now(&self) -> u64 {
-        SLEEP.now()
-    }
-
-    fn random(&self, bytes: &mut [u8]) {
-        unknown(bytes);
-    }
-}
+struct Card;
 
 // SAFETY: this image is never run.
-unsafe impl Nic for Board {
+unsafe impl Nic for Card {
     type Work = mlx5::Work<MmioDoorbell>;
     type Completions = mlx5::Completions<MmioDoorbell>;
 
@@ -50,7 +40,7 @@ unsafe impl Nic for Board {
     }
 }
 
-type Device = Endpoint<VerbsNetwork<'static, WindowNetwork<'static, Board, 1>, Board>, 2, 40, 4>;
+type Device = Endpoint<VerbsNetwork<'static, WindowNetwork<'static, Board, 1>, Card>, 2, 40, 4>;
 
 #[unsafe(no_mangle)]
 extern "C" fn _start() -> ! {
@@ -61,7 +51,7 @@ extern "C" fn _start() -> ! {
     let window = WINDOW.init(unsafe { Window::new(unknown(core::ptr::null_mut()), unknown(0), Board) });
     let inner = WindowNetwork::new([window]);
     let port = inner.port(unknown(SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), 0)));
-    let Ok(endpoint) = Device::open(ENDPOINT.uninit(), VerbsNetwork::new(inner, &Board), port) else { panic!() };
+    let Ok(endpoint) = Device::open(ENDPOINT.uninit(), VerbsNetwork::new(inner, &Card), port) else { panic!() };
     loop {
         let request = unknown(Request::new(Addr::ANY));
         let _ = unknown(endpoint.receive(request, unknown(&mut [])));
