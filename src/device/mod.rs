@@ -35,6 +35,6 @@ pub use ringfab_drivers::Beside;
 pub use ringfab_drivers::smoltcp::{TcpConfig, TcpStack};
 pub use ringfab_drivers::verbs::VerbsNetwork;
 pub use ringfab_drivers::window::{Bus, CoreNetwork, MIN_WINDOW, Sibling, Window, WindowNetwork};
-pub use ringfab_drivers::window::{Dma, DmaChannel, DmaDirection, DmaLimits, DmaNetwork, DmaStatus, DmaTransfer};
+pub use ringfab_drivers::window::{Dma, DmaChannel, DmaDirection, DmaLimits, DmaNetwork, DmaTransfer, TransferState};
 pub use ringfab_providers::{Access, AtomicOp, Budget, Counted, Datatype, PostError, SetupError};
 pub use signal::{Alarm, CpuSignal, DelaySignal, WakeFlag};

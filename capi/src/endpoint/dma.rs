@@ -51,7 +51,7 @@ mod engine {
     use core::ffi::c_void;
     use core::mem::MaybeUninit;
 
-    use ringfab::device::{Dma, DmaChannel, DmaDirection, DmaLimits, DmaStatus, DmaTransfer};
+    use ringfab::device::{Dma, DmaChannel, DmaDirection, DmaLimits, DmaTransfer, TransferState};
 
     use super::{DmaHooks, RINGFAB_DMA_DONE, RINGFAB_DMA_RUNNING};
     use crate::endpoint::board::Config;
@@ -120,11 +120,11 @@ mod engine {
             call!(self.start(direction == DmaDirection::ToHost, local.cast(), host, len));
         }
 
-        fn poll(&mut self) -> DmaStatus {
+        fn poll(&mut self) -> TransferState {
             match call!(self.poll()) {
-                Some(RINGFAB_DMA_RUNNING) => DmaStatus::Running,
-                Some(RINGFAB_DMA_DONE) => DmaStatus::Done,
-                _ => DmaStatus::Failed,
+                Some(RINGFAB_DMA_RUNNING) => TransferState::Running,
+                Some(RINGFAB_DMA_DONE) => TransferState::Done,
+                _ => TransferState::Failed,
             }
         }
 

@@ -51,7 +51,7 @@ mod stream;
 
 pub use bus::Bus;
 pub use cores::{CoreNetwork, MIN_SHARED_RAM, Sibling};
-pub use dma::{Dma, DmaChannel, DmaDirection, DmaLimits, DmaLink, DmaNetwork, DmaStatus, DmaTransfer};
+pub use dma::{Dma, DmaChannel, DmaDirection, DmaLimits, DmaLink, DmaNetwork, DmaTransfer, TransferState};
 #[cfg(feature = "std")]
 pub use dma::{DmaBlock, DmaMapper, DmaMapping, DmaMemory};
 pub use layout::{MAX_WINDOW, MIN_WINDOW};

@@ -7,7 +7,7 @@ use std::ptr::with_exposed_provenance_mut;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use memmap2::MmapRaw;
-use ringfab::device::{Bus, Dma, DmaDirection, DmaLimits, DmaStatus, DmaTransfer};
+use ringfab::device::{Bus, Dma, DmaDirection, DmaLimits, DmaTransfer, TransferState};
 use ringfab::{DmaMapper, DmaMapping, DmaMemory};
 
 /// Where the device finds the host's memory.
@@ -124,16 +124,16 @@ unsafe impl Dma for Engine {
         it.running = Some(Running { direction, local, host, left: len });
     }
 
-    fn poll(&mut self) -> DmaStatus {
+    fn poll(&mut self) -> TransferState {
         let mut it = self.get();
         let (bytes, nanoseconds) = it.pace;
         it.run(bytes);
         NOW.set(NOW.get() + nanoseconds);
         it.is_interrupting = false;
         match it.is_running() {
-            _ if it.has_failed => DmaStatus::Failed,
-            true => DmaStatus::Running,
-            false => DmaStatus::Done,
+            _ if it.has_failed => TransferState::Failed,
+            true => TransferState::Running,
+            false => TransferState::Done,
         }
     }
 

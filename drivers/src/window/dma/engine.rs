@@ -28,7 +28,7 @@ pub struct DmaTransfer {
 
 /// What has become of the latest transfer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DmaStatus {
+pub enum TransferState {
     /// It is under way.
     Running,
     /// Its bytes are in place, ahead of whatever the processor stores in the window after a barrier.
@@ -94,7 +94,7 @@ impl DmaLimits {
 ///
 /// # Safety
 /// The engine must touch only the bytes of the transfer that it was given, and none once [`poll`](Self::poll) has
-/// said [`DmaStatus::Done`] or [`stop`](Self::stop) has returned.
+/// said [`TransferState::Done`] or [`stop`](Self::stop) has returned.
 pub unsafe trait Dma {
     /// Asked once.
     fn limits(&self) -> DmaLimits {
@@ -113,7 +113,7 @@ pub unsafe trait Dma {
     unsafe fn start(&mut self, transfer: DmaTransfer);
 
     /// Looks at the transfer, and clears its interrupt if it has ended.
-    fn poll(&mut self) -> DmaStatus;
+    fn poll(&mut self) -> TransferState;
 
     /// Ends any transfer, even one from before a reset, and returns once no access of it is left on the bus. The host
     /// reuses its memory on the strength of this.

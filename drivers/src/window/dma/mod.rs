@@ -19,7 +19,7 @@ mod mover;
 mod network;
 
 pub use channel::DmaChannel;
-pub use engine::{Dma, DmaDirection, DmaLimits, DmaStatus, DmaTransfer};
+pub use engine::{Dma, DmaDirection, DmaLimits, DmaTransfer, TransferState};
 #[cfg(feature = "std")]
 pub(super) use loans::Loans;
 #[cfg(feature = "std")]

@@ -7,7 +7,7 @@ use core::ptr::copy_nonoverlapping;
 use ringfab_core::{Fault, log};
 
 use super::engine::LONGEST_LINE;
-use super::{Dma, DmaDirection, DmaLimits, DmaStatus, DmaTransfer};
+use super::{Dma, DmaDirection, DmaLimits, DmaTransfer, TransferState};
 
 /// Takes the bytes for a cache line that a buffer shares with other data, which the processor may change meanwhile.
 #[repr(align(256))]
@@ -88,10 +88,10 @@ impl<D: Dma> Mover<D> {
     pub(super) fn poll(&mut self, now: u64) -> Result<bool, Fault> {
         let (Some(left), Some(piece)) = (self.left, self.piece) else { return Ok(false) };
         match self.engine.poll() {
-            DmaStatus::Running if now < piece.deadline => return Ok(false),
-            DmaStatus::Done => {}
+            TransferState::Running if now < piece.deadline => return Ok(false),
+            TransferState::Done => {}
             status => {
-                log::warn!("a DMA transfer has {}", if status == DmaStatus::Failed { "failed" } else { "stalled" });
+                log::warn!("a DMA transfer has {}", if status == TransferState::Failed { "failed" } else { "stalled" });
                 self.stop();
                 return Err(Fault::Io);
             }

@@ -3,7 +3,7 @@
 
 use core::ptr::NonNull;
 
-use ringfab::device::{Dma, DmaDirection, DmaLimits, DmaStatus, DmaTransfer, Signal};
+use ringfab::device::{Dma, DmaDirection, DmaLimits, DmaTransfer, Signal, TransferState};
 use spin::Mutex;
 
 use crate::{machine, pci, println};
@@ -66,11 +66,11 @@ unsafe impl Dma for DmaEngine {
         machine::interrupt_core(if self.has_failed { 0 } else { 1 });
     }
 
-    fn poll(&mut self) -> DmaStatus {
+    fn poll(&mut self) -> TransferState {
         match REGISTERS.try_lock() {
-            _ if self.has_failed => DmaStatus::Failed,
-            Some(registers) if registers.left == 0 => DmaStatus::Done,
-            _ => DmaStatus::Running,
+            _ if self.has_failed => TransferState::Failed,
+            Some(registers) if registers.left == 0 => TransferState::Done,
+            _ => TransferState::Running,
         }
     }
 
