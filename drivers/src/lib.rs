@@ -25,6 +25,8 @@ mod shm;
 mod tcp;
 #[cfg(feature = "std")]
 mod udp;
+#[cfg(feature = "std")]
+mod wrappers;
 
 pub use beside::{Beside, EitherLink};
 #[cfg(feature = "std")]

@@ -1,0 +1,36 @@
+//! Links that wrap TCP links: one that resumes, over one that stripes, over connections that encrypt.
+
+use std::io;
+
+use ringfab_core::link::Link;
+
+use crate::os::Watcher;
+use crate::tcp::TcpLink;
+
+/// A link that a wrapper can hold. All the links within a wrapper are reported under the wrapper's token.
+pub(crate) trait Watched: Link + Send {
+    fn watch(&mut self, watcher: &Watcher) -> io::Result<()>;
+
+    fn unwatch(&mut self);
+
+    /// The connection beneath, if there is just one.
+    fn tcp(&self) -> Option<&TcpLink> {
+        None
+    }
+}
+
+pub(crate) type Inner = Box<dyn Watched>;
+
+impl Watched for TcpLink {
+    fn watch(&mut self, watcher: &Watcher) -> io::Result<()> {
+        Self::watch(self, watcher)
+    }
+
+    fn unwatch(&mut self) {
+        Self::unwatch(self);
+    }
+
+    fn tcp(&self) -> Option<&TcpLink> {
+        Some(self)
+    }
+}
