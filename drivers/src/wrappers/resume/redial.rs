@@ -1,0 +1,41 @@
+//! What a resumable link asks of whoever makes its connections.
+
+use std::io;
+
+use crate::os::Watcher;
+use crate::wrappers::Inner;
+
+/// What has come of dials, by either side.
+pub(crate) enum Redialled {
+    /// A new connection to the same incarnation, proved and ready for bytes. The peer is given its other end.
+    Joined(Inner),
+    /// The peer's address answered, and does not know this link: it has ended there, or the peer has restarted.
+    Gone,
+    /// Nobody listens at the peer's address. It is dead, or cannot be dialled from here.
+    Refused,
+    /// The dial failed in any other way, or this side has no address to dial.
+    Unreachable,
+}
+
+/// The source of one link's further connections. No call blocks. After it is dropped, the peer's dials find it
+/// [`Gone`](Redialled::Gone).
+pub(crate) trait Redial: Send {
+    /// Reports the token whenever [`next`](Redial::next) has work, also for a connection that the peer dialled.
+    fn watch(&mut self, watcher: &Watcher) -> io::Result<()>;
+
+    fn unwatch(&mut self);
+
+    /// Starts one attempt, on any route that may work, unless one is under way. It ends in one [`Redialled`]. An
+    /// attempt that has connected waits for a peer that computes. The caller paces the attempts and keeps the time-out.
+    fn dial(&mut self);
+
+    /// Gives up the attempt under way, if any.
+    fn cancel(&mut self);
+
+    /// Whether the attempt under way has reached the peer's host, and only waits for the peer to answer.
+    fn is_waiting_for_peer(&self) -> bool;
+
+    /// Moves the attempt on, and takes the next news. It is called whenever the token is reported, so it should be
+    /// cheap when there is none.
+    fn next(&mut self) -> Option<Redialled>;
+}
