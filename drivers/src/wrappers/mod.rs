@@ -1,7 +1,7 @@
 //! Links that wrap TCP links: one that resumes, over one that stripes, over connections that encrypt.
 
 pub(crate) mod encrypt;
-
+pub(crate) mod rails;
 pub(crate) mod resume;
 
 use std::io;
