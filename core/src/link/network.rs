@@ -126,6 +126,11 @@ pub trait Network {
         None
     }
 
+    /// For a network whose links keep what they have sent: tells `grant` how many bytes they hold, and learns how many
+    /// they may hold. It is called at each [`collect`](Network::collect), by an engine whose tables grow.
+    #[inline(always)]
+    fn renew_grant(&mut self, _grant: impl FnOnce(usize) -> usize) {}
+
     /// Nanoseconds on a clock that never goes back.
     fn now(&mut self) -> u64;
 

@@ -19,6 +19,7 @@ use crate::os::{Alarm, Poller, SetupError, fault, sys};
 use crate::tcp::{Spares, TcpLink};
 use crate::verbs::{self, VerbsLink};
 use crate::window::file::{WindowFile, WindowSettings};
+use crate::wrappers::resume::Store;
 
 /// After this many shared-memory links of one dial have hung up, TCP gets its turn.
 const SHM_ATTEMPTS: u32 = 3;
@@ -57,6 +58,8 @@ pub struct HostNetwork {
     alarm: Alarm,
     reserve: Reserve,
     spares: Arc<Spares>,
+    /// For links that resume.
+    store: Arc<Store>,
     pub(crate) verbs: Arc<verbs::Domain>,
 }
 
@@ -79,6 +82,7 @@ impl HostNetwork {
             collected: Duration::ZERO,
             reserve: Reserve::new(),
             spares: Arc::default(),
+            store: Arc::default(),
         })
     }
 
@@ -305,6 +309,13 @@ impl Network for HostNetwork {
     #[inline]
     fn next_ready(&mut self) -> Option<Token> {
         self.ready.pop_front()
+    }
+
+    #[inline]
+    fn renew_grant(&mut self, grant: impl FnOnce(usize) -> usize) {
+        if Arc::strong_count(&self.store) > 1 {
+            self.store.renew(grant);
+        }
     }
 
     #[inline]

@@ -11,7 +11,7 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 
 pub(crate) use link::TcpLink;
-pub(crate) use output::Spares;
+pub(crate) use output::{Spares, zeroed};
 use rustix::io::Errno;
 use rustix::net::{self, SocketType, sockopt};
 

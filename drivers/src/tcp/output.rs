@@ -62,7 +62,7 @@ impl Spares {
 }
 
 /// `None` if memory has run out.
-pub(super) fn zeroed(len: usize) -> Option<Box<[u8]>> {
+pub(crate) fn zeroed(len: usize) -> Option<Box<[u8]>> {
     let mut bytes = Vec::new();
     bytes.try_reserve_exact(len).ok()?;
     bytes.resize(len, 0);

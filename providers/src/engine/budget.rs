@@ -79,6 +79,9 @@ pub(super) struct Budget<S: Storage> {
     left: [i32; 2],
     held: usize,
     promised: usize,
+    /// The part of `held` that links may use for bytes to send again.
+    #[cfg(not(target_os = "none"))]
+    for_links: usize,
     /// A peer has got less than its share.
     is_short: bool,
 }
@@ -90,7 +93,15 @@ impl<S: Storage> Budget<S> {
 
     pub(super) const fn new(limits: &Limits) -> Self {
         let left = [cells_in(limits.copy_bytes) as i32, cells_in(limits.atomic_bytes) as i32];
-        Self { cells: Cells::new(), left, held: 0, promised: 0, is_short: false }
+        Self {
+            cells: Cells::new(),
+            left,
+            held: 0,
+            promised: 0,
+            #[cfg(not(target_os = "none"))]
+            for_links: 0,
+            is_short: false,
+        }
     }
 
     /// The bytes in the chains that it has given out.
@@ -157,6 +168,18 @@ impl<S: Storage> Budget<S> {
     #[inline]
     pub(super) fn change_promise(&mut self, old: Credit, new: Credit) {
         self.promised = self.promised - Self::cost(old) + Self::cost(new);
+    }
+
+    /// What links that have `kept` bytes to send again may have until the next grant: a sixteenth of the budget more, if
+    /// that is free, and half of it at most.
+    #[cfg(not(target_os = "none"))]
+    pub(super) fn grant_to_links(&mut self, limits: &Limits, kept: usize) -> usize {
+        let total = limits.unexpected_bytes;
+        self.held -= self.for_links;
+        let granted = (kept + total / 16).min(total / 2).min(self.free(limits));
+        self.for_links = granted.max(kept);
+        self.held += self.for_links;
+        granted
     }
 
     /// Datagrams have no credits, and are held to the first half of the budget.
@@ -250,6 +273,17 @@ mod tests {
         assert_eq!(open(&mut budget, 1), Credit { records: 4096, cells: cells_in(HOST.peer_window) });
         (2..1000).for_each(|peers| assert_eq!(open(&mut budget, peers).min(FLOOR), FLOOR));
         assert!(flood(&mut budget, 1000) > 100_000);
+    }
+
+    #[test]
+    fn links_and_peers_share_one_budget() {
+        let (mut budget, total) = (Budget::new(&HOST), HOST.unexpected_bytes);
+        let kept = (0..20).fold(0, |kept, _| budget.grant_to_links(&HOST, kept));
+        assert_eq!((kept, budget.used()), (total / 2, total / 2));
+        flood(&mut budget, 1);
+        assert!(budget.used() <= total && budget.grant_to_links(&HOST, kept) <= kept);
+        assert_eq!(budget.grant_to_links(&HOST, 0), total / 16);
+        assert!(budget.take_relief(&HOST));
     }
 
     #[test]

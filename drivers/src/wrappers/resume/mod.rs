@@ -1,9 +1,21 @@
 //! A link that outlives its connections.
+//!
+//! Each side counts the bytes that it has received, and keeps those that it has sent until the other has counted them.
+//! Over a new connection both tell their counts, and go on from there.
 
 #![allow(dead_code, unused_imports)]
 
+mod connection;
+mod incoming;
+mod kept;
 mod link;
+mod outage;
+mod outgoing;
+mod record;
+mod recovery;
 mod redial;
+mod store;
 
 pub(crate) use link::{Resumable, Terms};
 pub(crate) use redial::{Redial, Redialled};
+pub(crate) use store::Store;

@@ -1,6 +1,7 @@
 //! What a resumable link asks of whoever makes its connections.
 
 use std::io;
+use std::time::Duration;
 
 use crate::os::Watcher;
 use crate::wrappers::Inner;
@@ -11,9 +12,9 @@ pub(crate) enum Redialled {
     Joined(Inner),
     /// The peer's address answered, and does not know this link: it has ended there, or the peer has restarted.
     Gone,
-    /// Nobody listens at the peer's address. It is dead, or cannot be dialled from here.
+    /// Nobody listens at the peer's address, or it has none. It is dead, or cannot be dialled from here.
     Refused,
-    /// The dial failed in any other way, or this side has no address to dial.
+    /// The dial failed in any other way.
     Unreachable,
 }
 
@@ -38,4 +39,9 @@ pub(crate) trait Redial: Send {
     /// Moves the attempt on, and takes the next news. It is called whenever the token is reported, so it should be
     /// cheap when there is none.
     fn next(&mut self) -> Option<Redialled>;
+
+    /// The clock that the link's alarms go by.
+    fn now(&self) -> Duration {
+        ringfab_std::sys::monotonic()
+    }
 }

@@ -127,6 +127,10 @@ impl<P: Platform> Engine<P> {
     #[inline(never)]
     fn collect(&mut self) -> bool {
         self.network.collect();
+        #[cfg(not(target_os = "none"))]
+        if Self::GROWS {
+            self.renew_grant();
+        }
         if !P::Network::REPORTS_READY {
             // With no tokens, any round may follow a wake-up that has used up a link's arming.
             self.schedule.disarm();
@@ -152,6 +156,21 @@ impl<P: Platform> Engine<P> {
             is_busy |= self.schedule.next_warm().is_some_and(|link| self.service(link));
         }
         is_busy
+    }
+
+    /// Charges the budget for what links keep to send again.
+    #[cfg(not(target_os = "none"))]
+    #[inline(always)]
+    fn renew_grant(&mut self) {
+        let (Self { network, budget, limits, .. }, mut has_relief) = (&mut *self, false);
+        network.renew_grant(|kept| {
+            let granted = budget.grant_to_links(limits, kept);
+            has_relief = budget.take_relief(limits);
+            granted
+        });
+        if has_relief {
+            self.offer_credit();
+        }
     }
 
     pub(super) fn service_port(&mut self, port: PortId) -> bool {

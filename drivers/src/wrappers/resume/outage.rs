@@ -1,0 +1,71 @@
+//! When a broken link dials, and when it gives up.
+
+use std::time::Duration;
+
+use ringfab_core::Fault;
+
+/// The side that dialled first gets this long to do so again, so that dials seldom cross.
+const HEAD_START: Duration = Duration::from_millis(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+/// A peer that refuses dials after a reset is dead, unless it dials within this time.
+const REFUSAL_GRACE: Duration = Duration::from_millis(700);
+
+pub(super) struct Outage {
+    /// What broke the connection.
+    cause: Fault,
+    started: Duration,
+    /// The time for which the peer's host has not been heard, and the most that is borne.
+    silence: Duration,
+    patience: Duration,
+    last_look: Duration,
+    next_dial: Duration,
+    pause: Duration,
+    is_refused: bool,
+}
+
+impl Outage {
+    pub(super) fn new(now: Duration, cause: Fault, patience: Duration, is_dialler: bool) -> Self {
+        let next_dial = if is_dialler { now } else { now + HEAD_START };
+        let (silence, pause) = (Duration::ZERO, FIRST_PAUSE);
+        Self { cause, started: now, silence, patience, last_look: now, next_dial, pause, is_refused: false }
+    }
+
+    pub(super) fn cause(&self) -> Fault {
+        self.cause
+    }
+
+    pub(super) fn length(&self, now: Duration) -> Duration {
+        now - self.started
+    }
+
+    /// A dial, or the connection that it made, has failed.
+    pub(super) fn note_failure(&mut self, now: Duration, is_refused: bool) {
+        (self.next_dial, self.pause) = (now + self.pause, LONGEST_PAUSE.min(2 * self.pause));
+        self.is_refused = is_refused;
+    }
+
+    pub(super) fn may_dial(&self, now: Duration) -> bool {
+        now >= self.next_dial
+    }
+
+    /// Counts the time since the last look, unless the peer's host `was_in_touch`: the peer may only be computing.
+    pub(super) fn look(&mut self, now: Duration, was_in_touch: bool) {
+        // Nor does the time count for which this process was stopped.
+        let gap = (now - std::mem::replace(&mut self.last_look, now)).min(2 * LONGEST_PAUSE);
+        self.silence += if was_in_touch { Duration::ZERO } else { gap };
+    }
+
+    /// The fault to report, once it is time to give up.
+    pub(super) fn verdict(&self) -> Option<Fault> {
+        if self.is_refused && self.cause == Fault::Reset && self.silence >= REFUSAL_GRACE {
+            return Some(Fault::Reset);
+        }
+        (self.silence >= self.patience).then_some(Fault::Unreachable)
+    }
+
+    pub(super) fn next_look(&self, now: Duration) -> Duration {
+        let soon = now + LONGEST_PAUSE / 2;
+        if self.may_dial(now) { soon } else { soon.min(self.next_dial) }
+    }
+}
