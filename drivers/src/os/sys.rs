@@ -46,13 +46,50 @@ pub(crate) struct Silence {
     pub(crate) length: Duration,
 }
 
-pub(crate) fn tcp_silence(socket: impl AsFd) -> io::Result<Silence> {
+fn tcp_info(socket: impl AsFd) -> io::Result<libc::tcp_info> {
     // SAFETY: `tcp_info` holds only integers.
-    let info: libc::tcp_info = unsafe { socket_option(socket, libc::IPPROTO_TCP, libc::TCP_INFO) }?;
+    unsafe { socket_option(socket, libc::IPPROTO_TCP, libc::TCP_INFO) }
+}
+
+pub(crate) fn tcp_silence(socket: impl AsFd) -> io::Result<Silence> {
+    let info = tcp_info(socket)?;
     Ok(Silence {
         unanswered: u32::from(info.tcpi_retransmits) + u32::from(info.tcpi_probes),
         length: Duration::from_millis(info.tcpi_last_ack_recv.into()),
     })
+}
+
+/// What a TCP connection has sent so far. The kernel counts the two totals of time in its ticks.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Traffic {
+    pub(crate) acknowledged: u64,
+    /// How long it has had bytes to send or to be acknowledged.
+    pub(crate) busy: Duration,
+    /// The part of that in which the peer's window held it back.
+    pub(crate) held_back: Duration,
+    /// The shortest seen.
+    pub(crate) round_trip: Duration,
+}
+
+pub(crate) fn tcp_traffic(socket: impl AsFd) -> io::Result<Traffic> {
+    let info = tcp_info(socket)?;
+    Ok(Traffic {
+        acknowledged: info.tcpi_bytes_acked,
+        busy: Duration::from_micros(info.tcpi_busy_time),
+        held_back: Duration::from_micros(info.tcpi_rwnd_limited),
+        round_trip: Duration::from_micros(info.tcpi_min_rtt.min(info.tcpi_rtt).into()),
+    })
+}
+
+pub(crate) fn limit_unsent(socket: impl AsFd, bytes: usize) -> io::Result<()> {
+    set_option(socket, libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, bytes.try_into().unwrap_or(libc::c_int::MAX))
+}
+
+/// The kernel grows the buffer to fit a low-water mark, and leaves it so. `SO_RCVBUF` has a far lower cap, and would
+/// end the kernel's own tuning.
+pub(crate) fn widen_receive_buffer(socket: impl AsFd, bytes: usize) -> io::Result<()> {
+    set_option(&socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, bytes.try_into().unwrap_or(libc::c_int::MAX))?;
+    set_option(&socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, 1)
 }
 
 /// How many bytes the kernel holds that the peer's kernel has not acknowledged.

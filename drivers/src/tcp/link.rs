@@ -1,11 +1,14 @@
 //! The TCP link.
 
+mod control;
+
 use std::io::{self, IoSlice, IoSliceMut};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use control::Socket;
 use ringfab_core::Fault;
 use ringfab_core::link::{Inbound, Link, Transport};
 use ringfab_std::sys::{Interest, monotonic};
@@ -53,6 +56,9 @@ pub(crate) struct TcpLink {
     next_check: Option<Duration>,
     alarm: Option<Alarm>,
     hang_up: HangUpCheck,
+    is_muted: bool,
+    /// The end of the stream has been sent.
+    is_shut: bool,
 }
 
 impl TcpLink {
@@ -98,6 +104,8 @@ impl TcpLink {
             next_check: None,
             alarm: None,
             hang_up: HangUpCheck::new(),
+            is_muted: false,
+            is_shut: false,
         })
     }
 
@@ -125,7 +133,8 @@ impl TcpLink {
     /// A socket that is connecting turns writable when that ends, and so does one that has failed.
     fn interest(&self, wants_room: bool) -> Interest {
         let wants_room = wants_room || self.state != State::Open || !self.output.is_empty();
-        if wants_room { Interest::READ | Interest::WRITE } else { Interest::READ }
+        let input = if self.is_muted { Interest::PEER_CLOSED } else { Interest::READ };
+        if wants_room { input | Interest::WRITE } else { input }
     }
 
     fn update_interest(&mut self, wants_room: bool) {
@@ -140,8 +149,7 @@ impl TcpLink {
         if !matches!(self.state, State::Failed(_)) {
             self.state = State::Failed(fault(format_args!("{what} {}", self.peer), error));
             self.os_error = crate::os::take_last_code();
-            self.discarded = self.output.bytes().len();
-            self.output.consume(usize::MAX);
+            self.discard_output();
             self.set_next_check(None);
         }
     }
@@ -206,7 +214,7 @@ impl TcpLink {
             Ok(sent) => sent,
             Err(Errno::AGAIN | Errno::INTR) => 0,
             Err(error) => {
-                self.fail("send to", error);
+                self.fail_to_send(error);
                 return 0;
             }
         };
@@ -362,7 +370,9 @@ impl Link for TcpLink {
     }
 
     fn undelivered(&mut self) -> Option<usize> {
-        Some(self.output.bytes().len() + self.discarded + sys::unacknowledged(&self.socket).unwrap_or(0))
+        // The kernel counts the end of the stream as a byte.
+        let in_kernel = sys::unacknowledged(&self.socket).unwrap_or(0).saturating_sub(self.is_shut.into());
+        Some(self.output.bytes().len() + self.discarded + in_kernel)
     }
 
     fn os_error(&self) -> Option<i32> {

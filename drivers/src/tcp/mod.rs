@@ -10,7 +10,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 
-pub(crate) use link::TcpLink;
+pub(crate) use link::{Socket, TcpLink};
 pub(crate) use output::{Spares, zeroed};
 use rustix::io::Errno;
 use rustix::net::{self, SocketType, sockopt};

@@ -9,7 +9,7 @@ use std::io;
 use ringfab_core::link::Link;
 
 use crate::os::Watcher;
-use crate::tcp::TcpLink;
+use crate::tcp::{Socket, TcpLink};
 
 /// A link that a wrapper can hold. All the links within a wrapper are reported under the wrapper's token.
 pub(crate) trait Watched: Link + Send {
@@ -19,6 +19,11 @@ pub(crate) trait Watched: Link + Send {
 
     /// The connection beneath, if there is just one.
     fn tcp(&self) -> Option<&TcpLink> {
+        None
+    }
+
+    /// Its controls.
+    fn socket(&mut self) -> Option<&mut dyn Socket> {
         None
     }
 }
@@ -35,6 +40,10 @@ impl Watched for TcpLink {
     }
 
     fn tcp(&self) -> Option<&TcpLink> {
+        Some(self)
+    }
+
+    fn socket(&mut self) -> Option<&mut dyn Socket> {
         Some(self)
     }
 }
