@@ -50,6 +50,8 @@ pub enum Fault {
     Injected,
     /// When a triggered operation fell due, its address had been removed, or the sender that it named had gone.
     UnknownAddress,
+    /// One side encrypts its links, and the other does not.
+    Unencrypted,
 }
 
 impl fmt::Display for Fault {
@@ -76,6 +78,7 @@ impl fmt::Display for Fault {
             Self::Io => "the device or the operating system reported an error",
             Self::Injected => "an error injected by the faults hook",
             Self::UnknownAddress => "the address was removed, or its sender has gone",
+            Self::Unencrypted => "only one of the two sides has encryption on",
         })
     }
 }

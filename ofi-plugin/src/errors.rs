@@ -11,7 +11,7 @@ use crate::abi::*;
 use crate::boundary::{Array, Errno, or_on_panic, require};
 use crate::libfabric::c_string;
 
-const FAULTS: [(Fault, c_int); 21] = [
+const FAULTS: [(Fault, c_int); 22] = [
     (Fault::Truncated, FI_ETRUNC),
     (Fault::Canceled, FI_ECANCELED),
     (Fault::NoMessage, FI_ENOMSG),
@@ -33,6 +33,7 @@ const FAULTS: [(Fault, c_int); 21] = [
     (Fault::Io, FI_EIO),
     (Fault::Injected, FI_EIO),
     (Fault::UnknownAddress, FI_EADDRNOTAVAIL),
+    (Fault::Unencrypted, FI_ECONNREFUSED),
 ];
 
 /// The `err` and `prov_errno` of an error entry.

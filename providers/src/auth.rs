@@ -17,6 +17,12 @@ impl JobKey {
         Self(Sha256::digest(secret).into())
     }
 
+    /// The secret that a network's links may use, as for encryption. It tells nothing of the key.
+    pub fn link_secret(&self) -> [u8; 32] {
+        // No message of the handshake starts like this.
+        self.prove(&[b"link secret"])
+    }
+
     fn mac(&self, parts: &[&[u8]]) -> Hmac<Sha256> {
         // HMAC pads a short key with zeroes, so this is the MAC under the 32 bytes.
         let mut block = [0; 64];

@@ -67,6 +67,26 @@ impl DomainBuilder {
         self.network(move |network| network.with_peer_timeout(timeout))
     }
 
+    /// Whether a TCP link whose connection breaks dials again, and goes on where it stopped.
+    pub fn resume(self, resumes: bool) -> Self {
+        self.network(move |network| network.with_resume(resumes))
+    }
+
+    /// The interfaces or subnets over which each TCP link spreads.
+    pub fn rails(self, rails: Interface) -> Self {
+        self.network(move |network| network.with_rails(rails.clone()))
+    }
+
+    /// A TCP link's connections on each rail, or with no rails on the usual route: from 1 to 16.
+    pub fn streams(self, streams: u8) -> Self {
+        self.network(move |network| network.with_streams(streams))
+    }
+
+    /// Whether TCP links are encrypted. It needs a [job key](Self::job_key), and peers that encrypt too.
+    pub fn encrypt(self, encrypts: bool) -> Self {
+        self.network(move |network| network.with_encryption(encrypts))
+    }
+
     /// Changes any setting of the network.
     pub fn network(self, change: impl Fn(NetworkSettings) -> NetworkSettings + Send + 'static) -> Self {
         self.choose(move |settings| Resolved { network: change(settings.network), ..settings })

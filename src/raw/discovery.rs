@@ -139,7 +139,8 @@ pub fn discover(hints: &Hints) -> Result<Vec<Info>, NoMatch> {
 
     let kinds = [EndpointKind::Reliable, EndpointKind::Connected, EndpointKind::Datagram];
     let offer = |kind| addresses.iter().map(move |address| Info::new(kind, reliable, address, &settings.limits));
-    let mut offers = Offers(kinds.into_iter().flat_map(offer).collect());
+    let is_allowed = |kind: &EndpointKind| *kind != EndpointKind::Datagram || !settings.network.encrypts();
+    let mut offers = Offers(kinds.into_iter().filter(is_allowed).flat_map(offer).collect());
     if let Some(kind) = hints.kind {
         offers.narrow("kind", kind_name(kind), |info| info.kind == kind, |info| kind_name(info.kind))?;
     }

@@ -183,11 +183,12 @@ impl<T: Threading> Domain<T> {
         numbered.keep_receives_on_close = config.keep_receives_on_close;
         numbered.refuse_waiting_injects = config.refuse_waiting_injects;
 
-        let port = config.port.map_or_else(|| self.port(config.kind, config.address, config.transports), Ok)?;
+        let mut port = config.port.map_or_else(|| self.port(config.kind, config.address, config.transports), Ok)?;
         self.check_same(&port.domain)?;
         if port.kind != config.kind {
             return Err(Error::Invalid("the port was opened for another kind of endpoint"));
         }
+        port.port.set_link_secret(numbered.job_key.as_ref().map(JobKey::link_secret))?;
         let name = port.name();
         let ids: Vec<_> = {
             let mut inside = self.shared.enter();

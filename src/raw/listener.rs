@@ -10,7 +10,7 @@ use ringfab_providers::{EndpointConfig, EndpointId};
 use super::event_queue::Attachment;
 use super::lock::hold;
 use super::shared::Shared;
-use super::{DomainBuilder, EndpointKind, Error, EventQueue, ThreadSafe, Threading};
+use super::{DomainBuilder, EndpointKind, Error, EventQueue, JobKey, ThreadSafe, Threading};
 
 /// Takes connection requests and reports them on an event queue, whose reads and waits drive it.
 ///
@@ -37,7 +37,8 @@ impl<T: Threading> Listener<T> {
     }
 
     fn on(shared: Arc<Shared>, address: Option<SocketAddr>, context: u64) -> Result<Self, Error> {
-        let port = shared.enter().engine.network_mut().open_port(PortKind::Listener, address, None)?;
+        let mut port = shared.enter().engine.network_mut().open_port(PortKind::Listener, address, None)?;
+        port.set_link_secret(shared.settings.job_key.as_ref().map(JobKey::link_secret))?;
         let name = *shared.listening_at.get_or_init(|| port.name());
         Ok(Self(Arc::new(Open { shared, name, context, port: Mutex::new(Some(port)), listening: Mutex::default() })))
     }

@@ -191,6 +191,26 @@ impl DomainBuilder {
         self.choose(|raw| raw.peer_timeout(timeout))
     }
 
+    /// Whether a TCP link whose connection breaks dials again, and goes on where it stopped.
+    pub fn resume(self, resumes: bool) -> Self {
+        self.choose(|raw| raw.resume(resumes))
+    }
+
+    /// The interfaces or subnets over which each TCP link spreads.
+    pub fn rails(self, rails: Interface) -> Self {
+        self.choose(|raw| raw.rails(rails))
+    }
+
+    /// A TCP link's connections on each rail, or with no rails on the usual route: from 1 to 16.
+    pub fn streams(self, streams: u8) -> Self {
+        self.choose(|raw| raw.streams(streams))
+    }
+
+    /// Whether TCP links are encrypted. It needs a [job key](Self::job_key), and peers that encrypt too.
+    pub fn encrypt(self, encrypts: bool) -> Self {
+        self.choose(|raw| raw.encrypt(encrypts))
+    }
+
     /// Changes any setting of the network, such as the verbs device.
     pub fn network(self, change: impl Fn(NetworkSettings) -> NetworkSettings + Send + 'static) -> Self {
         self.choose(|raw| raw.network(change))

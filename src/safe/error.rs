@@ -39,7 +39,7 @@ impl Error {
             Self::Fault(Fault::Unreachable) => Kind::HostUnreachable,
             Self::Fault(Fault::Closed) => Kind::ConnectionAborted,
             Self::Fault(Fault::Reset) => Kind::ConnectionReset,
-            Self::Fault(Fault::WrongJobKey | Fault::AccessDenied) => Kind::PermissionDenied,
+            Self::Fault(Fault::WrongJobKey | Fault::Unencrypted | Fault::AccessDenied) => Kind::PermissionDenied,
             Self::Fault(Fault::NoMessage | Fault::BadKey) => Kind::NotFound,
             Self::Fault(Fault::NoResources) => Kind::OutOfMemory,
             Self::Fault(_) => Kind::Other,

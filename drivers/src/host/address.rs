@@ -1,11 +1,12 @@
 //! Which address a port takes.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr};
 
 use super::settings::IFACE;
 use super::{LocalAddress, NetworkSettings, ranking};
 use crate::os::SetupError;
+pub(super) use crate::os::socket::{common_bits, source_towards, wildcard};
 
 impl NetworkSettings {
     /// The usable addresses that these settings allow, best first.
@@ -17,20 +18,9 @@ impl NetworkSettings {
     /// # Errors
     /// If there is none; the error lists what the host has.
     pub fn addresses(&self) -> Result<Vec<LocalAddress>, SetupError> {
-        let none = |message: String| SetupError::new(io::ErrorKind::AddrNotAvailable, message);
-        let all = ranking::ranked().map_err(|error| SetupError::system("list the network interfaces", error))?;
-        if all.is_empty() {
-            return Err(none("no network interface is up and has an address, not even loopback".into()));
-        }
+        let all = ranking::all()?;
         let Some(interface) = &self.interface else { return Ok(all) };
-        let picked = interface.pick(&all);
-        if picked.is_empty() {
-            let all: Vec<_> = all.iter().map(|it| format!("{} {}/{}", it.interface, it.ip, it.prefix)).collect();
-            let error =
-                none(format!("no interface that is up matches `{interface}`; this host has {}", all.join(", ")));
-            return Err(if self.is_interface_from_env { error.within(IFACE) } else { error });
-        }
-        Ok(picked)
+        interface.pick_from(&all).map_err(|error| if self.is_interface_from_env { error.within(IFACE) } else { error })
     }
 
     /// The name of a port that is bound to `bound`. A wildcard is no use to a peer, so the best address stands in.
@@ -44,13 +34,6 @@ impl NetworkSettings {
     }
 }
 
-/// The address from which the routes would send to `address`. Connecting a UDP socket sends nothing.
-pub(super) fn source_towards(address: SocketAddr) -> io::Result<IpAddr> {
-    let socket = UdpSocket::bind(wildcard(address, 0))?;
-    socket.connect(address)?;
-    Ok(socket.local_addr()?.ip())
-}
-
 pub(super) fn is_link_local(ip: IpAddr) -> bool {
     match ip {
         IpAddr::V4(ip) => ip.is_link_local(),
@@ -58,24 +41,10 @@ pub(super) fn is_link_local(ip: IpAddr) -> bool {
     }
 }
 
-/// How many leading bits two addresses share, if they are of one family.
-pub(super) fn common_bits(a: IpAddr, b: IpAddr) -> Option<u32> {
-    match (a, b) {
-        (IpAddr::V4(a), IpAddr::V4(b)) => Some((a.to_bits() ^ b.to_bits()).leading_zeros()),
-        (IpAddr::V6(a), IpAddr::V6(b)) => Some((a.to_bits() ^ b.to_bits()).leading_zeros()),
-        _ => None,
-    }
-}
-
 /// Spells an IPv4 address that is mapped into IPv6 as itself.
 pub(super) fn canonical(mut address: SocketAddr) -> SocketAddr {
     address.set_ip(address.ip().to_canonical());
     address
-}
-
-/// The wildcard of the family of `address`.
-pub(super) fn wildcard(address: SocketAddr, port: u16) -> SocketAddr {
-    SocketAddr::new(if address.is_ipv4() { [0u8; 4].into() } else { [0u8; 16].into() }, port)
 }
 
 /// Whether packets to `address` stay in this network namespace. It asks the routing table, and sends nothing.

@@ -29,8 +29,17 @@ enum Choice {
 }
 
 impl Interface {
+    /// As [`pick`](Self::pick), with an error that lists `all` if it picks none.
+    pub(super) fn pick_from(&self, all: &[LocalAddress]) -> Result<Vec<LocalAddress>, SetupError> {
+        Some(self.pick(all)).filter(|picked| !picked.is_empty()).ok_or_else(|| {
+            let all: Vec<_> = all.iter().map(|it| format!("{} {}/{}", it.interface, it.ip, it.prefix)).collect();
+            let message = format!("no interface that is up matches `{self}`; this host has {}", all.join(", "));
+            SetupError::new(std::io::ErrorKind::AddrNotAvailable, message)
+        })
+    }
+
     /// Those of `all` that it picks: in the order of the list, and then in their own.
-    pub(super) fn pick(&self, all: &[LocalAddress]) -> Vec<LocalAddress> {
+    fn pick(&self, all: &[LocalAddress]) -> Vec<LocalAddress> {
         let place = |list: &[Choice], address: &LocalAddress| list.iter().position(|choice| choice.picks(address, all));
         // An address with a label, such as `eth0:1`, goes with its interface.
         let is_excluded = |address: &&LocalAddress| {

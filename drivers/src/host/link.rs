@@ -12,6 +12,7 @@ use crate::shm::ShmLink;
 use crate::tcp::TcpLink;
 use crate::verbs::VerbsLink;
 use crate::window::file::FileLink;
+use crate::wrappers::{self, WrappedLink};
 
 /// A link of a [`HostNetwork`](super::HostNetwork), over any transport.
 pub struct HostLink(pub(super) Kind);
@@ -26,6 +27,7 @@ pub(super) enum Kind {
     Window(FileLink),
     Local(LocalLink),
     ToSelf(SelfLink),
+    Wrapped(WrappedLink),
 }
 
 macro_rules! each {
@@ -37,6 +39,7 @@ macro_rules! each {
             Kind::Window($link) => $call,
             Kind::Local($link) => $call,
             Kind::ToSelf($link) => $call,
+            Kind::Wrapped($link) => $call,
         }
     };
 }
@@ -65,6 +68,11 @@ macro_rules! fast {
 }
 
 impl HostLink {
+    /// Whether it leaves the host, and can never be encrypted.
+    pub(super) fn is_plaintext(&self) -> bool {
+        matches!(self.0, Kind::Tcp(_) | Kind::Verbs(_))
+    }
+
     pub(super) fn watch(&mut self, watcher: &Watcher) -> io::Result<()> {
         each!(&mut self.0, link => link.watch(watcher))
     }
@@ -151,6 +159,9 @@ impl Link for HostLink {
     }
 
     fn answer_upgrade(&mut self, offer: &[u8], answer: &mut [u8; MAX_UPGRADE]) -> Result<usize, Fault> {
+        if self.is_plaintext() && wrappers::demands_encryption(offer) {
+            return Err(Fault::Unencrypted);
+        }
         each!(&mut self.0, link => link.answer_upgrade(offer, answer))
     }
 

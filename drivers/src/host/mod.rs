@@ -12,6 +12,7 @@ mod report;
 mod settings;
 mod source;
 pub mod typed;
+mod wrapping;
 
 pub use interface::Interface;
 pub use link::HostLink;

@@ -1,8 +1,8 @@
 //! The transports of one domain behind one descriptor.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +20,7 @@ use crate::tcp::{Spares, TcpLink};
 use crate::verbs::{self, VerbsLink};
 use crate::window::file::{WindowFile, WindowSettings};
 use crate::wrappers::resume::Store;
+use crate::wrappers::{self, Layers, WrappedLink};
 
 /// After this many shared-memory links of one dial have hung up, TCP gets its turn.
 const SHM_ATTEMPTS: u32 = 3;
@@ -61,6 +62,7 @@ pub struct HostNetwork {
     /// For links that resume.
     store: Arc<Store>,
     pub(crate) verbs: Arc<verbs::Domain>,
+    wrappers: Arc<wrappers::Domain>,
 }
 
 impl HostNetwork {
@@ -72,7 +74,9 @@ impl HostNetwork {
         let settings = settings.checked()?;
         sys::try_random(&mut [0]).map_err(|error| SetupError::system("get random numbers", error))?;
         let poller = Poller::new().map_err(|error| SetupError::system("create an epoll instance", error))?;
+        let spares = Arc::default();
         Ok(Self {
+            wrappers: Arc::new(settings.wrappers(poller.device_watcher(), Arc::clone(&spares))),
             verbs: Arc::new(verbs::Domain::new(settings.verbs().clone(), Some(poller.device_watcher()))),
             settings,
             alarm: poller.owner_alarm(),
@@ -81,7 +85,7 @@ impl HostNetwork {
             ready: VecDeque::with_capacity(64),
             collected: Duration::ZERO,
             reserve: Reserve::new(),
-            spares: Arc::default(),
+            spares,
             store: Arc::default(),
         })
     }
@@ -162,6 +166,17 @@ impl HostNetwork {
         self.verbs.is_parents()
     }
 
+    /// How often its links have been given a new connection to resume on.
+    pub fn resumptions(&self) -> u64 {
+        self.wrappers.counts.resumptions()
+    }
+
+    /// The address of each rail that has been used, with its connections so far and their bytes sent and received.
+    #[doc(hidden)]
+    pub fn rail_counts(&self) -> Vec<(IpAddr, [u64; 3])> {
+        self.wrappers.counts.rails()
+    }
+
     /// Tells the transports of memory that will be used often, so that a device can register it once.
     ///
     /// # Safety
@@ -201,17 +216,16 @@ impl HostNetwork {
     }
 
     /// Every TCP connection, dialled or accepted, becomes a link here.
-    fn over_tcp(&mut self, tcp: TcpLink, transports: Transports) -> Kind {
+    fn over_tcp(&mut self, tcp: TcpLink, port: &HostPort, dialled: Option<SocketAddr>) -> Result<Kind, Fault> {
+        if self.wrappers.layers != Layers::NONE {
+            return WrappedLink::new(tcp, &self.wrappers, port.origin(dialled)).map(Kind::Wrapped);
+        }
+        let transports = port.transports;
         let allows_tcp = transports.contains(Transport::Tcp);
         if allows_tcp && !(transports.contains(Transport::Verbs) && self.verbs.has_devices()) {
-            return Kind::Tcp(tcp);
+            return Ok(Kind::Tcp(tcp));
         }
-        Kind::Verbs(Box::new(VerbsLink::new(tcp, Arc::clone(&self.verbs), allows_tcp)))
-    }
-
-    fn accept_tcp(&mut self, socket: OwnedFd, transports: Transports) -> Result<Kind, Fault> {
-        let tcp = TcpLink::accepted(socket, self.settings.peer_timeout(), &self.spares)?;
-        Ok(self.over_tcp(tcp, transports))
+        Ok(Kind::Verbs(Box::new(VerbsLink::new(tcp, Arc::clone(&self.verbs), allows_tcp))))
     }
 }
 
@@ -240,8 +254,7 @@ impl Network for HostNetwork {
                 if let (Err(fault), Some(code)) = (&tcp, crate::os::take_last_code()) {
                     from.peers.note_failure(from.peers.name_of(to), *fault, code);
                 }
-                let tcp = tcp?;
-                self.over_tcp(tcp, transports)
+                self.over_tcp(tcp?, from, Some(to))?
             }
             Ok(None) if address::is_local(to) => return Err(Fault::Refused),
             Ok(None) => {
@@ -266,7 +279,8 @@ impl Network for HostNetwork {
             return Some(HostLink(Kind::Shm(link)));
         }
         let socket = port.tcp.as_mut()?.accept(&mut self.reserve, port.retry.as_mut())?;
-        self.accept_tcp(socket, port.transports).ok().map(HostLink)
+        let tcp = TcpLink::accepted(socket, self.settings.peer_timeout(), &self.spares).ok()?;
+        self.over_tcp(tcp, port, None).ok().map(HostLink)
     }
 
     fn watch_port(&mut self, port: &mut HostPort, number: u32) -> Result<(), Fault> {
@@ -275,8 +289,14 @@ impl Network for HostNetwork {
 
     fn watch_link(&mut self, link: &mut HostLink, number: u32) -> Result<(), Fault> {
         link.unwatch();
-        if let Kind::Verbs(link) = &mut link.0 {
-            link.join(&self.verbs);
+        if self.settings.encrypts() && link.is_plaintext() {
+            log::warn!("a domain that encrypts cannot take a connection from a listener that does not");
+            return Err(Fault::Unencrypted);
+        }
+        match &mut link.0 {
+            Kind::Verbs(link) => link.join(&self.verbs),
+            Kind::Wrapped(link) => link.move_to(&self.wrappers),
+            _ => {}
         }
         link.watch(&self.poller.watcher(Token::Link(number))).map_err(|error| fault("watch a link", error))
     }
@@ -295,6 +315,7 @@ impl Network for HostNetwork {
         let has_leftovers = !self.ready.is_empty();
         if self.poller.collect(&mut self.events, &mut self.ready) {
             self.verbs.take_events();
+            self.wrappers.take_joins();
         }
         if has_leftovers {
             // An edge comes only once, so none may be forgotten; nor may an owner that skips some make this grow.

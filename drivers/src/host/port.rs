@@ -9,11 +9,13 @@ use ringfab_core::{Fault, log};
 
 use super::peers::Peers;
 use super::source::Source;
+use super::wrapping::ENCRYPT;
 use super::{NetworkSettings, Transports, address};
 use crate::os::socket::{Listener, local_address};
 use crate::os::{Alarm, SetupError, Watcher};
 use crate::udp::UdpPort;
 use crate::window::file::WindowFile;
+use crate::wrappers::{Origin, Secret};
 use crate::{local, shm, tcp};
 
 /// How many ports of the kernel's choice are tried, should others have taken the names that derive from them.
@@ -43,6 +45,10 @@ pub struct HostPort {
     pub(super) windows: Vec<WindowFile>,
     pub(super) retry: Option<Alarm>,
     pub(super) peers: Peers,
+    /// Where it listens, if it is of that kind.
+    bound: Option<SocketAddr>,
+    key: Option<Secret>,
+    needs_key: bool,
     udp: Option<UdpPort>,
     /// Holds the TCP port, and so the name, if nothing listens on it.
     _claim: Option<OwnedFd>,
@@ -58,6 +64,7 @@ impl HostPort {
         if kind != PortKind::Datagram && transports.iter().all(|transport| transport == Transport::Udp) {
             return Err(SetupError::invalid(format!("no reliable transport is among `{transports}`")));
         }
+        settings.wrapping.check_port(kind, transports)?;
         let mut address = match address {
             Some(address) => address::canonical(address),
             None => SocketAddr::new(settings.addresses()?[0].ip, 0),
@@ -112,6 +119,9 @@ impl HostPort {
             windows: Vec::new(),
             retry: None,
             peers: Peers::default(),
+            bound: None,
+            key: None,
+            needs_key: settings.encrypts(),
             udp: None,
             _claim: None,
         };
@@ -126,6 +136,7 @@ impl HostPort {
         let socket = if listens_on_tcp { tcp::bind_to_listen(address) } else { tcp::bind_to_claim(address) }?;
         let bound = local_address(&socket)?;
         port.name.set_port(bound.port());
+        port.bound = listens.then_some(bound);
         // The nearer transports come first: a peer that finds the TCP listener would not look for them again.
         if listens && transports.contains(Transport::Local) {
             port.local = Some(local::Listener::bind(bound)?);
@@ -145,6 +156,26 @@ impl HostPort {
             port._claim = Some(socket);
         }
         Ok(port)
+    }
+
+    /// Gives it the secret that is derived from its endpoint's job key, if that has one. Its links encrypt under
+    /// it, and prove with it who they are when they resume.
+    ///
+    /// # Errors
+    /// If there is none, and links are to be encrypted.
+    pub fn set_link_secret(&mut self, secret: Option<[u8; 32]>) -> Result<(), SetupError> {
+        if self.needs_key && secret.is_none() {
+            let advice = "set FI_RINGFAB_KEY, or give one in code";
+            return Err(SetupError::invalid(format!("{ENCRYPT} is on, but there is no job key; {advice}")));
+        }
+        self.key = secret.map(Secret::new);
+        Ok(())
+    }
+
+    /// For a link that it accepts, or has `dialled`.
+    pub(super) fn origin(&self, dialled: Option<SocketAddr>) -> Origin {
+        let dialled = dialled.map(|to| (self.source.towards(to), to));
+        Origin { name: self.name, bound: self.bound, key: self.key, dialled }
     }
 
     /// Has it dial these addresses in turn for the peer whose name is the first.

@@ -4,6 +4,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use super::address::{common_bits, is_link_local, source_towards};
+use crate::os::SetupError;
 use crate::os::netlink::{self, Address, Device};
 
 /// Reserved addresses that no network has, so only a default route leads there. Nothing is sent to them.
@@ -64,8 +65,14 @@ impl Standing {
     }
 }
 
-/// Every address that a peer could be given, best first.
-pub(super) fn ranked() -> io::Result<Vec<LocalAddress>> {
+/// Every address that a peer could be given, best first. There is at least one.
+pub(super) fn all() -> Result<Vec<LocalAddress>, SetupError> {
+    let all = ranked().map_err(|error| SetupError::system("list the network interfaces", error))?;
+    let why = "no network interface is up and has an address, not even loopback";
+    if all.is_empty() { Err(SetupError::new(io::ErrorKind::AddrNotAvailable, why)) } else { Ok(all) }
+}
+
+fn ranked() -> io::Result<Vec<LocalAddress>> {
     let devices = netlink::devices()?;
     let usable = |address: Address| {
         let device = devices.iter().find(|device| device.index == address.device && device.is_working)?;

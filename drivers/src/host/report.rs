@@ -17,7 +17,8 @@ pub struct TransportReport {
     pub transport: Transport,
     /// Why it cannot be used, if so.
     pub unavailable: Option<String>,
-    /// Lines for people. For verbs, they say which port is chosen and why each other is passed over.
+    /// Lines for people. For verbs, they say which port is chosen and why each other is passed over. For TCP,
+    /// they say what wraps its links.
     pub details: Vec<String>,
 }
 
@@ -38,6 +39,10 @@ impl NetworkSettings {
             Transport::Window => return Err("it needs a window file or BAR, which is given to an endpoint".into()),
             _ if !is_chosen => return Err(format!("it is not among the chosen transports ({})", self.transports())),
             Transport::Verbs => return self.probe_verbs(),
+            Transport::Tcp => {
+                let details = self.probe_port(PortKind::Dialler, transport).and_then(|()| self.describe_wrappers());
+                return details.map_err(|error| error.to_string());
+            }
             Transport::Shm => shm::probe().and_then(|()| self.probe_port(PortKind::Listener, transport)),
             _ => self.probe_port(PortKind::Dialler, transport),
         }
@@ -46,6 +51,7 @@ impl NetworkSettings {
     }
 
     pub(super) fn probe_verbs(&self) -> Result<Vec<String>, String> {
+        self.wrapping.why_no_verbs().map_or(Ok(()), Err)?;
         let ip = self.addresses().map_err(|error| error.to_string())?[0].ip;
         Arc::new(verbs::Domain::new(self.verbs().clone(), None)).probe(ip, self.transports().contains(Transport::Tcp))
     }

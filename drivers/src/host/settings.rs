@@ -10,8 +10,10 @@ use std::time::Duration;
 use ringfab_core::link::Transport;
 
 use super::named_window::NamedWindow;
+use super::wrapping::{ENCRYPT, RAILS, RESUME, STREAMS, Wrapping, parse_rails, parse_switch};
 use super::{Interface, typed};
 use crate::os::SetupError;
+use crate::wrappers::MAX_STREAMS;
 use crate::{shm, verbs};
 
 /// A set of transports for reliable endpoints. As text it is a comma list, such as `shm,tcp`.
@@ -139,6 +141,7 @@ pub struct NetworkSettings {
     pub(super) shm_dir: Option<PathBuf>,
     pub(super) windows: Vec<NamedWindow>,
     verbs: verbs::Settings,
+    pub(super) wrapping: Wrapping,
 }
 
 impl Default for NetworkSettings {
@@ -152,6 +155,7 @@ impl Default for NetworkSettings {
             shm_dir: None,
             windows: Vec::new(),
             verbs: verbs::Settings::default(),
+            wrapping: Wrapping::NONE,
         }
     }
 }
@@ -169,6 +173,10 @@ impl NetworkSettings {
         ),
         (PORTS, "Port or range of ports, such as 7000-7099, to listen on when none is given (default: any)"),
         (PEER_TIMEOUT, "Seconds after which a silent peer counts as dead, from 2 to 3600 (default: 30)"),
+        (RESUME, "Whether a TCP link whose connection breaks dials again and goes on: on or off (default: off)"),
+        (RAILS, "Interfaces or subnets over which each TCP link spreads; ^ excludes (default: none)"),
+        (STREAMS, "A TCP link's connections on each rail, or on the usual route, from 1 to 16 (default: 1)"),
+        (ENCRYPT, "Whether TCP links are encrypted under the job key: on or off (default: off)"),
         (
             SHM_DIR,
             "Directory in which containers with no common network namespace meet to share memory (default: none)",
@@ -208,13 +216,17 @@ impl NetworkSettings {
 
     fn from_variables(get: impl Fn(&str) -> Option<OsString>) -> Result<Self, SetupError> {
         type Apply = fn(NetworkSettings, &str) -> Result<NetworkSettings, SetupError>;
-        let steps: [(&str, Apply); 12] = [
+        let steps: [(&str, Apply); 16] = [
             (TRANSPORTS, |settings, text| Ok(settings.with_transports(text.parse::<Transports>()?))),
             (IFACE, |settings, text| {
                 Ok(Self { is_interface_from_env: true, ..settings.with_interface(text.parse()?) })
             }),
             (PORTS, |settings, text| Ok(settings.with_ports(parse_ports(text)?))),
             (PEER_TIMEOUT, |settings, text| Ok(settings.with_peer_timeout(parse_seconds(text)?))),
+            (RESUME, |settings, text| Ok(settings.with_resume(parse_switch(text)?))),
+            (RAILS, |settings, text| Ok(settings.with_rails(parse_rails(text)?))),
+            (STREAMS, |settings, text| Ok(settings.with_streams(parse_byte(text, 1..=MAX_STREAMS)?))),
+            (ENCRYPT, |settings, text| Ok(settings.with_encryption(parse_switch(text)?))),
             (WINDOW, |settings, text| Ok(Self { windows: NamedWindow::parse_list(text)?, ..settings })),
             (VERBS_DEVICE, |mut settings, text| {
                 // UCX, NCCL and Open MPI name a port as `mlx5_0:1`.
@@ -320,6 +332,7 @@ impl NetworkSettings {
             self.addresses()?;
         }
         self.check_shm_dir(self.transports)?;
+        self.wrapping.check_port(super::PortKind::Listener, self.transports)?;
         self.windows.iter().try_for_each(NamedWindow::check).map_err(|error| error.within(WINDOW))?;
         let given = self.transports;
         let why = match given.iter().all(|it| [Transport::Udp, Transport::Verbs].contains(&it)) {
@@ -337,7 +350,9 @@ impl NetworkSettings {
     pub fn missing_verbs_port(&self) -> Option<String> {
         // Without TCP, opening an endpoint gives the reason.
         let is_silent = self.transports.contains(Transport::Verbs) && self.transports.contains(Transport::Tcp);
-        let why = is_silent.then(|| verbs::missing_port(&self.verbs)).flatten()?;
+        let why = (is_silent && self.wrapping.why_no_verbs().is_none())
+            .then(|| verbs::missing_port(&self.verbs))
+            .flatten()?;
         Some(format!("TCP is used, since the FI_RINGFAB_VERBS_ settings leave no port for verbs: {why}"))
     }
 
@@ -361,7 +376,7 @@ impl NetworkSettings {
                 "the service level must be 0 to {MAX_SERVICE_LEVEL}, not {given}"
             )));
         }
-        Ok(self)
+        self.wrapping.check().map(|()| self)
     }
 }
 
@@ -426,6 +441,19 @@ mod tests {
         for text in ["120", "120s", "2 MIN", "2m", "120000ms "] {
             assert_eq!(with(PEER_TIMEOUT, text).unwrap().peer_timeout(), Duration::from_secs(120));
         }
+    }
+
+    #[test]
+    fn wrappers_are_read_as_people_type_them() {
+        for (text, is_on) in [("on", true), ("1", true), (" Yes", true), ("TRUE", true), ("off", false), ("0", false)] {
+            assert_eq!(with(ENCRYPT, text).unwrap().encrypts(), is_on);
+            assert_eq!(with(RESUME, text).unwrap().describe_wrappers().unwrap().len(), usize::from(is_on));
+        }
+        assert_eq!(with(RAILS, "LO").unwrap().describe_wrappers().unwrap(), ["rail: lo 127.0.0.1/8"]);
+        assert!(with(RAILS, "off").unwrap().describe_wrappers().unwrap().is_empty());
+        assert_eq!(with(STREAMS, "4").unwrap().describe_wrappers().unwrap(), ["4 streams on each rail"]);
+        let missing = with(RAILS, "nosuch0").unwrap().check_host().unwrap_err().to_string();
+        assert!(missing.starts_with(RAILS) && missing.contains("nosuch0"), "{missing}");
     }
 
     #[test]
@@ -513,7 +541,11 @@ mod tests {
 
     #[test]
     fn a_bad_value_names_its_variable() {
-        let bad: [(&str, &[&str]); 10] = [
+        let bad: [(&str, &[&str]); 14] = [
+            (RESUME, &["maybe", "2"]),
+            (RAILS, &["on", "4", "10.0.0.0/33"]),
+            (STREAMS, &["0", "17", "many"]),
+            (ENCRYPT, &["tls"]),
             (TRANSPORTS, &["tpc", "tcp,", ","]),
             (IFACE, &["10.0.0.0/33", "::/129", "eth0/8", "10.0.0.0/"]),
             (PORTS, &["0", "9-8", "70000", "1-2-3", "-"]),

@@ -19,7 +19,7 @@ const TIMER: Key = 2 << 32;
 const POSTS: Key = 3 << 32;
 /// The engine's own alarm, which wakes the sleeper and reports nothing.
 const OWNER: Key = 4 << 32;
-/// News of a device, which many links may share.
+/// News of what many links may share: a device, or a listener for joins.
 const DEVICES: Key = 5 << 32;
 
 fn key(token: Token) -> Key {

@@ -1,8 +1,8 @@
 //! Opening sockets, and accepting connections when descriptors run short.
 
 use std::io;
-use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use ringfab_std::sys::{EventFd, Interest};
@@ -32,6 +32,27 @@ pub(crate) fn local_address(socket: &OwnedFd) -> io::Result<SocketAddr> {
     Ok(net::getsockname(socket)?.try_into()?)
 }
 
+/// The address from which the routes would send to `address`. Connecting a UDP socket sends nothing.
+pub(crate) fn source_towards(address: SocketAddr) -> io::Result<IpAddr> {
+    let socket = UdpSocket::bind(wildcard(address, 0))?;
+    socket.connect(address)?;
+    Ok(socket.local_addr()?.ip())
+}
+
+/// How many leading bits two addresses share, if they are of one family.
+pub(crate) fn common_bits(a: IpAddr, b: IpAddr) -> Option<u32> {
+    match (a, b) {
+        (IpAddr::V4(a), IpAddr::V4(b)) => Some((a.to_bits() ^ b.to_bits()).leading_zeros()),
+        (IpAddr::V6(a), IpAddr::V6(b)) => Some((a.to_bits() ^ b.to_bits()).leading_zeros()),
+        _ => None,
+    }
+}
+
+/// The wildcard of the family of `address`.
+pub(crate) fn wildcard(address: SocketAddr, port: u16) -> SocketAddr {
+    SocketAddr::new(if address.is_ipv4() { [0u8; 4].into() } else { [0u8; 16].into() }, port)
+}
+
 /// A descriptor that is kept to be given up. With it, a process that has no other left can still take a connection
 /// and close it, so that the peer gets an error and the listener goes quiet.
 #[derive(Debug)]
@@ -55,6 +76,12 @@ impl Reserve {
 pub(crate) struct Listener {
     watch: Option<Watch>,
     socket: OwnedFd,
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
 }
 
 impl Listener {

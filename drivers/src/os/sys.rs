@@ -112,6 +112,13 @@ pub(crate) fn put_off_choice_of_port(socket: impl AsFd) -> io::Result<()> {
     set_option(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1)
 }
 
+/// Makes a socket's packets take one interface. Before Linux 5.7 that needs `CAP_NET_RAW`.
+pub(crate) fn bind_to_device(socket: impl AsFd, name: &str) -> io::Result<()> {
+    let (fd, len) = (socket.as_fd().as_raw_fd(), name.len() as libc::socklen_t);
+    // SAFETY: `name` has `len` readable bytes.
+    check(unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_BINDTODEVICE, name.as_ptr().cast(), len) }).map(drop)
+}
+
 fn set_option(socket: impl AsFd, level: libc::c_int, name: libc::c_int, value: libc::c_int) -> io::Result<()> {
     let (fd, len) = (socket.as_fd().as_raw_fd(), size_of_val(&value) as libc::socklen_t);
     // SAFETY: `value` has `len` readable bytes.

@@ -68,8 +68,19 @@ impl TcpLink {
         timeout: Duration,
         spares: &Arc<Spares>,
     ) -> Result<Self, Fault> {
+        Self::dial_through(None, source, to, timeout, spares)
+    }
+
+    /// As [`dial`](Self::dial), by the named interface.
+    pub(crate) fn dial_through(
+        device: Option<&str>,
+        source: Option<SocketAddr>,
+        to: SocketAddr,
+        timeout: Duration,
+        spares: &Arc<Spares>,
+    ) -> Result<Self, Fault> {
         let failed = |error: io::Error| fault(format_args!("connect to {to}"), error);
-        let mut link = Self::new(super::open_to_dial(source, to).map_err(failed)?, to, timeout, spares)?;
+        let mut link = Self::new(super::open_to_dial(device, source, to).map_err(failed)?, to, timeout, spares)?;
         match net::connect(&link.socket, &to) {
             Ok(()) | Err(Errno::INPROGRESS | Errno::INTR) => {}
             Err(error) => return Err(failed(error.into())),

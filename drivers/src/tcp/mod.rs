@@ -25,9 +25,14 @@ fn open_reusable(address: SocketAddr) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
-/// A socket that will connect to `to`, from the address `source` if there is one.
-fn open_to_dial(source: Option<SocketAddr>, to: SocketAddr) -> io::Result<OwnedFd> {
+/// A socket that will connect to `to`, through `device` and from the address `source` if there are such.
+fn open_to_dial(device: Option<&str>, source: Option<SocketAddr>, to: SocketAddr) -> io::Result<OwnedFd> {
     let socket = open_reusable(to)?;
+    match device.map(|device| sys::bind_to_device(&socket, device)) {
+        // Where only root may choose the interface, the routes do.
+        Some(Err(error)) if error.kind() != io::ErrorKind::PermissionDenied => return Err(Errno::NETDOWN.into()),
+        _ => {}
+    }
     if let Some(source) = source {
         // A kernel that lacks this only runs out of ports sooner.
         _ = sys::put_off_choice_of_port(&socket);
@@ -42,6 +47,15 @@ fn open_to_dial(source: Option<SocketAddr>, to: SocketAddr) -> io::Result<OwnedF
 
 pub(crate) fn bind_to_listen(address: SocketAddr) -> io::Result<OwnedFd> {
     let socket = open_reusable(address)?;
+    net::bind(&socket, &address)?;
+    Ok(socket)
+}
+
+/// A second socket at an address whose first allows that, tied to `device`.
+pub(crate) fn bind_beside(address: SocketAddr, device: &str) -> io::Result<OwnedFd> {
+    let socket = open_reusable(address)?;
+    sockopt::set_socket_reuseport(&socket, true)?;
+    sys::bind_to_device(&socket, device)?;
     net::bind(&socket, &address)?;
     Ok(socket)
 }

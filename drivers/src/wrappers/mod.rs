@@ -1,11 +1,23 @@
 //! Links that wrap TCP links: one that resumes, over one that stripes, over connections that encrypt.
 
+mod agreement;
+mod counts;
+mod domain;
 pub(crate) mod encrypt;
+mod joins;
+mod link;
+mod opening;
 pub(crate) mod rails;
 pub(crate) mod resume;
+mod stack;
 
 use std::io;
 
+pub(crate) use agreement::{Layers, MAX_STREAMS, demands_encryption};
+pub(crate) use domain::Domain;
+pub(crate) use joins::{Listeners, MAX_RAILS, Rail, Secret};
+pub(crate) use link::WrappedLink;
+pub(crate) use opening::Origin;
 use ringfab_core::link::Link;
 
 use crate::os::Watcher;

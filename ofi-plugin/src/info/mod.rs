@@ -57,6 +57,9 @@ fn offers(api: u32, hints: &Description, network: &NetworkSettings) -> Result<Ve
     let (mut found, mut mismatches) = (Vec::new(), Vec::new());
     for (kind, name) in KINDS.into_iter().filter(|&(kind, _)| [FI_EP_UNSPEC, kind].contains(&hints.ep.r#type)) {
         match offer(kind, api, remote, hints) {
+            Ok(_) if kind == FI_EP_DGRAM && network.encrypts() => {
+                mismatches.push(format!("for {name}, datagrams cannot be encrypted, and FI_RINGFAB_ENCRYPT is on"));
+            }
             Ok(description) => found.push(description),
             Err(why) => mismatches.push(format!("for {name}, {why}")),
         }

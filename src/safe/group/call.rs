@@ -93,11 +93,14 @@ impl Notice {
     }
 
     pub(super) fn error(&self) -> GroupError {
-        use Fault::{Closed, Io, NoResources, Protocol, Refused, Reset, Unreachable, Version, WrongJobKey};
+        use Fault::{
+            Closed, Io, NoResources, Protocol, Refused, Reset, Unencrypted, Unreachable, Version, WrongJobKey,
+        };
         let ranks @ [rank, awaited] = self.ranks.map(|rank| rank as usize);
         match self.kind {
             LOST => {
-                let of_links = [Refused, Unreachable, Closed, Reset, Protocol, Version, WrongJobKey, NoResources];
+                let of_links =
+                    [Refused, Unreachable, Closed, Reset, Protocol, Version, WrongJobKey, Unencrypted, NoResources];
                 let fault = of_links.into_iter().find(|&fault| fault as u32 == self.fault).unwrap_or(Io);
                 GroupError::Lost { rank, fault }
             }

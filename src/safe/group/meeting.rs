@@ -194,7 +194,7 @@ impl Place {
                 let sending = endpoint.send(host, Buffer::from(request.as_bytes().to_vec())).level(Level::Delivery);
                 let Err(failed) = sending.wait(left(deadline).max(GRACE)) else { return Ok(host) };
                 match failed.completion().and_then(|completion| completion.fault()) {
-                    Some(fault @ (Fault::WrongJobKey | Fault::Version)) => {
+                    Some(fault @ (Fault::WrongJobKey | Fault::Version | Fault::Unencrypted)) => {
                         return Err(GroupError::Lost { rank: 0, fault });
                     }
                     _ if left(deadline).is_zero() => return Err(GroupError::Absent { ranks: vec![0] }),

@@ -316,7 +316,7 @@ impl<P: Platform> Engine<P> {
         let stand_in = SocketAddr::new(link.remote_ip().unwrap_or(Ipv4Addr::UNSPECIFIED.into()), 0);
         let (name, endpoint) =
             (caller_name(&call.handshake, link).unwrap_or(stand_in), &self.directory.endpoints()[call.endpoint]);
-        if matches!(fault, Fault::WrongJobKey | Fault::Version) {
+        if matches!(fault, Fault::WrongJobKey | Fault::Version) || (Self::GROWS && fault == Fault::Unencrypted) {
             let kind = EventKind::Refused(fault);
             let event = Event { context: endpoint.context, kind, name, peer: Addr::ANY, slot: None, data: &[] };
             self.reporter.tell(endpoint.bindings.events, &event);

@@ -1,0 +1,125 @@
+//! Where a link's joins go: the routes for a resumption, and the path of each place on the rails.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ringfab_core::log;
+
+use super::pairing::pair;
+use super::routes::{End, Path, Route, Standing};
+use super::{Meeting, Rail};
+use crate::os::socket::source_towards;
+
+pub(super) struct Map {
+    /// On the leader, the first is the one that it dialled. None is ever removed.
+    pub(super) routes: Vec<Route>,
+    local: IpAddr,
+    remote: IpAddr,
+    streams: usize,
+    rails: Vec<Rail>,
+    /// The path from each of `rails`, once the peer has named its own.
+    paths: Option<Vec<Option<Path>>>,
+}
+
+impl Map {
+    pub(super) fn new(meeting: Meeting) -> Self {
+        let Meeting { local, remote, streams, own_rails: rails, peers_home, .. } = meeting;
+        let mut map = Self { routes: Vec::new(), local, remote, streams, rails, paths: None };
+        if let Some((source, to)) = meeting.dialled {
+            let (end, standing) = match meeting.is_connected {
+                true => (End::Listener, Standing::Connected),
+                false => (if peers_home == Some(to) { End::Peer } else { End::Forwarder }, Standing::Connected),
+            };
+            let path = Path { source: source.map(|source| source.ip()), device: None, to };
+            map.routes.push(Route::new(path, end, standing));
+        }
+        if let Some(to) = peers_home.filter(|to| map.may_dial(*to) && map.routes.iter().all(|it| it.path.to != *to)) {
+            let is_alike = local.is_ipv4() == to.is_ipv4() && !local.is_loopback() && !to.ip().is_loopback();
+            let path = Path { source: is_alike.then_some(local), device: None, to };
+            map.routes.push(Route::new(path, End::Peer, Standing::Untried));
+        }
+        map
+    }
+
+    /// Another host's loopback address would lead to this one.
+    fn may_dial(&self, to: SocketAddr) -> bool {
+        !to.ip().is_loopback() || self.remote.is_loopback() || self.remote == self.local
+    }
+
+    /// Names the peer in the log.
+    pub(super) fn peer(&self) -> SocketAddr {
+        self.routes.first().map_or(SocketAddr::new(self.remote, 0), |route| route.path.to)
+    }
+
+    /// A route has taken a connection. If a stranger answered while the link was well, it leads elsewhere.
+    pub(super) fn note_connected(&mut self, at: usize, leads_elsewhere: bool) {
+        let route = &mut self.routes[at];
+        if leads_elsewhere && route.end == End::Peer {
+            route.standing = Standing::Untried;
+        } else if route.path.to.ip() == self.remote {
+            route.standing = route.standing.max(Standing::Connected);
+        }
+    }
+
+    pub(super) fn note_answered(&mut self, place: usize) {
+        let path = self.path_of(place);
+        let route = self.routes.iter_mut().find(|route| Some(&route.path) == path.as_ref());
+        route.into_iter().for_each(|route| route.standing = Standing::Answered);
+    }
+
+    /// A side's rails are the same in all of its joins.
+    pub(super) fn learn_rails(&mut self, mut theirs: Vec<SocketAddr>) {
+        if self.paths.is_some() {
+            return;
+        }
+        theirs.retain(|to| self.may_dial(*to));
+        let path = |(rail, to): (&Rail, Option<SocketAddr>)| {
+            let Some(to) = to else {
+                log::info!("the rail {} leads to none of {}", rail.address.ip(), self.peer());
+                return None;
+            };
+            let stays_here = source_towards(to).is_ok_and(|source| source == to.ip());
+            Some(Path { source: Some(rail.address.ip()), device: rail.device.clone().filter(|_| !stays_here), to })
+        };
+        let paths: Vec<_> = self.rails.iter().zip(pair(&self.rails, &theirs)).map(path).collect();
+        for path in paths.iter().flatten() {
+            let is_same = |route: &Route| route.path.to == path.to && path.source == Some(self.local);
+            if !self.routes.iter().any(is_same) {
+                self.routes.push(Route::new(path.clone(), End::Peer, Standing::Untried));
+            }
+        }
+        self.paths = Some(paths);
+    }
+
+    /// The connections to keep. With no rails, they all take the usual route.
+    pub(super) fn places(&self) -> usize {
+        self.rails.len().max(1) * self.streams
+    }
+
+    pub(super) fn place_at(&self, local: IpAddr) -> Option<usize> {
+        let rail = self.rails.iter().position(|rail| rail.address.ip() == local);
+        if self.rails.is_empty() { Some(0) } else { rail.map(|rail| rail * self.streams) }
+    }
+
+    /// Whether [`path_of`](Self::path_of) has its final answers. A survey brings them.
+    pub(super) fn knows_places(&self) -> bool {
+        if self.rails.is_empty() { self.usual_route().is_some() } else { self.paths.is_some() }
+    }
+
+    /// A connected endpoint's listener may have nobody to drive it, so it is the last choice.
+    fn usual_route(&self) -> Option<&Route> {
+        let first = self.routes.first().filter(|route| route.end != End::Listener);
+        first.or_else(|| self.routes.iter().rfind(|route| route.standing == Standing::Answered))
+    }
+
+    pub(super) fn path_of(&self, place: usize) -> Option<Path> {
+        if self.rails.is_empty() {
+            return self.usual_route().map(|route| route.path.clone());
+        }
+        self.paths.as_ref()?.get(place / self.streams)?.clone()
+    }
+
+    pub(super) fn name_of(&self, place: usize) -> String {
+        let from = self.rails.get(place / self.streams).map_or(self.local, |rail| rail.address.ip());
+        format!("{from} -> {}", self.path_of(place).map_or(self.remote, |path| path.to.ip()))
+    }
+}
