@@ -34,6 +34,21 @@ impl<S: AsRef<[u8]> + AsMut<[u8]>> ByteQueue<S> {
         self.storage.as_ref().get(self.start..self.end).unwrap_or_default()
     }
 
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        self.storage.as_mut().get_mut(self.start..self.end).unwrap_or_default()
+    }
+
+    /// Wins back the room before the content.
+    #[cfg(feature = "std")]
+    pub(crate) fn move_to_front(&mut self) {
+        if self.start > 0 {
+            self.storage.as_mut().copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
+        }
+    }
+
     /// The room at the end, for the caller to write to and then [`commit`](Self::commit).
     #[inline]
     pub(crate) fn room(&mut self) -> &mut [u8] {

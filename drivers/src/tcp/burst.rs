@@ -7,7 +7,7 @@ use std::time::Duration;
 const BURST_GAP: Duration = Duration::from_micros(20);
 
 #[derive(Default)]
-pub(super) struct Burst {
+pub(crate) struct Burst {
     last_send: Duration,
     /// Input has come since the last post, so the next may be an answer that the peer waits for.
     has_heard: bool,
@@ -19,7 +19,7 @@ pub(super) struct Burst {
 impl Burst {
     /// Whether a post's bytes wait for others.
     #[inline]
-    pub(super) fn holds_post(&mut self, now: impl FnOnce() -> Duration) -> bool {
+    pub(crate) fn holds_post(&mut self, now: impl FnOnce() -> Duration) -> bool {
         self.is_gathering = !take(&mut self.has_heard) && (self.is_gathering || now() < self.last_send + BURST_GAP);
         self.has_grown = self.is_gathering;
         self.is_gathering
@@ -27,17 +27,17 @@ impl Burst {
 
     /// Whether they wait through a poll. MPI polls once between posts; a second poll is a wait for the answer.
     #[inline]
-    pub(super) fn holds_through_poll(&mut self) -> bool {
+    pub(crate) fn holds_through_poll(&mut self) -> bool {
         take(&mut self.has_grown)
     }
 
     #[inline]
-    pub(super) fn note_input(&mut self) {
+    pub(crate) fn note_input(&mut self) {
         self.has_heard = true;
     }
 
     #[inline]
-    pub(super) fn note_send(&mut self, now: Duration) {
+    pub(crate) fn note_send(&mut self, now: Duration) {
         (self.last_send, self.is_gathering, self.has_grown) = (now, false, false);
     }
 }

@@ -15,10 +15,11 @@ use ringfab_std::sys::{Interest, monotonic};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags, sockopt};
 
+use super::buffer::{self, Spares};
 use super::burst::Burst;
 use super::hang_up::HangUpCheck;
 use super::liveness;
-use super::output::{self, Output, Spares};
+use super::output::Output;
 use crate::os::socket::local_address;
 use crate::os::{Alarm, Watch, Watcher, fault, sys};
 use crate::queue::ByteQueue;
@@ -100,7 +101,7 @@ impl TcpLink {
         let configure = || liveness::configure(&socket, timeout).and(Ok(sockopt::set_tcp_nodelay(&socket, true)?));
         configure().map_err(|error: io::Error| fault("configure a socket", error))?;
         let (input, output) =
-            output::zeroed(INPUT).map(ByteQueue::new).zip(Output::new(spares)).ok_or(Fault::NoResources)?;
+            buffer::zeroed(INPUT).map(ByteQueue::new).zip(Output::new(spares)).ok_or(Fault::NoResources)?;
         Ok(Self {
             watch: None,
             socket,

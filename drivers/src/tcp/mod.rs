@@ -1,5 +1,6 @@
 //! Links over the kernel's TCP.
 
+mod buffer;
 mod burst;
 mod hang_up;
 mod link;
@@ -10,8 +11,9 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 
+pub(crate) use buffer::{Buffer, Spares, zeroed};
+pub(crate) use burst::Burst;
 pub(crate) use link::{Socket, TcpLink};
-pub(crate) use output::{Spares, zeroed};
 use rustix::io::Errno;
 use rustix::net::{self, SocketType, sockopt};
 
