@@ -205,7 +205,10 @@ impl Waitable for Arc<Shared> {
 
 fn stats_of(shared: &Shared) -> Option<Stats> {
     let mut stats = shared.hooks.as_ref()?.with(|stats: &mut Stats| stats.clone())?;
-    let inside = shared.enter();
+    let mut inside = shared.enter();
+    let network = inside.engine.network_mut();
+    stats.resumptions = network.resumptions();
+    network.rail_counts().into_iter().for_each(|(address, counts)| stats.add_rail(address, counts));
     for &transport in Transport::ALL {
         stats.set_traffic(transport, inside.engine.traffic(transport));
     }

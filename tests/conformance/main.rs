@@ -1,11 +1,12 @@
 //! The conformance suite: each case is written once against the public API, and runs over each link
-//! and each type of endpoint that it applies to, and again under the hooks.
+//! and each type of endpoint that it applies to, and again under the hooks and over the wrappers.
 //!
 //! A test is named `link/type/plain|hooked/area::case`. The environment can choose otherwise:
 //!
 //! | variable | meaning | default |
 //! |---|---|---|
 //! | `RINGFAB_TEST_TRANSPORTS` | the links, separated by commas | `local,tcp,shm` |
+//! | `RINGFAB_TEST_WRAPPERS` | the wrappers over TCP: sets such as `resume+encrypt`, separated by commas | each alone, and all |
 //! | `RINGFAB_TEST_ADDRESS` | the IP address to listen on | `127.0.0.1` |
 //! | `RINGFAB_TEST_VERBS` | verbs drivers, separated by commas, that a case's domains take in turn | |
 //! | `RINGFAB_TEST_SLOW` | if set, fewer rounds, shorter messages and longer time-outs | |
@@ -34,7 +35,7 @@ mod world;
 use libtest_mimic::{Arguments, Trial};
 use ringfab::{Transport, Transports};
 
-use world::{Kind, World};
+use world::{Kind, World, Wrappers};
 
 /// A case's name, the types of endpoint that it applies to, and its body.
 type Case = (&'static str, &'static [Kind], fn(&World));
@@ -78,6 +79,8 @@ fn main() {
     ];
     let links = std::env::var("RINGFAB_TEST_TRANSPORTS").unwrap_or("local,tcp,shm".into());
     let links: Vec<Transport> = links.parse::<Transports>().expect("a list of transports").iter().collect();
+    let wrappers = std::env::var("RINGFAB_TEST_WRAPPERS").unwrap_or("resume,rails,encrypt,resume+rails+encrypt".into());
+    let wrappers: Vec<_> = wrappers.split_terminator(',').filter(|_| links.contains(&Transport::Tcp)).collect();
     let mut trials = Vec::new();
     for &(name, kinds, case) in areas.into_iter().flatten() {
         let name = name.trim_start_matches("conformance::");
@@ -90,10 +93,18 @@ fn main() {
                 for hooks in ["plain", "hooked"] {
                     let label = if kind == Kind::Datagram { "udp".into() } else { link.to_string() };
                     trials.push(Trial::test(format!("{label}/{kind:?}/{hooks}/{name}").to_lowercase(), move || {
-                        World::run(link, kind, hooks == "hooked", case);
+                        World::run(link, Wrappers::default(), kind, hooks == "hooked", case);
                         Ok(())
                     }));
                 }
+            }
+            // The hooks lie above the engine and the wrappers beneath it, so they need not be tried together.
+            for &label in wrappers.iter().filter(|_| kind != Kind::Datagram) {
+                let wrappers = Wrappers::named(label);
+                trials.push(Trial::test(format!("{label}/{kind:?}/plain/{name}").to_lowercase(), move || {
+                    World::run(Transport::Tcp, wrappers, kind, false, case);
+                    Ok(())
+                }));
             }
         }
     }

@@ -61,8 +61,37 @@ pub enum Kind {
     Datagram,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Wrappers {
+    resume: bool,
+    rails: bool,
+    encrypt: bool,
+}
+
+impl Wrappers {
+    pub fn named(list: &str) -> Self {
+        list.split('+').fold(Self::default(), |all, name| match name {
+            "resume" => Self { resume: true, ..all },
+            "rails" => Self { rails: true, ..all },
+            "encrypt" => Self { encrypt: true, ..all },
+            _ => panic!("{name} is not a wrapper"),
+        })
+    }
+
+    fn apply(self, mut builder: DomainBuilder) -> DomainBuilder {
+        if self.resume {
+            builder = builder.resume(true);
+        }
+        if self.rails {
+            builder = builder.rails(any_port().ip().to_string().parse().unwrap()).streams(3);
+        }
+        if self.encrypt { builder.encrypt(true).job_key("conformance") } else { builder }
+    }
+}
+
 pub struct World {
     pub link: Transport,
+    wrappers: Wrappers,
     pub kind: Kind,
     is_hooked: bool,
     domains: RefCell<Vec<Domain>>,
@@ -117,7 +146,7 @@ pub fn any_port() -> SocketAddr {
 
 impl World {
     /// Runs `case`, and ends the whole process if it hangs.
-    pub fn run(link: Transport, kind: Kind, is_hooked: bool, case: fn(&World)) {
+    pub fn run(link: Transport, wrappers: Wrappers, kind: Kind, is_hooked: bool, case: fn(&World)) {
         let (_running, ended) = mpsc::channel::<()>();
         thread::spawn(move || {
             if ended.recv_timeout(patience() * 4) == Err(RecvTimeoutError::Timeout) {
@@ -125,11 +154,11 @@ impl World {
                 std::process::abort();
             }
         });
-        case(&World { link, kind, is_hooked, domains: RefCell::default() });
+        case(&World { link, wrappers, kind, is_hooked, domains: RefCell::default() });
     }
 
     pub fn domain_builder(&self) -> DomainBuilder {
-        let mut builder = Domain::builder().transports(self.link);
+        let mut builder = self.wrappers.apply(Domain::builder().transports(self.link));
         let seed = self.domains.borrow().len() as u64;
         if let Ok(drivers) = env::var("RINGFAB_TEST_VERBS") {
             let mut verbs = ringfab::verbs::Settings::default();

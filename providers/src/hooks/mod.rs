@@ -14,7 +14,7 @@ use core::ops::DerefMut;
 pub use activity::{Activity, Admission, Object, ObjectKind, Operation, Post};
 pub use faults::{Faults, FaultsSyntaxError};
 pub use histogram::Histogram;
-pub use stats::{OperationStats, Stats};
+pub use stats::{OperationStats, RailStats, Stats};
 pub use trace::Trace;
 
 /// What a hook wants done with a post.

@@ -1,6 +1,7 @@
 //! The `stats` hook: counts, latencies, high-water marks and wake-ups.
 
 use core::fmt;
+use core::net::IpAddr;
 
 use ringfab_core::link::Transport;
 use ringfab_core::{Completion, CompletionFlags};
@@ -13,6 +14,8 @@ use crate::Traffic;
 const TIMED_BITS: u32 = 8;
 /// How many queues get a high-water mark of their own.
 const QUEUES: usize = 16;
+/// A host's rails, and a few addresses beside them at which links began. Firmware has none.
+const RAILS: usize = if cfg!(target_os = "none") { 0 } else { 20 };
 
 /// What became of the operations of one kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +37,20 @@ pub struct OperationStats {
     pub latency: Histogram,
 }
 
+/// What one rail has carried for all of a domain's links, with their framing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RailStats {
+    /// Its address on this host.
+    pub address: IpAddr,
+    /// The connections that have been made on it, also those that have ended.
+    pub connections: u64,
+    /// Bytes sent.
+    pub sent_bytes: u64,
+    /// Bytes received.
+    pub received_bytes: u64,
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Timed {
     context: u64,
@@ -48,6 +65,9 @@ pub struct Stats {
     transports: [Traffic; Transport::ALL.len()],
     high_water: heapless::Vec<(Object, usize), QUEUES>,
     timed: [Option<Timed>; 1 << TIMED_BITS],
+    rails: heapless::Vec<RailStats, RAILS>,
+    /// Times that a link was given a new connection, in place of one that broke.
+    pub resumptions: u64,
     /// Times that the user added to a counter or set it.
     pub counter_updates: u64,
     /// Polls of poll sets.
@@ -81,6 +101,8 @@ impl Stats {
             transports: [Traffic::NONE; _],
             high_water: heapless::Vec::new(),
             timed: [None; _],
+            rails: heapless::Vec::new(),
+            resumptions: 0,
             counter_updates: 0,
             polls: 0,
             waits: 0,
@@ -104,6 +126,17 @@ impl Stats {
     /// Records the totals of a transport. The engine counts them, and its owner passes them on.
     pub fn set_traffic(&mut self, transport: Transport, traffic: Traffic) {
         self.transports[transport as usize] = traffic;
+    }
+
+    /// The rails that links have spread over.
+    pub fn rails(&self) -> &[RailStats] {
+        &self.rails
+    }
+
+    /// Records a rail's connections, and its bytes sent and received. The network counts them.
+    #[doc(hidden)]
+    pub fn add_rail(&mut self, address: IpAddr, [connections, sent_bytes, received_bytes]: [u64; 3]) {
+        _ = self.rails.push(RailStats { address, connections, sent_bytes, received_bytes });
     }
 
     /// The most entries that a read found in each of the first 16 queues that were read.
@@ -213,6 +246,12 @@ impl fmt::Display for Stats {
                     transport.name()
                 )?;
             }
+        }
+        for RailStats { address, connections, sent_bytes: sent, received_bytes: received } in &self.rails {
+            writeln!(out, "rail {address}: {connections} connections, {sent} bytes sent, {received} received")?;
+        }
+        if self.resumptions > 0 {
+            writeln!(out, "resumptions: {}", self.resumptions)?;
         }
         for (queue, mark) in &self.high_water {
             writeln!(out, "{queue}: high-water mark {mark}")?;
