@@ -33,6 +33,23 @@ talks "$new" "$old"
 FI_RINGFAB_KEY=a-shared-secret talks "$old" "$new"
 FI_RINGFAB_KEY=a-shared-secret talks "$new" "$old"
 
+echo "-- resuming and rails fall back for $FIRST_RELEASE, and encryption does not"
+# falls_back SERVER CLIENT, of which only the newer knows the settings.
+falls_back() (
+    export FI_RINGFAB_RESUME=on FI_RINGFAB_RAILS=lo FI_RINGFAB_KEY=a-shared-secret
+    for encrypt in off on; do
+        export FI_RINGFAB_ENCRYPT=$encrypt
+        exec 3< <(exec timeout 300 "$1" pingpong --listen 127.0.0.1:0 2>/dev/null)
+        read -r -t 60 -u 3 _ _ address || fail "$1 did not listen"
+        refused=off
+        timeout 120 "$2" pingpong --transport tcp --time 0.02 --size 8,1M "$address" &>/dev/null || refused=on
+        kill $!
+        [ $refused = $encrypt ] || fail "with encryption $encrypt, $2 got the wrong answer from $1"
+    done
+)
+falls_back "$old" "$new"
+falls_back "$new" "$old"
+
 echo "-- the provider under load from that of $FIRST_RELEASE"
 need_packages gcc libc6-dev libfabric-dev
 cc -O1 ofi-plugin/tests/c/{harness,process,load}.c -lfabric -pthread -o "$TARGET/debug/load-tests"

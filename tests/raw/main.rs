@@ -23,3 +23,4 @@ mod support;
 mod triggers;
 mod unwinding;
 mod waits;
+mod wrappers;
