@@ -5,6 +5,7 @@
 mod connections;
 mod delivery;
 mod discovery;
+mod encryption;
 #[path = "../common/executor.rs"]
 mod executor;
 mod fds;

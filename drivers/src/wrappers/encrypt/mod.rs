@@ -11,6 +11,7 @@
 
 #[cfg(any(test, fuzzing))]
 pub(crate) mod checks;
+mod control;
 mod exchange;
 mod ledger;
 mod reader;
@@ -45,6 +46,8 @@ pub(crate) struct Encrypted {
     writer: Writer,
     /// A burst is gathered here and not beneath, so that it shares a record too.
     burst: Burst,
+    /// The end of the stream has been sent.
+    is_shut: bool,
 }
 
 impl Encrypted {
@@ -52,7 +55,12 @@ impl Encrypted {
     pub(crate) fn new(inner: Inner, keys: Keys, spares: &Arc<Spares>) -> Result<Self, Fault> {
         let buffer = || Buffer::new(SMALL, spares).ok_or(Fault::NoResources);
         let (reader, writer) = (Reader::new(keys.receiving, buffer()?), Writer::new(keys.sending, buffer()?));
-        Ok(Self { inner, reader, writer, burst: Burst::default() })
+        Ok(Self { inner, reader, writer, burst: Burst::default(), is_shut: false })
+    }
+
+    #[inline]
+    fn is_writable(&mut self) -> bool {
+        !self.is_shut && !self.has_hung_up()
     }
 }
 
@@ -66,11 +74,11 @@ impl Link for Encrypted {
     }
 
     fn write_whole(&mut self, head: &[u8], body: &[u8]) -> bool {
-        !self.has_hung_up() && self.writer.gather(head, body)
+        self.is_writable() && self.writer.gather(head, body)
     }
 
     fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
-        if self.has_hung_up() {
+        if !self.is_writable() {
             return 0;
         }
         if self.writer.gather(head, body) {
@@ -162,6 +170,6 @@ impl Watched for Encrypted {
     }
 
     fn socket(&mut self) -> Option<&mut dyn Socket> {
-        self.inner.socket()
+        if self.inner.socket().is_some() { Some(self) } else { None }
     }
 }

@@ -6,7 +6,7 @@ use ringfab_core::link::Link;
 use super::checks::{End, encrypted_records};
 use super::record::{HEADER, MAX_TEXT, OVERHEAD, RECORDS_PER_KEY};
 use super::{EXCHANGE_LEN, Initiator, respond};
-use crate::tcp::{Buffer, Spares};
+use crate::tcp::{Buffer, Socket, Spares};
 
 const KEY: [u8; 32] = [7; 32];
 const TEXTS: [&[u8]; 3] = [b"the first record", b"the second one, which is longer", b"and the last"];
@@ -206,6 +206,17 @@ fn held_bytes_ask_for_room_and_leave_when_that_is_reported() {
     sender.link.notify();
     assert_eq!(sender.wire().written.len(), 8 + OVERHEAD);
     assert!(sender.link.arm(false) && !sender.wire().wants_room);
+}
+
+#[test]
+fn a_link_that_stops_sending_holds_nothing_and_still_receives() {
+    let (mut end, mut text) = (pair().1, Vec::new());
+    end.wire().room = 0;
+    assert!(end.link.write_whole(b"head", b"body") && !end.link.flush() && end.link.write_whole(b"more", &[]));
+    end.link.stop_sending();
+    assert!(end.link.write(b"late", &[]) == 0 && end.link.flush() && end.link.arm(false) && !end.wire().wants_room);
+    end.receive(&records().concat(), 0, &mut text).unwrap();
+    assert_eq!((end.link.undelivered(), text), (Some(12), TEXTS.concat()));
 }
 
 #[test]

@@ -98,13 +98,19 @@ impl Writer {
             return true;
         }
         if inner.has_hung_up() {
-            self.discarded = self.unsent();
-            self.buffer.consume(usize::MAX);
+            self.discard();
         } else {
             // Whoever is asleep already must hear of the room too.
             inner.arm(true);
         }
         false
+    }
+
+    #[cold]
+    pub(super) fn discard(&mut self) {
+        self.seal_gathered();
+        self.discarded = self.unsent();
+        self.buffer.consume(usize::MAX);
     }
 
     /// The bytes of sealed records that the connection has not taken.
