@@ -75,6 +75,11 @@ impl Resumable {
         self.resumptions
     }
 
+    #[cfg(test)]
+    pub(super) fn is_in_outage(&self) -> bool {
+        self.connection.is_none()
+    }
+
     /// Handles the records at hand, up to the next data.
     #[inline]
     fn take_records(&mut self) {

@@ -6,6 +6,8 @@
 #![allow(dead_code, unused_imports)]
 
 mod connection;
+#[cfg(any(test, fuzzing))]
+pub mod hostile;
 mod incoming;
 mod kept;
 mod link;
@@ -15,6 +17,8 @@ mod record;
 mod recovery;
 mod redial;
 mod store;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use link::{Resumable, Terms};
 pub(crate) use redial::{Redial, Redialled};

@@ -1,0 +1,152 @@
+//! A resumable link whose peer sends anything, for the fuzz target and a seeded test.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringfab_core::Fault;
+use ringfab_core::link::{Inbound, Link, Transport};
+
+use super::store::FLOOR;
+use super::{Redial, Redialled, Resumable, Store, Terms};
+use crate::os::Watcher;
+use crate::wrappers::Watched;
+
+/// Parts the bytes of one connection from those of the next.
+const BREAK: u8 = 0xff;
+
+/// A connection that brings its bytes a few at a time, and then fails.
+struct Script {
+    bytes: Vec<u8>,
+    at_hand: usize,
+}
+
+struct Scripts(std::vec::IntoIter<Vec<u8>>, u32);
+
+/// Has a resumable link read `bytes` as its peer's, over any number of connections.
+///
+/// # Panics
+/// If the link makes up input, or holds more than it may.
+pub fn resume(bytes: &[u8]) {
+    let Some((&choices, bytes)) = bytes.split_first() else { return };
+    let mut scripts = bytes.split(|byte| *byte == BREAK).map(<[u8]>::to_vec).collect::<Vec<_>>().into_iter();
+    let first = Box::new(Script { bytes: scripts.next().unwrap_or_default(), at_hand: 0 });
+    let terms = Terms { is_dialler: choices & 1 == 0, timeout: Duration::MAX, peer: ([127, 0, 0, 1], 1).into() };
+    let store = Arc::<Store>::default();
+    let (mut link, mut received) = (Resumable::new(first, Box::new(Scripts(scripts, 0)), terms, &store), 0);
+    for round in 0..2 * bytes.len() {
+        link.write(&[0; 3], &[0; 999][..usize::from(choices >> 4) * 60]);
+        link.notify();
+        match choices >> 1 & 3 {
+            0 => received += link.read(&mut [0; 7]).unwrap_or(0),
+            1 if round % 16 != 0 => _ = link.fetch(),
+            _ => {
+                _ = (link.fetch(), link.undelivered());
+                let count = link.input().len();
+                link.consume(count);
+                received += count;
+            }
+        }
+        link.arm(choices & 8 == 0);
+        store.renew(|taken| {
+            assert!(received <= bytes.len() && taken <= FLOOR + 2 * bytes.len() + 8);
+            0
+        });
+    }
+    drop(link);
+    store.renew(|taken| {
+        assert_eq!(taken, 0);
+        0
+    });
+}
+
+impl Redial for Scripts {
+    fn watch(&mut self, _: &Watcher) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn unwatch(&mut self) {}
+
+    fn dial(&mut self) {}
+
+    fn cancel(&mut self) {}
+
+    fn is_waiting_for_peer(&self) -> bool {
+        false
+    }
+
+    fn next(&mut self) -> Option<Redialled> {
+        self.1 += 1;
+        let bytes = self.1.is_multiple_of(12).then(|| self.0.next())??;
+        Some(Redialled::Joined(Box::new(Script { bytes, at_hand: 0 })))
+    }
+}
+
+impl Watched for Script {
+    fn watch(&mut self, _: &Watcher) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn unwatch(&mut self) {}
+}
+
+impl Link for Script {
+    fn transport(&self) -> Transport {
+        Transport::Tcp
+    }
+
+    fn is_costly(&self) -> bool {
+        true
+    }
+
+    fn write_whole(&mut self, _: &[u8], _: &[u8]) -> bool {
+        false
+    }
+
+    fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
+        (head.len() + body.len()).min(500)
+    }
+
+    fn flush(&mut self) -> bool {
+        true
+    }
+
+    fn fetch(&mut self) -> Result<(), Fault> {
+        self.at_hand = self.bytes.len().min(11);
+        if self.bytes.is_empty() { Err(Fault::Reset) } else { Ok(()) }
+    }
+
+    fn input(&mut self) -> Inbound<'_> {
+        Inbound::new(&self.bytes[..self.at_hand])
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.at_hand -= count;
+        self.bytes.drain(..count);
+    }
+
+    fn read(&mut self, into: &mut [u8]) -> Result<usize, Fault> {
+        self.fetch()?;
+        let count = self.input().copy_to(into);
+        self.consume(count);
+        Ok(count)
+    }
+
+    fn arm(&mut self, _: bool) -> bool {
+        false
+    }
+}
+
+#[test]
+fn no_records_cause_a_panic_or_unbounded_memory() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..500 {
+        let mut bytes = vec![random.u8(..)];
+        for _ in 0..random.usize(..12) {
+            let (kind, number) = (random.u8(1..8), random.u8(..4) / 2 * random.u8(..4));
+            bytes.extend([kind, number, 0, 0, random.u8(..4) / 2 * random.u8(..8), 0, 0, 0]);
+            bytes.extend((0..if kind == 1 { number } else { 0 }).chain(random.bool().then_some(BREAK)));
+        }
+        resume(&bytes);
+    }
+}
