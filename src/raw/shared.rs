@@ -109,7 +109,7 @@ impl Shared {
                 idle_polls: 0,
                 backlog: Backlog::default(),
                 endpoints: 0,
-                account: Account::new(shared.clone()),
+                account: Account::new(shared.clone(), settings.network.resumes()),
             }),
             has_endpoints: AtomicBool::new(false),
             is_driven: AtomicBool::new(false),

@@ -19,7 +19,6 @@ use crate::os::{Alarm, Poller, SetupError, fault, sys};
 use crate::tcp::{Spares, TcpLink};
 use crate::verbs::{self, VerbsLink};
 use crate::window::file::{WindowFile, WindowSettings};
-use crate::wrappers::resume::Store;
 use crate::wrappers::{self, Layers, WrappedLink};
 
 /// After this many shared-memory links of one dial have hung up, TCP gets its turn.
@@ -59,8 +58,6 @@ pub struct HostNetwork {
     alarm: Alarm,
     reserve: Reserve,
     spares: Arc<Spares>,
-    /// For links that resume.
-    store: Arc<Store>,
     pub(crate) verbs: Arc<verbs::Domain>,
     wrappers: Arc<wrappers::Domain>,
 }
@@ -86,7 +83,6 @@ impl HostNetwork {
             collected: Duration::ZERO,
             reserve: Reserve::new(),
             spares,
-            store: Arc::default(),
         })
     }
 
@@ -334,8 +330,8 @@ impl Network for HostNetwork {
 
     #[inline]
     fn renew_grant(&mut self, grant: impl FnOnce(usize) -> usize) {
-        if Arc::strong_count(&self.store) > 1 {
-            self.store.renew(grant);
+        if self.settings.resumes() {
+            self.wrappers.store.renew(grant);
         }
     }
 

@@ -122,6 +122,11 @@ impl NetworkSettings {
         self
     }
 
+    /// Whether TCP links resume.
+    pub fn resumes(&self) -> bool {
+        self.wrapping.resumes
+    }
+
     /// Spreads each TCP link over these interfaces or subnets, or with `None` over none. The peer must have rails too.
     #[must_use]
     pub fn with_rails(mut self, rails: impl Into<Option<Interface>>) -> Self {

@@ -1,5 +1,5 @@
 //! The one thread of a process that sends what its domains owe: gathered bursts, injects that had to wait, and
-//! what endpoints have left that were dropped on an executor.
+//! what endpoints have left that were dropped on an executor. It also keeps a [vigil] over links that resume.
 //!
 //! A domain notes in its [`Account`] since when it has owed something. The thread ticks while any does, and for a
 //! little longer, and enters only a domain whose debt is overdue. Locks are taken in the order [`ROUND`], a
@@ -7,6 +7,7 @@
 
 mod closes;
 mod process;
+mod vigil;
 
 use std::mem::take;
 use std::os::fd::AsFd;
@@ -21,6 +22,7 @@ use ringfab_std::sys::{Interest, PollFd, monotonic, poll};
 
 use self::closes::Close;
 pub(super) use self::closes::{close, is_at_hand, let_close};
+use self::vigil::Vigil;
 use super::lock::hold;
 use super::progress_thread::with_signals_blocked;
 use super::shared::{Shared, State};
@@ -56,6 +58,8 @@ struct Registry {
 /// What the thread knows of a domain without entering it.
 pub(super) struct Account {
     domain: Weak<Shared>,
+    /// Its links resume.
+    resumes: bool,
     /// In nanoseconds, or 0 for no debt. Relaxed: it is stored inside the domain, and [`REGISTRY`] shows a new debt
     /// to the thread.
     owes_since: AtomicU64,
@@ -91,8 +95,13 @@ impl Registry {
             Some(_) => {}
             None => {
                 let signal = FdSignal::new()?;
-                let courier =
-                    Courier { signal: signal.clone(), accounts: Vec::new(), stalled: Vec::new(), closes: Vec::new() };
+                let courier = Courier {
+                    signal: signal.clone(),
+                    accounts: Vec::new(),
+                    stalled: Vec::new(),
+                    closes: Vec::new(),
+                    vigil: Vigil::default(),
+                };
                 with_signals_blocked(|| thread::Builder::new().name("ringfab-courier".into()).spawn(|| courier.run()))?;
                 self.signal = Some(signal);
             }
@@ -111,14 +120,21 @@ pub(super) fn domains() -> Vec<Arc<Shared>> {
 }
 
 impl Account {
-    pub(super) fn new(domain: Weak<Shared>) -> Arc<Self> {
+    pub(super) fn new(domain: Weak<Shared>, resumes: bool) -> Arc<Self> {
         process::watch_forks_and_exit();
-        Arc::new(Self { domain, owes_since: AtomicU64::new(0), listed_in: AtomicU64::new(0) })
+        Arc::new(Self { domain, resumes, owes_since: AtomicU64::new(0), listed_in: AtomicU64::new(0) })
     }
 
     /// The domain has an endpoint.
     pub(super) fn open(self: &Arc<Self>) {
-        hold(&REGISTRY).list(self);
+        let mut registry = hold(&REGISTRY);
+        registry.list(self);
+        if self.resumes
+            && let Err(error) = registry.call()
+        {
+            drop(registry);
+            log::warn!("cannot start the courier thread ({error}): a link needs progress to resume");
+        }
     }
 
     /// Whether this process opened an endpoint of the domain, or has taken it over.
@@ -133,7 +149,7 @@ impl Account {
         registry.accounts.retain(|account| !Arc::ptr_eq(account, self));
         self.listed_in.store(0, Relaxed);
         // A thread that sleeps on the domain's descriptor must let go of it.
-        if self.owes_since.swap(0, Relaxed) != 0 {
+        if self.owes_since.swap(0, Relaxed) != 0 || self.resumes {
             registry.signal.iter().for_each(FdSignal::raise);
         }
     }
@@ -167,6 +183,7 @@ struct Courier {
     /// The domains that wait for a peer. They are armed, and raise `signal` when they no longer are.
     stalled: Vec<Arc<Shared>>,
     closes: Vec<Close>,
+    vigil: Vigil,
 }
 
 /// What is left after a visit.
@@ -198,12 +215,14 @@ impl Courier {
                 self.sleep();
             }
             self.stalled.clear();
+            self.vigil.let_go();
         }
     }
 
     /// Says whether nothing needs another tick.
     fn make_round(&mut self) -> bool {
         let (_round, now, mut is_settled) = (hold(&ROUND), monotonic(), true);
+        self.vigil.keep(&self.accounts);
         for account in self.accounts.drain(..) {
             let since = Duration::from_nanos(account.owes_since.load(Relaxed));
             if since.is_zero() {
@@ -223,12 +242,13 @@ impl Courier {
     }
 
     fn sleep(&self) {
-        if self.stalled.is_empty() {
+        let (quiet, time) = (self.vigil.quiet_domains(), self.vigil.next_look());
+        if self.stalled.is_empty() && quiet.is_empty() && time.is_none() {
             return self.signal.sleep(None);
         }
-        let fds = self.stalled.iter().map(|domain| domain.as_fd()).chain([self.signal.as_fd()]);
+        let fds = self.stalled.iter().chain(quiet).map(|domain| domain.as_fd()).chain([self.signal.as_fd()]);
         // It fails only for lack of memory, and the next tick tries again.
-        _ = poll(&mut fds.map(|fd| PollFd::new(fd, Interest::READ)).collect::<Vec<_>>(), None);
+        _ = poll(&mut fds.map(|fd| PollFd::new(fd, Interest::READ)).collect::<Vec<_>>(), time);
     }
 }
 

@@ -58,6 +58,7 @@ extern "C" fn after_fork_in_child() {
 
 extern "C" fn at_exit() {
     contain(|| {
+        super::vigil::end_for_exit();
         let try_to_list = |_| {
             let domains = REGISTRY.try_lock().ok().map(|registry| registry.domains());
             domains.or_else(|| {

@@ -178,7 +178,10 @@ impl Recovery {
     /// The dialler's part.
     fn choose(&mut self, received: Count) -> Option<News> {
         if self.outage.is_none() {
-            return self.hear_pleas();
+            return self.hear_pleas().then_some(News::Broken);
+        }
+        if self.chosen.is_some() && self.hear_pleas() {
+            self.chosen = None;
         }
         loop {
             let mut chosen = self.chosen.take().or_else(|| {
@@ -204,17 +207,18 @@ impl Recovery {
         }
     }
 
-    /// A connection that comes while all seems well is closed, unless the peer says that it needs it.
-    fn hear_pleas(&mut self) -> Option<News> {
+    /// Says whether the peer has given up the current generation. If not, a further connection is of use only in an outage.
+    fn hear_pleas(&mut self) -> bool {
         let (plea, mut is_broken) = (Record::Plea(self.generation), false);
         self.candidates.retain_mut(|candidate| match candidate.connection.fetch_record() {
             Ok(Some(record)) if record == plea => {
                 is_broken = true;
                 true
             }
+            Ok(Some(Record::Plea(_) | Record::Spare)) => self.outage.is_some(),
             outcome => outcome == Ok(None),
         });
-        is_broken.then_some(News::Broken)
+        is_broken
     }
 
     /// The other side's part.

@@ -37,7 +37,8 @@ fn a_peer_that_is_gone_is_reported_within_a_second_with_only_what_it_never_had_a
         sides[0].turn();
         world.reset();
         world.state().routes = [route; 2];
-        let [near, _] = sides;
+        let [near, far] = sides;
+        drop(far);
         let mut rest = [near];
         run_for(&world, &mut rest, SECOND);
         assert_eq!(rest[0].fault, Some(Fault::Reset));

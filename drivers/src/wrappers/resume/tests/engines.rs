@@ -241,7 +241,11 @@ fn messages_writes_and_atomics_take_effect_once_and_in_order_through_breaks_at_a
         let world = World::rough(seed, [2000, 400_000][seed as usize % 2]);
         let [near, far] = world.sides(0);
         let (mut nodes, mut posted, mut idle_ticks) = ([Node::new(0, near), Node::new(1, far)], [0, 0], 0);
-        while !nodes.iter().all(Node::is_done) && idle_ticks < 2000 {
+        for round in 0.. {
+            if nodes.iter().all(Node::is_done) || idle_ticks == 2000 {
+                break;
+            }
+            assert!(round < 200_000, "the engines never come to rest");
             // Side 1 has no link to dial with, so it waits to be added to.
             let side = world.below(if nodes[1].region[0] > 0 { 2 } else { 1 });
             if posted[side] < ROUNDS && world.below(10) == 0 {

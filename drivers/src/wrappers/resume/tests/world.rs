@@ -92,7 +92,11 @@ impl State {
 
     fn room(&self, end: usize) -> usize {
         let other = &self.ends[end ^ 1];
-        if self.ends[end].has_failed { 0 } else { self.capacity.saturating_sub(other.flying.len() + other.arrived.len()) }
+        if self.ends[end].has_failed {
+            0
+        } else {
+            self.capacity.saturating_sub(other.flying.len() + other.arrived.len())
+        }
     }
 
     fn has_work(&self, end: usize, wants_room: bool) -> bool {
@@ -158,7 +162,8 @@ impl World {
         let world = Self::new(seed);
         let mut state = world.state();
         let random = &mut state.random;
-        let (cuts, closed) = (random.usize(1..40), [Route::Open, Route::Refused, Route::Unreachable][random.usize(..3)]);
+        let (cuts, closed) =
+            (random.usize(1..40), [Route::Open, Route::Refused, Route::Unreachable][random.usize(..3)]);
         let (side, capacity) = (random.usize(..2), [50, 3000, 100_000, 1 << 20][random.usize(..4)].max(bytes / 300));
         (state.routes[side], state.capacity, state.is_rough) = (closed, capacity, true);
         (state.cuts_left, state.fuse) = (cuts, 1 + 2 * bytes / cuts);
@@ -189,7 +194,8 @@ impl World {
             let (store, poller) = (Arc::<Store>::default(), Poller::new().unwrap());
             store.renew(|_| allowed);
             let terms = Terms { is_dialler: side == 0, timeout: TIMEOUT, peer: ([127, 0, 0, 1], 1).into() };
-            let mut link = Resumable::new(self.pipe(first + side), Box::new(Dialler(self.clone(), side)), terms, &store);
+            let mut link =
+                Resumable::new(self.pipe(first + side), Box::new(Dialler(self.clone(), side)), terms, &store);
             link.watch(&poller.watcher(Token::Link(0))).unwrap();
             (link, Host { world: self.clone(), side, store, poller, events: vec![Event::EMPTY; 4] })
         })
