@@ -45,4 +45,6 @@ pub use shm::SharedMemory;
 pub use udp::MAX_DATAGRAM;
 #[cfg(feature = "std")]
 pub use window::file::WindowSettings;
+#[cfg(all(feature = "std", fuzzing))]
+pub use wrappers::resume::hostile::resume as fuzz_resume;
 pub mod verbs;

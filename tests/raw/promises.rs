@@ -130,6 +130,25 @@ fn a_first_inject_leaves_while_its_sender_computes_and_then_nothing_wakes() {
 }
 
 #[test]
+fn the_watch_over_links_that_resume_sleeps_while_they_are_idle() {
+    Process::fork(
+        "the_watch_over_links_that_resume_sleeps_while_they_are_idle",
+        |settings, _| {
+            let [sender, receiver] = [settings, builder(Transport::Tcp)].map(|it| Station::open(it.resume(true)));
+            if sender.domain.network().transports().contains(Transport::Tcp) {
+                link(&sender, &receiver);
+            }
+            println!("said linked");
+            compute();
+        },
+        |_, mut process| {
+            process.said();
+            process.await_sleeping_courier();
+        },
+    );
+}
+
+#[test]
 fn bursts_leave_while_their_sender_computes() {
     on_each_transport(|transport| {
         let sender = Station::on(&builder(transport).open_single_owner().unwrap());

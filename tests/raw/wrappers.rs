@@ -1,5 +1,7 @@
 //! How two sides agree on resuming, rails and encryption, and who may join their link.
 
+mod resuming;
+
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -72,6 +74,8 @@ struct Relay {
 struct Call {
     ends: [Arc<TcpStream>; 2],
     said: Arc<Mutex<Vec<u8>>>,
+    /// What comes is passed on no more.
+    is_swallowed: Arc<AtomicBool>,
 }
 
 impl Relay {
@@ -83,11 +87,16 @@ impl Relay {
         relay.thread = Some(thread::spawn(move || {
             for near in listener.incoming().take_while(|_| !is_over.load(Ordering::SeqCst)) {
                 let Ok(far) = TcpStream::connect(target) else { continue };
-                let call = Call { ends: [near.unwrap(), far].map(Arc::new), said: Arc::default() };
+                let call = Call {
+                    ends: [near.unwrap(), far].map(Arc::new),
+                    said: Arc::default(),
+                    is_swallowed: Arc::default(),
+                };
                 let mut calls = calls.lock().unwrap();
                 for (from, said) in [(0, call.said.clone()), (1, Arc::default())] {
                     let (from, to) = (call.ends[from].clone(), call.ends[1 - from].clone());
-                    thread::spawn(move || Self::carry(&from, &to, &said));
+                    let is_swallowed = call.is_swallowed.clone();
+                    thread::spawn(move || Self::carry(&from, &to, &said, &is_swallowed));
                 }
                 calls.push(call);
             }
@@ -95,18 +104,33 @@ impl Relay {
         relay
     }
 
-    fn carry(mut from: &TcpStream, mut to: &TcpStream, said: &Mutex<Vec<u8>>) {
+    fn carry(mut from: &TcpStream, mut to: &TcpStream, said: &Mutex<Vec<u8>>, is_swallowed: &AtomicBool) {
         let mut bytes = [0; 4096];
         _ = to.set_nodelay(true);
         while let Ok(count @ 1..) = from.read(&mut bytes) {
             said.lock().unwrap().extend(&bytes[..count]);
-            _ = to.write_all(&bytes[..count]);
+            if !is_swallowed.load(Ordering::SeqCst) {
+                _ = to.write_all(&bytes[..count]);
+            }
         }
         _ = to.shutdown(Shutdown::Write);
     }
 
     fn cut(&self) {
         self.calls.lock().unwrap().iter().flat_map(|call| &call.ends).for_each(|end| _ = end.shutdown(Shutdown::Both));
+    }
+
+    /// Loses all further bytes of the present calls.
+    fn swallow(&self) {
+        self.calls.lock().unwrap().iter().for_each(|call| call.is_swallowed.store(true, Ordering::SeqCst));
+    }
+
+    /// Sends a reset to both ends of each call, where [`cut`](Self::cut) closes them in order.
+    fn reset(&self) {
+        for end in self.calls.lock().unwrap().drain(..).flat_map(|call| call.ends) {
+            _ = rustix::net::connect_unspec(&*end);
+            _ = end.shutdown(Shutdown::Both);
+        }
     }
 
     fn said(&self) -> Vec<Vec<u8>> {

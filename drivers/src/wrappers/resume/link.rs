@@ -45,7 +45,6 @@ pub(crate) struct Resumable {
     awaited: Option<((u64, usize), Duration)>,
     os_error: Option<i32>,
     remote_ip: Option<IpAddr>,
-    resumptions: u64,
     has_warned: bool,
     /// A forked child that drops its copy must not end the link.
     process: u32,
@@ -64,15 +63,9 @@ impl Resumable {
             at_risk: 0,
             awaited: None,
             os_error: None,
-            resumptions: 0,
             has_warned: false,
             process: std::process::id(),
         }
-    }
-
-    /// How often it has gone on over a new connection.
-    pub(crate) fn resumptions(&self) -> u64 {
-        self.resumptions
     }
 
     #[cfg(test)]
@@ -192,7 +185,6 @@ impl Resumable {
         }
         self.incoming.note_resumed();
         (self.connection, self.awaited, self.os_error) = (Some(connection), None, None);
-        self.resumptions += 1;
         self.flush();
         self.recovery.report();
     }

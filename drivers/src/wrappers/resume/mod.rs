@@ -3,8 +3,6 @@
 //! Each side counts the bytes that it has received, and keeps those that it has sent until the other has counted them.
 //! Over a new connection both tell their counts, and go on from there.
 
-#![allow(dead_code, unused_imports)]
-
 mod connection;
 #[cfg(any(test, fuzzing))]
 pub mod hostile;

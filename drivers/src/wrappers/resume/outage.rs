@@ -8,8 +8,6 @@ use ringfab_core::Fault;
 const HEAD_START: Duration = Duration::from_millis(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
-/// A peer that refuses dials after a reset is dead, unless it dials within this time.
-const REFUSAL_GRACE: Duration = Duration::from_millis(700);
 
 pub(super) struct Outage {
     /// What broke the connection.
@@ -21,14 +19,13 @@ pub(super) struct Outage {
     last_look: Duration,
     next_dial: Duration,
     pause: Duration,
-    is_refused: bool,
 }
 
 impl Outage {
     pub(super) fn new(now: Duration, cause: Fault, patience: Duration, is_dialler: bool) -> Self {
         let next_dial = if is_dialler { now } else { now + HEAD_START };
         let (silence, pause) = (Duration::ZERO, FIRST_PAUSE);
-        Self { cause, started: now, silence, patience, last_look: now, next_dial, pause, is_refused: false }
+        Self { cause, started: now, silence, patience, last_look: now, next_dial, pause }
     }
 
     pub(super) fn cause(&self) -> Fault {
@@ -40,9 +37,8 @@ impl Outage {
     }
 
     /// A dial, or the connection that it made, has failed.
-    pub(super) fn note_failure(&mut self, now: Duration, is_refused: bool) {
+    pub(super) fn note_failure(&mut self, now: Duration) {
         (self.next_dial, self.pause) = (now + self.pause, LONGEST_PAUSE.min(2 * self.pause));
-        self.is_refused = is_refused;
     }
 
     pub(super) fn may_dial(&self, now: Duration) -> bool {
@@ -56,12 +52,8 @@ impl Outage {
         self.silence += if was_in_touch { Duration::ZERO } else { gap };
     }
 
-    /// The fault to report, once it is time to give up.
-    pub(super) fn verdict(&self) -> Option<Fault> {
-        if self.is_refused && self.cause == Fault::Reset && self.silence >= REFUSAL_GRACE {
-            return Some(Fault::Reset);
-        }
-        (self.silence >= self.patience).then_some(Fault::Unreachable)
+    pub(super) fn is_too_long(&self) -> bool {
+        self.silence >= self.patience
     }
 
     pub(super) fn next_look(&self, now: Duration) -> Duration {

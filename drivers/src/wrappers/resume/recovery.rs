@@ -150,7 +150,7 @@ impl Recovery {
                 failure => {
                     is_gone |= matches!(failure, Redialled::Gone);
                     self.is_dialling = false;
-                    self.note_failure(matches!(failure, Redialled::Refused));
+                    self.note_failure();
                 }
             }
         }
@@ -162,7 +162,7 @@ impl Recovery {
         self.stop_dialling();
         if let Some(Err(error)) = self.watch.as_ref().map(|(watcher, _)| inner.watch(watcher)) {
             log::warn!("cannot watch a new connection to {}: {error}", self.terms.peer);
-            return self.note_failure(false);
+            return self.note_failure();
         }
         if self.candidates.len() == MAX_CANDIDATES {
             self.candidates.remove(0);
@@ -170,9 +170,9 @@ impl Recovery {
         self.candidates.push(Candidate { connection: Connection::new(inner), said: None });
     }
 
-    fn note_failure(&mut self, is_refused: bool) {
+    fn note_failure(&mut self) {
         let now = self.now();
-        self.outage.iter_mut().for_each(|outage| outage.note_failure(now, is_refused));
+        self.outage.iter_mut().for_each(|outage| outage.note_failure(now));
     }
 
     /// The dialler's part.
@@ -202,7 +202,7 @@ impl Recovery {
                 }
                 Ok(Some(_)) | Err(Fault::Protocol) => return Some(News::Ended(Fault::Protocol)),
                 Err(Fault::WrongJobKey) => return Some(News::Ended(Fault::WrongJobKey)),
-                Err(_) => self.note_failure(false),
+                Err(_) => self.note_failure(),
             }
         }
     }
@@ -238,7 +238,7 @@ impl Recovery {
                 Err(fault @ (Fault::Protocol | Fault::WrongJobKey)) => return Some(News::Ended(fault)),
                 _ => {
                     self.candidates.remove(at);
-                    self.note_failure(false);
+                    self.note_failure();
                 }
             }
         }
@@ -259,7 +259,7 @@ impl Recovery {
         let (now, has_connection) = (self.now(), self.connections().next().is_some());
         let outage = self.outage.as_mut()?;
         outage.look(now, self.is_in_touch);
-        if !has_connection && !self.is_dialling && !is_gone && outage.verdict().is_none() && outage.may_dial(now) {
+        if !has_connection && !self.is_dialling && !is_gone && !outage.is_too_long() && outage.may_dial(now) {
             self.is_dialling = true;
             self.redial.dial();
             // The attempt may have ended at once.
@@ -267,6 +267,7 @@ impl Recovery {
         }
         self.is_in_touch = has_connection || (self.is_dialling && self.redial.is_waiting_for_peer());
         self.watch.iter_mut().for_each(|(_, alarm)| alarm.set(Some(outage.next_look(now))));
-        if is_gone { Some(Fault::Reset) } else { outage.verdict() }.filter(|_| !self.is_in_touch)
+        let fault = if is_gone { Fault::Reset } else { Fault::Unreachable };
+        ((is_gone || outage.is_too_long()) && !self.is_in_touch).then_some(fault)
     }
 }

@@ -10,11 +10,9 @@ use crate::wrappers::Inner;
 pub(crate) enum Redialled {
     /// A new connection to the same incarnation, proved and ready for bytes. The peer is given its other end.
     Joined(Inner),
-    /// The peer's address answered, and does not know this link: it has ended there, or the peer has restarted.
+    /// The link has ended at the peer, or the peer is dead or has restarted.
     Gone,
-    /// Nobody listens at the peer's address, or it has none. It is dead, or cannot be dialled from here.
-    Refused,
-    /// The dial failed in any other way.
+    /// The dial failed in a way that says nothing about the peer.
     Unreachable,
 }
 

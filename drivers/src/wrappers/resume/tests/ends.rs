@@ -29,21 +29,18 @@ fn a_drop_says_so_and_nobody_dials() {
 }
 
 #[test]
-fn a_peer_that_is_gone_is_reported_within_a_second_with_only_what_it_never_had_as_lost() {
-    for route in [Route::Open, Route::Refused] {
-        let (world, mut sides) = after_a_send();
-        settle(&world, &mut sides);
-        sides[0].post(1);
-        sides[0].turn();
-        world.reset();
-        world.state().routes = [route; 2];
-        let [near, far] = sides;
-        drop(far);
-        let mut rest = [near];
-        run_for(&world, &mut rest, SECOND);
-        assert_eq!(rest[0].fault, Some(Fault::Reset));
-        assert!((1..=9).contains(&rest[0].link.undelivered().unwrap()));
-    }
+fn a_peer_that_is_gone_is_reported_at_once_with_only_what_it_never_had_as_lost() {
+    let (world, mut sides) = after_a_send();
+    settle(&world, &mut sides);
+    sides[0].post(1);
+    sides[0].turn();
+    world.reset();
+    let [near, far] = sides;
+    drop(far);
+    let mut rest = [near];
+    settle(&world, &mut rest);
+    assert_eq!(rest[0].fault, Some(Fault::Reset));
+    assert!((1..=9).contains(&rest[0].link.undelivered().unwrap()));
 }
 
 #[test]

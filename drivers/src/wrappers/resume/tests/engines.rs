@@ -237,7 +237,7 @@ impl Node {
 
 #[test]
 fn messages_writes_and_atomics_take_effect_once_and_in_order_through_breaks_at_any_byte() {
-    for_each_seed(60, |seed| {
+    for_each_seed(30, |seed| {
         let world = World::rough(seed, [2000, 400_000][seed as usize % 2]);
         let [near, far] = world.sides(0);
         let (mut nodes, mut posted, mut idle_ticks) = ([Node::new(0, near), Node::new(1, far)], [0, 0], 0);

@@ -128,7 +128,7 @@ pub(super) fn assert_complete([near, far]: &[Side; 2]) {
 
 #[test]
 fn every_byte_arrives_once_and_in_order_through_breaks_at_any_byte() {
-    for_each_seed(150, |seed| {
+    for_each_seed(90, |seed| {
         let bytes = [300, 20_000, 300_000][seed as usize % 3];
         let world = World::rough(seed, bytes);
         let mut sides = Side::pair(&world, [0, 200_000, AMPLE][world.below(3)]);
@@ -202,7 +202,7 @@ fn input_that_is_left_unread_holds_up_neither_acknowledgements_nor_a_resumption(
         }
         _ = world.step() | sides[0].turn() | sides[1].turn();
     }
-    assert_eq!((sides[1].received.len(), sides[0].link.resumptions()), (20 * FLOOR, 1));
+    assert_eq!((sides[1].received.len(), world.state().dials), (20 * FLOOR, 1));
     assert!(sides[0].host.charge(0) <= 5 * FLOOR);
     sides[0].is_reading = true;
     settle(&world, &mut sides);

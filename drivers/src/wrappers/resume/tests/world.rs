@@ -21,7 +21,6 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Route {
     Open,
-    Refused,
     Unreachable,
     /// The other host takes the connection, and the other side does not answer.
     Unanswered,
@@ -130,7 +129,6 @@ impl State {
                 let first = self.connect();
                 (0..2).for_each(|side| self.news[side].push_back(Ok(first + side)));
             }
-            Route::Refused => self.news[side].push_back(Err(Redialled::Refused)),
             _ => self.news[side].push_back(Err(Redialled::Unreachable)),
         }
         true
@@ -162,8 +160,7 @@ impl World {
         let world = Self::new(seed);
         let mut state = world.state();
         let random = &mut state.random;
-        let (cuts, closed) =
-            (random.usize(1..40), [Route::Open, Route::Refused, Route::Unreachable][random.usize(..3)]);
+        let (cuts, closed) = (random.usize(1..40), [Route::Open, Route::Unreachable][random.usize(..2)]);
         let (side, capacity) = (random.usize(..2), [50, 3000, 100_000, 1 << 20][random.usize(..4)].max(bytes / 300));
         (state.routes[side], state.capacity, state.is_rough) = (closed, capacity, true);
         (state.cuts_left, state.fuse) = (cuts, 1 + 2 * bytes / cuts);
