@@ -6,7 +6,7 @@
 //! | variable | meaning | default |
 //! |---|---|---|
 //! | `RINGFAB_TEST_TRANSPORTS` | the links, separated by commas | `local,tcp,shm` |
-//! | `RINGFAB_TEST_WRAPPERS` | the wrappers over TCP: sets such as `resume+encrypt`, separated by commas | each alone, and all |
+//! | `RINGFAB_TEST_WRAPPERS` | the wrappers over TCP: sets such as `resume+encrypt`, separated by commas | each alone, and all three |
 //! | `RINGFAB_TEST_ADDRESS` | the IP address to listen on | `127.0.0.1` |
 //! | `RINGFAB_TEST_VERBS` | verbs drivers, separated by commas, that a case's domains take in turn | |
 //! | `RINGFAB_TEST_SLOW` | if set, fewer rounds, shorter messages and longer time-outs | |

@@ -80,6 +80,10 @@ struct Call {
 
 impl Relay {
     fn to(target: SocketAddr) -> Self {
+        Self::open(target, false)
+    }
+
+    fn open(target: SocketAddr, loses_first_answers: bool) -> Self {
         let listener = TcpListener::bind(SocketAddr::from(ANY_PORT)).unwrap();
         let name = listener.local_addr().unwrap();
         let mut relay = Self { name, calls: Arc::default(), is_over: Arc::default(), thread: None };
@@ -93,7 +97,8 @@ impl Relay {
                     is_swallowed: Arc::default(),
                 };
                 let mut calls = calls.lock().unwrap();
-                for (from, said) in [(0, call.said.clone()), (1, Arc::default())] {
+                let ways = [(0, call.said.clone()), (1, Arc::default())];
+                for (from, said) in ways.into_iter().take(if loses_first_answers && calls.is_empty() { 1 } else { 2 }) {
                     let (from, to) = (call.ends[from].clone(), call.ends[1 - from].clone());
                     let is_swallowed = call.is_swallowed.clone();
                     thread::spawn(move || Self::carry(&from, &to, &said, &is_swallowed));
@@ -256,6 +261,26 @@ fn a_link_resumes_through_its_forwarded_port_and_then_without_it() {
     drop(relay);
     near.tell(peer, &far);
     assert!(near.stats().resumptions > 0 && far.stats().to_string().contains("resumptions: "));
+}
+
+/// The acceptor has a link to resume, and the dialler has none.
+#[test]
+fn a_reset_that_takes_the_welcome_fails_nothing() {
+    let [near, far] = [(); 2].map(|()| Side::open(tcp().resume(true)));
+    let relay = Relay::open(far.endpoint.name(), true);
+    let pairs = [(&near, near.at(relay.name)), (&far, far.at(near.endpoint.name()))];
+    for (side, peer) in pairs {
+        side.endpoint.receive(Buffer::zeroed(64)).try_post(0).unwrap();
+        side.endpoint.send(peer, WORDS).try_post(1).unwrap();
+        eventually(|| far.endpoint.peer_transport(pairs[1].1).is_some());
+    }
+    far.endpoint.receive(Buffer::zeroed(64)).tag(1).from(pairs[1].1).try_post(2).unwrap();
+    relay.cut();
+    for (side, _) in pairs {
+        for queue in [side.endpoint.transmit_queue(), side.endpoint.receive_queue()] {
+            assert_eq!(queue.read(PATIENCE).unwrap().fault(), None);
+        }
+    }
 }
 
 #[test]

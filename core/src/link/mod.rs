@@ -153,6 +153,12 @@ pub trait Link {
         self.is_drained().then_some(0)
     }
 
+    /// Whether its failure may only mean that the welcome was lost: it was accepted, would have resumed, and has heard
+    /// nothing since. The engine then keeps the operations that have not left, for the next link.
+    fn may_have_lost_welcome(&self) -> bool {
+        false
+    }
+
     /// The `errno` behind its failure, if there is one.
     fn os_error(&self) -> Option<i32> {
         None

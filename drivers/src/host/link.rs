@@ -107,6 +107,10 @@ impl Link for HostLink {
         }
     }
 
+    fn may_have_lost_welcome(&self) -> bool {
+        matches!(&self.0, Kind::Wrapped(link) if link.may_have_lost_welcome())
+    }
+
     fn os_error(&self) -> Option<i32> {
         each!(&self.0, link => link.os_error())
     }

@@ -23,7 +23,6 @@ macro_rules! pass_on {
     (@ flush_or_gather) => { pass_on!(@ flush_or_gather(after_post: bool) -> bool); };
     (@ fetch) => { pass_on!(@ fetch() -> Result<(), ringfab_core::Fault>); };
     (@ input) => { pass_on!(@ input() -> ringfab_core::link::Inbound<'_>); };
-    (@ consume) => { pass_on!(@ consume(count: usize) -> ()); };
     (@ read) => { pass_on!(@ read(into: &mut [u8]) -> Result<usize, ringfab_core::Fault>); };
     (@ arm) => { pass_on!(@ arm(wants_room: bool) -> bool); };
     (@ notify) => { pass_on!(@ notify() -> ()); };
@@ -38,8 +37,11 @@ macro_rules! pass_on {
 }
 pub(super) use pass_on;
 
-/// The mutex is never contended. It keeps a `HostLink` `Sync` and unwind safe, whatever the layers hold.
-pub(crate) struct WrappedLink(Mutex<Stage>);
+pub(crate) struct WrappedLink {
+    /// The mutex is never contended. It keeps a `HostLink` `Sync` and unwind safe, whatever the layers hold.
+    stage: Mutex<Stage>,
+    may_have_lost_welcome: bool,
+}
 
 enum Stage {
     Opening(Box<Opening>),
@@ -48,7 +50,8 @@ enum Stage {
 
 impl WrappedLink {
     pub(crate) fn new(tcp: TcpLink, domain: &Arc<Domain>, origin: Origin) -> Result<Self, Fault> {
-        Ok(Self(Mutex::new(Stage::Opening(Box::new(Opening::new(tcp, Arc::clone(domain), origin)?)))))
+        let opening = Box::new(Opening::new(tcp, Arc::clone(domain), origin)?);
+        Ok(Self { stage: Mutex::new(Stage::Opening(opening)), may_have_lost_welcome: false })
     }
 
     /// A link that a listener has accepted moves to the network of its endpoint.
@@ -68,7 +71,7 @@ impl WrappedLink {
 
     #[inline]
     fn stage(&mut self) -> &mut Stage {
-        self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
+        self.stage.get_mut().unwrap_or_else(PoisonError::into_inner)
     }
 
     #[inline]
@@ -80,7 +83,7 @@ impl WrappedLink {
     }
 
     fn ask<R>(&self, ask: impl FnOnce(&dyn Watched) -> R) -> R {
-        match &*lock(&self.0) {
+        match &*lock(&self.stage) {
             Stage::Opening(opening) => ask(&**opening),
             Stage::Open(link) => ask(&**link),
         }
@@ -89,7 +92,7 @@ impl WrappedLink {
 
 impl Link for WrappedLink {
     pass_on!(write_whole write_answer write has_hung_up flush flush_or_gather);
-    pass_on!(fetch input consume read arm notify is_drained undelivered);
+    pass_on!(fetch input read arm notify is_drained undelivered);
 
     fn transport(&self) -> Transport {
         Transport::Tcp
@@ -97,6 +100,17 @@ impl Link for WrappedLink {
 
     fn is_costly(&self) -> bool {
         true
+    }
+
+    /// The peer's first frame gives credit, and so is read this way.
+    #[inline]
+    fn consume(&mut self, count: usize) {
+        self.may_have_lost_welcome &= count == 0;
+        self.inner().consume(count);
+    }
+
+    fn may_have_lost_welcome(&self) -> bool {
+        self.may_have_lost_welcome
     }
 
     fn os_error(&self) -> Option<i32> {
@@ -116,9 +130,10 @@ impl Link for WrappedLink {
     }
 
     fn finish_upgrade(&mut self, answer: &[u8]) -> Result<(), Fault> {
-        let stage = self.stage();
-        if let Stage::Opening(opening) = stage {
-            *stage = Stage::Open(opening.finish(answer)?);
+        if let Stage::Opening(opening) = self.stage() {
+            let has_welcomed = opening.has_agreed_to_resume();
+            *self.stage() = Stage::Open(opening.finish(answer)?);
+            self.may_have_lost_welcome = has_welcomed;
         }
         Ok(())
     }

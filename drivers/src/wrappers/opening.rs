@@ -124,7 +124,7 @@ impl Opening {
     }
 
     fn prepare_answer(&mut self, offer: Terms) -> Result<Terms, Fault> {
-        let rails = self.own_rails(self.layers.with(Layers::STRIPE, offer.rails > 0), offer.is_connected());
+        let rails = self.own_rails(if offer.rails > 0 { self.layers } else { Layers::NONE }, offer.is_connected());
         let (layers, streams) = offer.meet(self.layers, self.streams, rails.len())?;
         let home = match offer.is_connected() {
             false => Some(self.origin.name),
@@ -139,6 +139,11 @@ impl Opening {
         }
         (self.heard, self.said) = (Some(offer), Some(Said { terms, rails, mailbox }));
         Ok(terms)
+    }
+
+    /// Whether this side has answered an offer, and with resuming.
+    pub(super) fn has_agreed_to_resume(&self) -> bool {
+        self.heard.is_some() && self.said.as_ref().is_some_and(|said| said.terms.layers.has(Layers::RESUME))
     }
 
     /// Builds the layers that `answer` names on the connection.

@@ -127,15 +127,21 @@ impl<L: Link> Handshake<L> {
         !matches!(self.step, Step::Connecting(_))
     }
 
-    pub(super) fn advance(&mut self, ours: &Credentials) -> Result<Turn, Fault> {
-        self.link.notify();
+    /// Says whether the link has connected, and the knock has left.
+    pub(super) fn send_knock(&mut self) -> Result<bool, Fault> {
         if let Step::Connecting(knock) = &self.step {
             if !self.link.write_whole(knock.as_bytes(), &[]) {
-                return self.link.fetch().map(|()| Turn::Wait);
+                return self.link.fetch().map(|()| false);
             }
             self.link.flush();
             self.step = Step::AwaitReply(Box::new(Reader::new()));
         }
+        Ok(true)
+    }
+
+    pub(super) fn advance(&mut self, ours: &Credentials) -> Result<Turn, Fault> {
+        self.link.notify();
+        self.send_knock()?;
         match &mut self.step {
             Step::Connecting(_) => Ok(Turn::Wait),
             Step::AwaitReply(reader) => match reader.read(&mut self.link, &KNOWN)? {

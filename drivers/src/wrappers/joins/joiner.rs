@@ -338,6 +338,8 @@ impl Joiner {
         self.learn_rails(rails);
         if let Aim::Survey(at) | Aim::Resume(at) = join.aim {
             self.map.routes[at].standing = Standing::Answered;
+            // A listener that nobody drives would never answer.
+            self.joins.retain(|it| !matches!(it.aim, Aim::Survey(at) if self.map.routes[at].end == End::Listener));
         }
         match join.aim {
             Aim::Survey(_) => {}

@@ -21,6 +21,8 @@ use crate::tcp::{self, Spares, TcpLink};
 
 /// Connections that have yet to say what they want. One more takes the place of the oldest.
 const MAX_UNSORTED: usize = 64;
+/// A listener that has more is reported again.
+const ACCEPTS_PER_TURN: usize = 16;
 /// How long a list of the host's rails is taken for complete, and a port for unavailable.
 const LIST_LASTS: Duration = Duration::from_secs(1);
 
@@ -114,13 +116,15 @@ impl Listeners {
         for _ in 0..self.unsorted.len() {
             self.unsorted.pop_front().into_iter().for_each(|(tcp, arrival)| self.sort(tcp, arrival));
         }
-        // A listener that has more is reported again.
         for at in 0..self.open.len() {
-            let socket = self.open[at].1.accept(self.reserve.get_or_insert_with(Reserve::new), None);
-            if let Some(Ok(mut tcp)) = socket.map(|socket| TcpLink::accepted(socket, timeout, spares))
-                && tcp.watch(&self.watcher).is_ok()
-            {
-                self.sort(tcp, Arrival::new());
+            for _ in 0..ACCEPTS_PER_TURN {
+                let reserve = self.reserve.get_or_insert_with(Reserve::new);
+                let Some(socket) = self.open[at].1.accept(reserve, None) else { break };
+                if let Ok(mut tcp) = TcpLink::accepted(socket, timeout, spares)
+                    && tcp.watch(&self.watcher).is_ok()
+                {
+                    self.sort(tcp, Arrival::new());
+                }
             }
         }
     }
@@ -135,7 +139,7 @@ impl Listeners {
                 self.unsorted.push_back((tcp, arrival));
             }
             Ok(Some(Arrived::Other(_))) => {
-                log::info!("{:?} has dialled a port that is only for joins", tcp.remote_ip())
+                tcp.remote_ip().inspect(|ip| log::info!("{ip} has dialled a port that is only for joins"));
             }
             Err(_) => {}
         }

@@ -4,6 +4,8 @@
 //! dialled the first connection, the leader, has the last word on each, so two that cross never both count.
 
 mod arrival;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod checks;
 mod handshake;
 mod joiner;
 mod listeners;
@@ -12,6 +14,8 @@ mod map;
 mod pairing;
 mod routes;
 mod secret;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 pub(super) use arrival::{Arrival, Arrived};

@@ -173,6 +173,8 @@ impl<P: Platform> Engine<P> {
         {
             self.ask_port(id, |port, name| port.note_os_error(name, fault, code));
         }
+        let may_start_over =
+            Self::GROWS && fault == Fault::Reset && self.links.get(link).is_some_and(Link::may_have_lost_welcome);
         // The link goes first, so that its device has let go of every buffer.
         drop(self.take_link(link));
         let Some(id) = peer else {
@@ -183,6 +185,9 @@ impl<P: Platform> Engine<P> {
         };
         if Self::MINIMAL {
             return self.lose_peer(id, fault);
+        }
+        if may_start_over && self.start_over(id) {
+            return;
         }
         let peer = self.directory.peer(id);
         // A peer that hangs up on our goodbye has not failed: it is we who end what is pending.
@@ -206,6 +211,21 @@ impl<P: Platform> Engine<P> {
             }
         }
         self.lose_peer(id, fault);
+    }
+
+    /// Treats the end of a link that only we had opened as one in its handshake, if nothing has left on it.
+    fn start_over(&mut self, id: PeerId) -> bool {
+        let (peer, endpoint) = (self.directory.peer(id), self.directory.endpoint_of(id));
+        let is_plain = endpoint.kind == EndpointKind::Reliable && self.directory.identity(id).address.index().is_some();
+        if !is_plain || peer.next_under_way() != peer.backlog.first() {
+            return false;
+        }
+        self.budget.change_promise(self.directory.peer_mut(id).close(Fault::Reset), Credit::NONE);
+        // The dial tells whether the peer lives. If it fails, so do the receives that only this peer could match.
+        self.directory.note_loss(id, true);
+        self.notice(id, Some(Fault::Reset));
+        self.dial(id);
+        true
     }
 
     /// A peer's link is gone, or could not be made.
