@@ -255,6 +255,9 @@ run "MPICH, 4 ranks on 2 hosts" mpich_on_hosts -n 4 "$WORK/mpich-checks"
 agreed 4 shm tcp
 run "a group of 4 on 2 hosts" mpich_on_hosts -n 4 "$WORK/spmd"
 agreed 4 shm tcp
+# shellcheck source=ofi-plugin/tests/resets.sh
+. ofi-plugin/tests/resets.sh
+mpi_through_resets
 # Between hosts, Open MPI 4.1.4 waits for a lock that it holds itself on a dynamic window, over any provider.
 WINDOWS=fixed one_sided "Open MPI on 2 hosts" open-mpi-windows 4 open_mpi_on_hosts
 one_sided "MPICH on 2 hosts" mpich-windows 4 mpich_on_hosts

@@ -4,27 +4,24 @@
 RESETS=100
 
 # The connections between the hosts that ringfab's ports have. The launcher's are left alone.
-OURS='dst 10.0.0.0/30 and ( sport >= 20000 and sport < 20100 or dport >= 20000 and dport < 20100 )'
+OURS='dst 10.0.0.0/30 and ( ( sport >= 20000 and sport < 20100 ) or ( dport >= 20000 and dport < 20100 ) )'
 
-resumptions_logged() {
-    grep -c 'resumed the link' "$LOG" || true
-}
-
-# Fails once the job has ended, or has had its time.
-pause() {
-    sleep 0.005
-    [ $SECONDS -lt "$deadline" ] && kill -0 "$job"
-}
-
-# Has each host's kernel in turn abort the connections, and waits for both sides to resume in between.
+# reset_often JOB: has each host's kernel in turn abort the connection, once it has carried another 100 kB.
 reset_often() {
-    local reset deadline=$((SECONDS + 150))
-    until [[ $(ip netns exec 10.0.0.1 ss -Htni state established "$OURS") =~ bytes_acked:[0-9]{7} ]]; do
-        pause || return 1
-    done
+    local reset host deadline=$((SECONDS + 150))
     for reset in $(seq $RESETS); do
-        ip netns exec 10.0.0.$((1 + reset % 2)) ss -HKtn state established "$OURS" >/dev/null
-        until [ "$(resumptions_logged)" -ge $((2 * reset)) ]; do pause || return 1; done
+        host=10.0.0.$((1 + reset % 2))
+        await_traffic "$host" "$1" || return 1
+        ip netns exec "$host" ss -HKtn state established "$OURS" >/dev/null
+    done
+    await_traffic "$host" "$1"
+}
+
+# await_traffic HOST JOB: fails if the job ends first, or has had its time.
+await_traffic() {
+    until [[ $(ip netns exec "$1" ss -Htni state established "$OURS") =~ bytes_acked:[0-9]{6} ]]; do
+        [ $SECONDS -lt "$deadline" ] && kill -0 "$2" || return 1
+        sleep 0.005
     done
 }
 
@@ -34,7 +31,7 @@ through_resets() {
     rm -f "$WORK/enough"
     "$@" "$WORK/enough" &
     job=$!
-    reset_often || status=1
+    reset_often $job || status=1
     touch "$WORK/enough"
     wait $job && return $status
 }
@@ -42,6 +39,7 @@ through_resets() {
 # By the stats hook, each of the two ranks resumed after every reset.
 resumed() {
     agreed 2 tcp
+    printed 'resumed the link to 10.0.0.2'
     [ "$(awk -v least=$RESETS '$2 == "resumptions:" && $3 >= least' "$LOG" | wc -l)" = 2 ] ||
         refuse "not both ranks resumed $RESETS times"
 }

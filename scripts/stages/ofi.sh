@@ -16,7 +16,7 @@ cp "$TARGET/debug/examples/spmd" "$WORK"
 
 flags=(-O1 -g -Wall -Wextra -Werror -Wno-missing-field-initializers)
 cc "${flags[@]}" ofi-plugin/tests/c/*.c -lfabric -pthread -o "$WORK/c-tests"
-for program in checks pacing windows; do
+for program in checks exchange pacing windows; do
     source=ofi-plugin/tests/mpi/$program.c
     mpicc.openmpi "${flags[@]}" "$source" -o "$WORK/open-mpi-$program"
     cc "${flags[@]}" "$source" -I"$CONDA/include" -L"$CONDA/lib" -Wl,-rpath,"$CONDA/lib" -lmpi -o "$WORK/mpich-$program"
