@@ -46,5 +46,7 @@ pub use udp::MAX_DATAGRAM;
 #[cfg(feature = "std")]
 pub use window::file::WindowSettings;
 #[cfg(all(feature = "std", fuzzing))]
+pub use wrappers::encrypt::checks::encrypted_records as fuzz_encrypt;
+#[cfg(all(feature = "std", fuzzing))]
 pub use wrappers::resume::hostile::resume as fuzz_resume;
 pub mod verbs;

@@ -38,7 +38,7 @@ use crate::tcp::{Buffer, Burst, Socket, Spares, TcpLink};
 /// A link's own buffer for each direction.
 const SMALL: usize = 2 * 1024;
 /// What a link allocates for long records while no spare is free.
-const STOPGAP: usize = 2 * (record::MAX_TEXT + record::OVERHEAD);
+const STOPGAP: usize = 2 * record::MAX_RECORD;
 
 pub(crate) struct Encrypted {
     inner: Inner,

@@ -3,7 +3,7 @@
 use ringfab_core::link::Link;
 use ringfab_core::{Fault, log};
 
-use super::record::{self, Cipher, Forged, HEADER, MAX_TEXT, OVERHEAD, TAG};
+use super::record::{self, Cipher, Forged, HEADER, MAX_RECORD, MAX_TEXT, OVERHEAD, TAG};
 use super::{SMALL, STOPGAP};
 use crate::tcp::Buffer;
 
@@ -135,10 +135,14 @@ impl Reader {
                 log::warn!("there is no memory for an encrypted record; closing the link");
                 return Err(*self.fault.insert(Fault::NoResources));
             }
-        } else if self.buffer.room().len() < MAX_TEXT + OVERHEAD {
+        } else if self.buffer.room().len() < MAX_RECORD {
             self.buffer.move_to_front();
         }
-        let count = inner.read(self.buffer.room())?;
+        // A long transfer is a run of full records. A read that ends with one of them leaves nothing to move.
+        let (held, room) = (self.buffer.bytes().len(), self.buffer.room());
+        let excess = if held + room.len() > MAX_RECORD { (held + room.len()) % MAX_RECORD } else { 0 };
+        let wanted = room.len() - excess;
+        let count = inner.read(&mut room[..wanted])?;
         self.buffer.commit(count);
         Ok(count)
     }

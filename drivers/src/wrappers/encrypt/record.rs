@@ -10,6 +10,7 @@ pub(super) const TAG: usize = 16;
 pub(super) const OVERHEAD: usize = HEADER + TAG;
 /// Longer records would be no faster, and none of one can be used until all of it has come.
 pub(super) const MAX_TEXT: usize = 16 * 1024;
+pub(super) const MAX_RECORD: usize = MAX_TEXT + OVERHEAD;
 /// That is at most 1 GiB. TLS 1.3 allows 360 times as much under one AES-GCM key.
 pub(super) const RECORDS_PER_KEY: u64 = 1 << 16;
 

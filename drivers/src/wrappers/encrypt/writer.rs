@@ -4,7 +4,7 @@ use ringfab_core::link::Link;
 
 use super::STOPGAP;
 use super::ledger::Ledger;
-use super::record::{Cipher, HEADER, MAX_TEXT, OVERHEAD, TAG};
+use super::record::{Cipher, HEADER, MAX_RECORD, MAX_TEXT, OVERHEAD, TAG};
 use crate::tcp::Buffer;
 
 pub(super) struct Writer {
@@ -66,12 +66,11 @@ impl Writer {
             return self.gather(piece, &[]);
         }
         self.seal_gathered();
-        let len = MAX_TEXT + OVERHEAD;
-        if !self.buffer.reserve(len, STOPGAP) {
+        if !self.buffer.reserve(MAX_RECORD, STOPGAP) {
             return false;
         }
-        self.cipher.seal(Some(piece), &mut self.buffer.room()[..len]);
-        self.buffer.commit(len);
+        self.cipher.seal(Some(piece), &mut self.buffer.room()[..MAX_RECORD]);
+        self.buffer.commit(MAX_RECORD);
         self.ledger.note(MAX_TEXT);
         true
     }
