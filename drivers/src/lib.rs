@@ -48,5 +48,7 @@ pub use window::file::WindowSettings;
 #[cfg(all(feature = "std", fuzzing))]
 pub use wrappers::encrypt::checks::encrypted_records as fuzz_encrypt;
 #[cfg(all(feature = "std", fuzzing))]
+pub use wrappers::joins::checks::joins as fuzz_joins;
+#[cfg(all(feature = "std", fuzzing))]
 pub use wrappers::resume::hostile::resume as fuzz_resume;
 pub mod verbs;

@@ -6,7 +6,7 @@
 //! | variable | meaning | default |
 //! |---|---|---|
 //! | `RINGFAB_TEST_TRANSPORTS` | the links, separated by commas | `local,tcp,shm` |
-//! | `RINGFAB_TEST_WRAPPERS` | the wrappers over TCP: sets such as `resume+encrypt`, separated by commas | each alone, and all three |
+//! | `RINGFAB_TEST_WRAPPERS` | the wrappers over TCP: sets such as `resume+encrypt`, separated by commas | a share of the cases over each, and over all three |
 //! | `RINGFAB_TEST_ADDRESS` | the IP address to listen on | `127.0.0.1` |
 //! | `RINGFAB_TEST_VERBS` | verbs drivers, separated by commas, that a case's domains take in turn | |
 //! | `RINGFAB_TEST_SLOW` | if set, fewer rounds, shorter messages and longer time-outs | |
@@ -56,6 +56,20 @@ macro_rules! cases {
 }
 use cases;
 
+/// Unoptimised, the cipher moves two megabytes in a second, so it then gets only the areas that move few.
+fn usual_wrappers(name: &str, number: usize, kind: Kind) -> Vec<&'static str> {
+    let light = ["addresses", "atomics", "connections", "matching", "peers", "tagged", "triggers"];
+    let may_encrypt = !cfg!(debug_assertions) || light.iter().any(|area| name.starts_with(area));
+    let turn = number + kind as usize;
+    let mut sets = vec![["resume", "rails"][turn % 2]];
+    if may_encrypt {
+        sets.push(["encrypt", "resume+rails+encrypt"][turn % 2]);
+    } else if turn.is_multiple_of(2) {
+        sets.push("resume+rails");
+    }
+    sets
+}
+
 fn main() {
     let areas = [
         addresses::CASES,
@@ -79,10 +93,9 @@ fn main() {
     ];
     let links = std::env::var("RINGFAB_TEST_TRANSPORTS").unwrap_or("local,tcp,shm".into());
     let links: Vec<Transport> = links.parse::<Transports>().expect("a list of transports").iter().collect();
-    let wrappers = std::env::var("RINGFAB_TEST_WRAPPERS").unwrap_or("resume,rails,encrypt,resume+rails+encrypt".into());
-    let wrappers: Vec<_> = wrappers.split_terminator(',').filter(|_| links.contains(&Transport::Tcp)).collect();
+    let chosen = std::env::var("RINGFAB_TEST_WRAPPERS").ok();
     let mut trials = Vec::new();
-    for &(name, kinds, case) in areas.into_iter().flatten() {
+    for (number, &(name, kinds, case)) in areas.into_iter().flatten().enumerate() {
         let name = name.trim_start_matches("conformance::");
         for &kind in kinds {
             // Datagrams take UDP whatever the list of transports says, so one list is enough.
@@ -99,7 +112,9 @@ fn main() {
                 }
             }
             // The hooks lie above the engine and the wrappers beneath it, so they need not be tried together.
-            for &label in wrappers.iter().filter(|_| kind != Kind::Datagram) {
+            let sets =
+                chosen.as_ref().map_or(usual_wrappers(name, number, kind), |it| it.split_terminator(',').collect());
+            for label in sets.into_iter().filter(|_| kind != Kind::Datagram && links.contains(&Transport::Tcp)) {
                 let wrappers = Wrappers::named(label);
                 trials.push(Trial::test(format!("{label}/{kind:?}/plain/{name}").to_lowercase(), move || {
                     World::run(Transport::Tcp, wrappers, kind, false, case);

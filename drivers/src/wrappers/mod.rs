@@ -4,7 +4,7 @@ mod agreement;
 mod counts;
 mod domain;
 pub(crate) mod encrypt;
-mod joins;
+pub(crate) mod joins;
 mod link;
 mod opening;
 pub(crate) mod rails;
