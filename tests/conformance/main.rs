@@ -10,6 +10,8 @@
 //! | `RINGFAB_TEST_ADDRESS` | the IP address to listen on | `127.0.0.1` |
 //! | `RINGFAB_TEST_VERBS` | verbs drivers, separated by commas, that a case's domains take in turn | |
 //! | `RINGFAB_TEST_SLOW` | if set, fewer rounds, shorter messages and longer time-outs | |
+//!
+//! With `RINGFAB_TEST_WRAPPERS` every case runs. For a set with `encrypt`, add `--profile quick`.
 
 mod addresses;
 mod atomics;
@@ -58,7 +60,7 @@ use cases;
 
 /// Unoptimised, the cipher moves two megabytes in a second, so it then gets only the areas that move few.
 fn usual_wrappers(name: &str, number: usize, kind: Kind) -> Vec<&'static str> {
-    let light = ["addresses", "atomics", "connections", "matching", "peers", "tagged", "triggers"];
+    let light = ["addresses", "atomics", "connections", "peers", "triggers"];
     let may_encrypt = !cfg!(debug_assertions) || light.iter().any(|area| name.starts_with(area));
     let turn = number + kind as usize;
     let mut sets = vec![["resume", "rails"][turn % 2]];
