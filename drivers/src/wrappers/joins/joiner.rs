@@ -416,7 +416,8 @@ impl Joiner {
     fn note_failure(&mut self, aim: Aim, fault: Fault) {
         match aim {
             Aim::Resume(at) if self.is_seeking => {
-                if self.map.routes[at].note_failure(fault, monotonic()) && !self.has_sign_of_life() {
+                let shows_death = self.map.routes[at].note_failure(fault, monotonic());
+                if shows_death && !self.has_sign_of_life() {
                     self.give_up(at, "refuses connections");
                 }
             }
