@@ -14,7 +14,7 @@ use ringfab_core::link::{Link, Transport};
 use super::Watched;
 use super::link::pass_on;
 use crate::os::{Watcher, lock};
-use crate::tcp::TcpLink;
+use crate::tcp::{Socket, TcpLink};
 
 #[derive(Default)]
 pub(crate) struct Counts {
@@ -80,6 +80,10 @@ impl Watched for Counted {
 
     fn tcp(&self) -> Option<&TcpLink> {
         Some(&self.tcp)
+    }
+
+    fn socket(&mut self) -> Option<&mut dyn Socket> {
+        Some(&mut self.tcp)
     }
 }
 

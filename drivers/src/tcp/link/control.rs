@@ -23,6 +23,9 @@ pub(crate) trait Socket {
     /// Lets about this much input wait in the kernel, if the system allows it.
     fn widen_input(&mut self, bytes: usize);
 
+    /// Sends any acknowledgement that the kernel has put off.
+    fn acknowledge(&mut self);
+
     /// Tells the peer that nothing more will come. Input goes on.
     fn stop_sending(&mut self);
 
@@ -51,6 +54,10 @@ impl Socket for TcpLink {
 
     fn widen_input(&mut self, bytes: usize) {
         _ = sys::widen_receive_buffer(&self.socket, bytes);
+    }
+
+    fn acknowledge(&mut self) {
+        _ = sockopt::set_tcp_quickack(&self.socket, true);
     }
 
     fn stop_sending(&mut self) {

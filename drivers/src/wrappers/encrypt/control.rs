@@ -38,6 +38,10 @@ impl Socket for Encrypted {
         self.control(|socket| socket.stop_sending());
     }
 
+    fn acknowledge(&mut self) {
+        self.control(|socket| socket.acknowledge());
+    }
+
     fn reset_on_close(&mut self) {
         self.control(|socket| socket.reset_on_close());
     }

@@ -20,6 +20,11 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
+    #[cfg(test)]
+    pub(super) fn written(&self) -> u64 {
+        self.written
+    }
+
     /// Notes a segment, which is `len` bytes with its header.
     #[inline]
     pub(super) fn record(&mut self, stream: Range<u64>, len: usize) {

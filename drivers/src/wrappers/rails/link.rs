@@ -24,15 +24,6 @@ const LAST_WAIT: Duration = Duration::from_millis(600);
 /// How long input on the expected connection may excuse a look at all the others.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(2);
 
-/// What one rail of a link has carried.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct RailCounts {
-    pub(crate) rail: String,
-    pub(crate) connections: usize,
-    pub(crate) sent: u64,
-    pub(crate) received: u64,
-}
-
 /// A connection has failed, so nothing more is sent.
 ///
 /// A hang-up may be the peer's close, with bytes still on their way over other rails. So the link ends its own side
@@ -83,19 +74,9 @@ impl Striped {
         Self { clock, ..self }
     }
 
-    pub(crate) fn counts(&self) -> Vec<RailCounts> {
-        let mut all: Vec<RailCounts> = Vec::new();
-        for rail in &self.rails {
-            let index = all.iter().position(|counts| counts.rail == rail.name).unwrap_or_else(|| {
-                all.push(RailCounts { rail: rail.name.clone(), ..RailCounts::default() });
-                all.len() - 1
-            });
-            let (counts, (sent, received)) = (&mut all[index], rail.counts());
-            counts.connections += 1;
-            counts.sent += sent;
-            counts.received += received;
-        }
-        all
+    #[cfg(test)]
+    pub(super) fn sent_by_rail(&self) -> std::collections::BTreeMap<String, u64> {
+        self.rails.iter().map(|rail| (rail.name.clone(), rail.sent())).collect()
     }
 
     fn set_alarm(&mut self) {
@@ -207,6 +188,14 @@ impl Striped {
         self.set_alarm();
     }
 
+    /// The peer measures a rail by its acknowledgements, so the one for the end of a long segment must not be put off.
+    #[inline]
+    fn after_taking(&mut self, count: usize) {
+        if count > 0 && self.reader.is_open_to_any() {
+            self.rails[self.reader.current()].control(|socket| socket.acknowledge());
+        }
+    }
+
     #[inline]
     fn after_read(&mut self, has_input: bool) -> Result<(), Fault> {
         if has_input {
@@ -314,6 +303,7 @@ impl Link for Striped {
 
     fn consume(&mut self, count: usize) {
         self.reader.consume(&mut self.rails, count);
+        self.after_taking(count);
     }
 
     fn read(&mut self, into: &mut [u8]) -> Result<usize, Fault> {
@@ -321,6 +311,7 @@ impl Link for Striped {
             return Ok(0);
         }
         let count = self.reader.read(&mut self.rails, into);
+        self.after_taking(count);
         self.after_read(count > 0).map(|()| count)
     }
 

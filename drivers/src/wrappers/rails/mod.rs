@@ -2,8 +2,9 @@
 //!
 //! The stream is cut into numbered segments. The receiver reads from whichever connection has the next one and leaves
 //! the rest in the kernel, so nothing is buffered for reordering. The link fails as a whole when a connection does.
-#![allow(dead_code, unused_imports)]
 
+#[cfg(test)]
+mod hostile;
 mod ledger;
 mod link;
 mod pace;
@@ -16,5 +17,5 @@ mod tests;
 mod wire;
 mod writer;
 
-pub(crate) use link::{RailCounts, Striped};
+pub(crate) use link::Striped;
 pub(crate) use supply::{Connection, News, Supply};

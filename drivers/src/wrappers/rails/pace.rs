@@ -3,6 +3,7 @@
 use std::mem::take;
 use std::time::Duration;
 
+use super::wire::Header;
 use crate::os::sys::Traffic;
 
 /// The busy time that makes a measurement. The kernel counts it in ticks of 1 to 10 ms.
@@ -19,6 +20,11 @@ pub(super) const MAX_SEGMENT: usize = 256 << 10;
 /// A connection that has not been measured may be very slow, so it is trusted with little.
 const TRIAL_SEGMENT: usize = 16 << 10;
 const TRIAL_UNSENT: usize = 32 << 10;
+
+#[inline]
+fn is_short(header: Header) -> bool {
+    header.stays || header.len < MIN_SEGMENT
+}
 
 #[derive(Default)]
 pub(super) struct Pace {
@@ -40,16 +46,24 @@ impl Pace {
     }
 
     #[inline]
-    pub(super) fn note_segment(&mut self, len: usize) {
-        self.queued = self.queued.saturating_add(len);
-        self.short_segments = self.short_segments.saturating_add((len < MIN_SEGMENT).into());
+    pub(super) fn note_segment(&mut self, header: Header) {
+        self.queued = self.queued.saturating_add(header.len);
+        self.short_segments = self.short_segments.saturating_add(is_short(header).into());
+    }
+
+    /// Whether what it has done since it was last observed is a measurement, which this segment would spoil.
+    #[inline]
+    pub(super) fn is_spoilt_by(&self, header: Header) -> bool {
+        self.short_segments == 0 && self.queued >= MIN_SEGMENT && is_short(header)
     }
 
     /// Takes in the kernel's counts, and says how long the connection has worked since the last time.
     pub(super) fn observe(&mut self, traffic: Traffic, queued: usize) -> Duration {
         let last = std::mem::replace(&mut self.last, traffic);
-        self.queued = queued;
-        if take(&mut self.short_segments) > MANY_SHORT {
+        let had_work = std::mem::replace(&mut self.queued, queued) >= MIN_SEGMENT;
+        // The peer's kernel takes its time to acknowledge a short segment that comes last.
+        let most_short = if queued >= MIN_SEGMENT { MANY_SHORT } else { 0 };
+        if take(&mut self.short_segments) > most_short || !had_work {
             return Duration::ZERO;
         }
         let (busy, held_back) =

@@ -30,7 +30,6 @@ pub(super) struct Rail {
     backlog: Vec<u8>,
     backlog_start: usize,
     ledger: Ledger,
-    sent: u64,
     unsent_limit: usize,
     is_suspect: bool,
     /// It has hung up, and is no longer watched: all its input is in the kernel.
@@ -59,7 +58,6 @@ impl Rail {
             backlog: Vec::new(),
             backlog_start: 0,
             ledger: Ledger::default(),
-            sent: 0,
             unsent_limit: 0,
             is_suspect: false,
             is_retired: false,
@@ -74,15 +72,18 @@ impl Rail {
         self.inflow.stage()
     }
 
-    /// The bytes of the stream that it has sent and received.
-    pub(super) fn counts(&self) -> (u64, u64) {
-        (self.sent, self.inflow.received())
+    #[cfg(test)]
+    pub(super) fn sent(&self) -> u64 {
+        self.ledger.written()
     }
 
     /// Takes a segment that starts at `offset` in the stream, or nothing. With `may_split`, what the connection leaves
     /// of it is kept here, so that the next segment need not wait for this connection.
     #[inline]
     pub(super) fn send(&mut self, header: Header, offset: u64, head: &[u8], body: &[u8], may_split: bool) -> bool {
+        if self.pace.is_spoilt_by(header) {
+            self.observe();
+        }
         let mut start = [0; HEADER + MAX_HEAD];
         start[..HEADER].copy_from_slice(&header.encode());
         start[HEADER..][..head.len()].copy_from_slice(head);
@@ -91,8 +92,7 @@ impl Rail {
             && if may_split { self.write_or_keep(start, body) } else { self.link.write_whole(start, body) };
         self.is_full = !is_taken;
         if is_taken {
-            self.sent += header.len as u64;
-            self.pace.note_segment(header.len);
+            self.pace.note_segment(header);
             self.ledger.record(offset..offset + header.len as u64, HEADER + header.len);
             if self.ledger.is_untidy() {
                 let undelivered = self.undelivered().unwrap_or(usize::MAX);
@@ -156,11 +156,15 @@ impl Rail {
         Some(self.ledger.first_undelivered(undelivered).unwrap_or(end))
     }
 
-    /// Brings its pace up to date, and says how long it has worked since the last time.
-    pub(super) fn measure(&mut self) -> Duration {
+    fn observe(&mut self) -> Duration {
         let traffic = self.link.socket().and_then(|socket| socket.traffic()).unwrap_or_default();
         let queued = self.undelivered().unwrap_or(0);
-        let worked = self.pace.observe(traffic, queued);
+        self.pace.observe(traffic, queued)
+    }
+
+    /// Brings its pace up to date, and says how long it has worked since the last time.
+    pub(super) fn measure(&mut self) -> Duration {
+        let worked = self.observe();
         let limit = self.pace.unsent_limit();
         if std::mem::replace(&mut self.unsent_limit, limit) != limit {
             self.control(|socket| socket.limit_unsent(limit));

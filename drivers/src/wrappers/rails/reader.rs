@@ -22,16 +22,11 @@ pub(super) enum Stage {
 pub(super) struct Inflow {
     header: Partial,
     stage: Stage,
-    received: u64,
 }
 
 impl Inflow {
     pub(super) fn stage(&self) -> Stage {
         self.stage
-    }
-
-    pub(super) fn received(&self) -> u64 {
-        self.received
     }
 }
 
@@ -64,6 +59,11 @@ pub(super) struct Reader {
 impl Reader {
     pub(super) fn new() -> Self {
         Self { next: 0, current: 0, left: 0, stays: true }
+    }
+
+    /// The source of the last bytes.
+    pub(super) fn current(&self) -> usize {
+        self.current
     }
 
     /// Whether a connection that is not yet among the sources may bring the next byte.
@@ -143,7 +143,6 @@ impl Reader {
     #[inline]
     fn advance(&mut self, inflow: &mut Inflow, count: usize) {
         self.left -= count;
-        inflow.received += count as u64;
         if self.left == 0 {
             inflow.stage = Stage::Between;
         }

@@ -8,7 +8,10 @@ use net::{Desk, Shared, now, pass};
 use ringfab_core::Fault;
 use ringfab_core::link::Link;
 
-use super::{News, Striped};
+use super::pace::Pace;
+use super::wire::Header;
+use super::{News, Striped, hostile};
+use crate::os::sys::Traffic;
 
 const TICK: Duration = Duration::from_micros(500);
 const MEGABIT: f64 = 125_000.0;
@@ -110,7 +113,7 @@ impl Pair {
         let cable = |rate: &f64| Shared::new(rate * MEGABIT, 2 << 20);
         let mut pair = Self::new(cable(&megabits[0]), 0, 0, is_resumable);
         megabits[1..].iter().for_each(|rate| pair.join(cable(rate)));
-        pair.until(|pair| pair.sides.iter().all(|side| side.link.counts().len() == megabits.len()));
+        pair.until(|pair| pair.sides.iter().all(|side| side.link.sent_by_rail().len() == megabits.len()));
         pair
     }
 
@@ -156,9 +159,7 @@ impl Pair {
     }
 
     fn sent(&self) -> Vec<u64> {
-        let mut counts = self.sides[0].link.counts();
-        counts.sort_by(|a, b| a.rail.cmp(&b.rail));
-        counts.iter().map(|counts| counts.sent).collect()
+        self.sides[0].link.sent_by_rail().into_values().collect()
     }
 }
 
@@ -192,8 +193,8 @@ fn bytes_keep_their_order_both_ways_with_no_lost_wake_up_and_no_spin() {
 fn a_reset_of_a_connection_in_use_fails_both_sides_after_all_that_counted_as_delivered() {
     for seed in 0..60 {
         let (mut pair, mut rng) = turmoil(seed);
-        let in_use = pair.sides[0].link.counts();
-        let index: usize = in_use[rng.usize(..in_use.len())].rail.parse().unwrap();
+        let in_use = Vec::from_iter(pair.sides[0].link.sent_by_rail().into_keys());
+        let index: usize = in_use[rng.usize(..in_use.len())].parse().unwrap();
         pair.cables[index].with(|cable| cable.is_reset = true);
         pair.until(|pair| pair.sides.iter().all(|side| side.fault == Some(Fault::Reset)));
         for side in 0..2 {
@@ -235,6 +236,18 @@ fn a_rail_that_was_too_slow_to_use_gets_its_share_once_it_is_fast() {
 }
 
 #[test]
+fn a_late_acknowledgement_of_a_few_bytes_is_no_measurement() {
+    let (mut pace, mut traffic) = (Pace::default(), Traffic::default());
+    for (len, stays, millis) in [(0, false, 40), (100_000, false, 10), (32, true, 40)] {
+        pace.note_segment(Header { number: 0, len, stays });
+        traffic.acknowledged += len as u64;
+        traffic.busy += Duration::from_millis(millis);
+        pace.observe(traffic, 0);
+    }
+    assert_eq!(pace.measured().map(f64::round), Some(1e7));
+}
+
+#[test]
 fn short_messages_take_one_fast_connection_and_only_that_is_polled() {
     let mut pair = Pair::with_rates(&[20.0, 400.0, 50.0], false);
     pair.transfer(4 << 20);
@@ -251,7 +264,7 @@ fn short_messages_take_one_fast_connection_and_only_that_is_polled() {
             assert_eq!(pair.sides[1].read(), Ok(true));
         }
     }
-    assert_eq!((pair.sent(), receives(&pair)), (vec![sent[0], sent[1] + 4000, sent[2]], polls));
+    assert_eq!((pair.sent(), receives(&pair)), (vec![sent[0], sent[1] + 500 * 16, sent[2]], polls));
 }
 
 #[test]
@@ -334,5 +347,22 @@ fn a_peer_that_breaks_the_format_ends_the_link() {
         let link = &mut pair.sides[0].link;
         link.notify();
         assert_eq!((0..4).find_map(|_| link.read(&mut [0]).err()), Some(Fault::Protocol), "{case:?}");
+    }
+}
+
+#[test]
+fn damaged_segments_deliver_only_bodies_in_order() {
+    for seed in 0..2000 {
+        let (mut rng, mut parts, mut total) = (Rng::with_seed(seed), [const { Vec::new() }; 3], 0);
+        for number in 0..8 {
+            let (part, len) = (&mut parts[if number == 0 { 0 } else { rng.usize(..3) }], rng.usize(1..20));
+            part.extend(Header { number, len, stays: false }.encode().iter().chain(stream(total, len)));
+            total += len;
+        }
+        let mut bytes = [&[rng.u8(..30), parts[0].len() as u8, parts[1].len() as u8][..], &parts.concat()].concat();
+        assert_eq!(hostile::segments(&bytes), total);
+        let at = rng.usize(..bytes.len());
+        bytes[at] ^= 1 << rng.u32(..8);
+        hostile::segments(&bytes);
     }
 }

@@ -240,6 +240,8 @@ impl Socket for End {
 
     fn widen_input(&mut self, _: usize) {}
 
+    fn acknowledge(&mut self) {}
+
     fn stop_sending(&mut self) {
         self.out(|way| way.is_shut = true);
     }
