@@ -262,6 +262,10 @@ mpi_through_resets
 WINDOWS=fixed one_sided "Open MPI on 2 hosts" open-mpi-windows 4 open_mpi_on_hosts
 one_sided "MPICH on 2 hosts" mpich-windows 4 mpich_on_hosts
 
+# shellcheck source=ofi-plugin/tests/rails.sh
+. ofi-plugin/tests/rails.sh
+mpi_on_rails
+
 domains_of_a_host 1.17
 LD_LIBRARY_PATH=$CONDA/lib domains_of_a_host 2.6
 # The other host could not reach a rank that took the container bridge or loopback.

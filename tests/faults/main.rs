@@ -10,9 +10,11 @@ mod executor;
 mod exhaustion;
 mod heap;
 mod herd;
+mod hosts;
 mod load;
 mod peers;
 mod process;
+mod rails;
 mod server;
 mod sleep;
 mod support;
@@ -72,6 +74,10 @@ fn main() {
         access::unfinished_handshakes_cannot_starve_a_real_peer,
         load::a_crowd_with_a_job_key_gets_through_few_handshake_slots,
         peers::a_silent_peer_is_given_up_in_time_and_may_return,
+        rails::an_encrypted_link_finds_its_last_rail,
+        rails::a_rail_that_is_missing_holds_up_nothing_and_joins_later,
+        rails::a_lost_rail_loses_nothing_and_is_used_again(rails::Trouble::Cut),
+        rails::a_lost_rail_loses_nothing_and_is_used_again(rails::Trouble::Silence),
     );
     on!(
         [Transport::Shm],

@@ -1,13 +1,10 @@
 //! Peers that die, go silent, compute, or call at the same moment.
 
-use std::fs::File;
-use std::os::fd::AsFd;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use ringfab::{Addr, Buffer, Fault, Level, Transport};
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
+use crate::hosts::TwoHosts;
 use crate::process::Process;
 use crate::server::{ANSWER, Command, LONGEST, REGION, REGION_LEN, REPORT, UNEXPECTED};
 use crate::support::{ANY_PORT, PATIENCE, Station, Way, setting, sleepy};
@@ -103,42 +100,9 @@ pub fn a_computing_peer_is_not_declared_dead(transport: Transport) {
     assert!(start.elapsed().as_secs() >= seconds, "the write did not have to wait");
 }
 
-/// Two network namespaces with a cable between them, at 10.0.0.1 and 10.0.0.2.
-struct TwoHosts([String; 2]);
-
-impl TwoHosts {
-    fn new() -> Self {
-        let hosts = Self([1, 2].map(|host| format!("ringfab-{}-{host}", std::process::id())));
-        hosts.0.iter().for_each(|name| ip(&format!("netns add {name}")));
-        ip(&format!("link add cable netns {} type veth peer name cable netns {}", hosts.0[0], hosts.0[1]));
-        for (host, name) in (1..).zip(&hosts.0) {
-            for command in [&format!("address add 10.0.0.{host}/24 dev cable"), "link set cable up", "link set lo up"] {
-                ip(&format!("-n {name} {command}"));
-            }
-        }
-        hosts
-    }
-
-    /// This thread, and the processes that it starts, are on that host from now on.
-    fn enter(&self, host: usize) {
-        let namespace = File::open(format!("/run/netns/{}", self.0[host])).unwrap();
-        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
-    }
-}
-
-impl Drop for TwoHosts {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|name| _ = std::process::Command::new("ip").args(["netns", "delete", name]).status());
-    }
-}
-
-fn ip(arguments: &str) {
-    assert!(std::process::Command::new("ip").args(arguments.split(' ')).status().unwrap().success(), "ip {arguments}");
-}
-
 pub fn a_silent_peer_is_given_up_in_time_and_may_return(transport: Transport) {
-    let hosts = TwoHosts::new();
-    let in_namespaces = || {
+    let hosts = TwoHosts::new(1);
+    hosts.visit(|| {
         hosts.enter(1);
         let far = Process::start(transport, &["region", "bind=10.0.0.2:0"]);
         hosts.enter(0);
@@ -148,7 +112,7 @@ pub fn a_silent_peer_is_given_up_in_time_and_may_return(transport: Transport) {
         let (server, other) = (station.meet(far.name), station.meet(near.name));
 
         // Every packet that the far host sends is dropped.
-        ip(&format!("-n {} route add blackhole 10.0.0.1/32", hosts.0[1]));
+        hosts.ip(1, "route add blackhole 10.0.0.1/32");
         let silenced = Instant::now();
         post_one_of_each(&station, server);
         assert_eq!(station.ask(other, Command::Echo, 1), 1);
@@ -157,10 +121,9 @@ pub fn a_silent_peer_is_given_up_in_time_and_may_return(transport: Transport) {
         assert_eq!(station.try_ask(server, Command::Echo, 2), Err(Fault::Unreachable));
 
         // The far side still believes in the old link.
-        ip(&format!("-n {} route delete blackhole 10.0.0.1/32", hosts.0[1]));
+        hosts.ip(1, "route delete blackhole 10.0.0.1/32");
         assert_eq!(station.ask(server, Command::Echo, 3), 3);
-    };
-    thread::scope(|scope| scope.spawn(in_namespaces).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    });
 }
 
 pub fn both_sides_speak_first_a_thousand_times(transport: Transport) {
