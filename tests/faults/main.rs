@@ -11,6 +11,7 @@ mod exhaustion;
 mod heap;
 mod herd;
 mod hosts;
+mod joins;
 mod load;
 mod peers;
 mod process;
@@ -72,6 +73,12 @@ fn main() {
         access::the_job_key_never_reaches_the_wire,
         access::garbage_closes_one_link_with_a_logged_cause,
         access::unfinished_handshakes_cannot_starve_a_real_peer,
+        joins::a_killed_peer_is_reported_promptly_whichever_side_dialled,
+        joins::a_restarted_peer_is_a_new_one,
+        joins::a_fallback_is_logged,
+        joins::a_computing_peer_resumes_after_the_time_out,
+        joins::either_side_alone_can_redial,
+        joins::rails_on_one_subnet_take_their_own_interfaces,
         load::a_crowd_with_a_job_key_gets_through_few_handshake_slots,
         peers::a_silent_peer_is_given_up_in_time_and_may_return,
         rails::an_encrypted_link_finds_its_last_rail,

@@ -12,7 +12,7 @@ use crate::support::{ANY_PORT, PATIENCE, Station, Way, setting, sleepy};
 const PEER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Leaves a send unmatched, a write that fills the link, a read behind it, and a receive that only `server` can match.
-fn post_one_of_each(station: &Station, server: Addr) {
+pub fn post_one_of_each(station: &Station, server: Addr) {
     let endpoint = &station.endpoint;
     endpoint.send(server, Buffer::zeroed(LONGEST)).tag(UNEXPECTED).try_post(0).unwrap();
     endpoint.write(server, REGION, Buffer::zeroed(REGION_LEN)).level(Level::Delivery).try_post(1).unwrap();
@@ -21,7 +21,7 @@ fn post_one_of_each(station: &Station, server: Addr) {
     assert!(endpoint.transmit_queue().read(Duration::from_millis(100)).is_err());
 }
 
-fn assert_each_fails(station: &mut Station, fault: Fault) {
+pub fn assert_each_fails(station: &mut Station, fault: Fault) {
     let mut ended = [(); 3].map(|()| station.endpoint.transmit_queue().read(PATIENCE).unwrap());
     ended.sort_by_key(|entry| entry.context());
     assert_eq!(ended.map(|entry| (entry.context(), entry.fault())), [0, 1, 2].map(|context| (context, Some(fault))));
