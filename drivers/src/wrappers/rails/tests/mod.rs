@@ -151,7 +151,7 @@ impl Pair {
 
     fn until_failure(&mut self, side: usize) -> Duration {
         self.until(|pair| {
-            if now().subsec_micros() % 50_000 == 0 {
+            if now().subsec_micros().is_multiple_of(50_000) {
                 pair.sides.iter_mut().for_each(Side::ring_alarm);
             }
             pair.sides[side].fault.is_some()
