@@ -85,7 +85,8 @@ pub trait Link {
     fn write(&mut self, head: &[u8], body: &[u8]) -> usize;
 
     /// Whether the peer is known to be gone, though input may be left. Such a link refuses writes, so the engine
-    /// reads it to its end and dials again before it starts a request.
+    /// reads it to its end and dials again before it starts a request. A link that resumes says so until it has
+    /// resumed or ended, and new requests wait for that.
     fn has_hung_up(&mut self) -> bool {
         false
     }
@@ -151,6 +152,11 @@ pub trait Link {
     /// and it cannot count them.
     fn undelivered(&mut self) -> Option<usize> {
         self.is_drained().then_some(0)
+    }
+
+    /// Whether it must be read now, even while its owner is away: it is being resumed, or its peer waits for that.
+    fn is_urgent(&mut self) -> bool {
+        false
     }
 
     /// Whether its failure may only mean that the welcome was lost: it was accepted, would have resumed, and has heard

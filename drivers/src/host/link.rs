@@ -107,6 +107,10 @@ impl Link for HostLink {
         }
     }
 
+    fn is_urgent(&mut self) -> bool {
+        if let Kind::Wrapped(link) = &mut self.0 { link.is_urgent() } else { false }
+    }
+
     fn may_have_lost_welcome(&self) -> bool {
         matches!(&self.0, Kind::Wrapped(link) if link.may_have_lost_welcome())
     }

@@ -162,7 +162,7 @@ impl HostNetwork {
         self.verbs.is_parents()
     }
 
-    /// How often its links have been given a new connection to resume on.
+    /// How often its links have resumed.
     pub fn resumptions(&self) -> u64 {
         self.wrappers.counts.resumptions()
     }

@@ -125,6 +125,10 @@ impl TcpLink {
         local_address(&self.socket)
     }
 
+    pub(crate) fn peer_addr(&self) -> SocketAddr {
+        self.peer
+    }
+
     pub(crate) fn watch(&mut self, watcher: &Watcher) -> io::Result<()> {
         self.watch = Some(watcher.add(&self.socket, self.interest(false))?);
         self.alarm = Some(watcher.alarm());

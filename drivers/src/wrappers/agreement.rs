@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use ringfab_core::Fault;
 use ringfab_core::link::MAX_UPGRADE;
+use zerocopy::little_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::encrypt::EXCHANGE_LEN;
@@ -67,6 +68,8 @@ pub(super) struct Terms {
     pub(super) home: Address,
     /// The sender's name for the link.
     pub(super) name: Name,
+    /// The dialler's port on the first connection, as the sender sees it.
+    source_port: U16,
     pub(super) exchange: [u8; EXCHANGE_LEN],
 }
 
@@ -75,11 +78,31 @@ const _: () = assert!(size_of::<Terms>() <= MAX_UPGRADE);
 impl Terms {
     pub(super) fn new(layers: Layers, streams: u8, rails: usize, home: Option<SocketAddr>, name: Name) -> Self {
         let (rails, home, exchange) = (rails as u8, Address::of(home), [0; EXCHANGE_LEN]);
-        Self { kind: KIND, version: VERSION, layers, streams, rails, flags: 0, home, name, exchange }
+        Self {
+            kind: KIND,
+            version: VERSION,
+            layers,
+            streams,
+            rails,
+            flags: 0,
+            home,
+            name,
+            source_port: 0.into(),
+            exchange,
+        }
     }
 
     pub(super) fn for_connected_endpoint(self, is_connected: bool) -> Self {
         Self { flags: if is_connected { CONNECTED } else { 0 }, ..self }
+    }
+
+    pub(super) fn with_source_port(self, port: u16) -> Self {
+        Self { source_port: port.into(), ..self }
+    }
+
+    /// Whether the sides of an offer and its answer see two connections, as they do through a proxy or a tunnel.
+    pub(super) fn shows_relay(&self, answer: &Self) -> bool {
+        self.source_port != answer.source_port
     }
 
     /// The address that was dialled is then a listener's, which may close while the link lives.

@@ -19,6 +19,7 @@ macro_rules! pass_on {
     (@ write_answer) => { pass_on!(@ write_answer(head: &[u8], body: &[u8]) -> bool); };
     (@ write) => { pass_on!(@ write(head: &[u8], body: &[u8]) -> usize); };
     (@ has_hung_up) => { pass_on!(@ has_hung_up() -> bool); };
+    (@ is_urgent) => { pass_on!(@ is_urgent() -> bool); };
     (@ flush) => { pass_on!(@ flush() -> bool); };
     (@ flush_or_gather) => { pass_on!(@ flush_or_gather(after_post: bool) -> bool); };
     (@ fetch) => { pass_on!(@ fetch() -> Result<(), ringfab_core::Fault>); };
@@ -92,7 +93,7 @@ impl WrappedLink {
 
 impl Link for WrappedLink {
     pass_on!(write_whole write_answer write has_hung_up flush flush_or_gather);
-    pass_on!(fetch input read arm notify is_drained undelivered);
+    pass_on!(fetch input read arm notify is_drained undelivered is_urgent);
 
     fn transport(&self) -> Transport {
         Transport::Tcp

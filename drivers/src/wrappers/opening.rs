@@ -88,9 +88,10 @@ impl Opening {
         self.domain = Arc::clone(domain);
     }
 
-    fn local_ip(&self) -> Result<IpAddr, Fault> {
-        let address = self.tcp.as_ref().ok_or(Fault::Closed)?.local_addr();
-        Ok(address.map_err(|error| fault("name a socket", error))?.ip())
+    /// The connection's end here, and at the peer.
+    fn ends(&self) -> Result<[SocketAddr; 2], Fault> {
+        let tcp = self.tcp.as_ref().ok_or(Fault::Closed)?;
+        Ok([tcp.local_addr().map_err(|error| fault("name a socket", error))?, tcp.peer_addr()])
     }
 
     fn key_to_encrypt(&self) -> Result<Secret, Fault> {
@@ -106,7 +107,8 @@ impl Opening {
     }
 
     fn prepare_offer(&mut self) -> Result<(), Fault> {
-        let (is_connected, local) = (self.origin.bound.is_none(), self.local_ip()?);
+        let (is_connected, [source, _]) = (self.origin.bound.is_none(), self.ends()?);
+        let local = source.ip();
         let home = match is_connected {
             false => Some(self.origin.name),
             true if !self.layers.has(Layers::RESUME) => None,
@@ -114,7 +116,8 @@ impl Opening {
         };
         let (rails, mailbox) = (self.own_rails(self.layers, is_connected), Mailbox::open());
         let mut terms = Terms::new(self.layers, self.streams, rails.len(), home, mailbox.name())
-            .for_connected_endpoint(is_connected);
+            .for_connected_endpoint(is_connected)
+            .with_source_port(source.port());
         if self.layers.has(Layers::ENCRYPT) {
             let (initiator, exchange) = Initiator::start(self.key_to_encrypt()?.bytes(), terms.binding())?;
             (self.exchange, terms.exchange) = (Exchange::Offered(initiator), exchange);
@@ -126,13 +129,14 @@ impl Opening {
     fn prepare_answer(&mut self, offer: Terms) -> Result<Terms, Fault> {
         let rails = self.own_rails(if offer.rails > 0 { self.layers } else { Layers::NONE }, offer.is_connected());
         let (layers, streams) = offer.meet(self.layers, self.streams, rails.len())?;
+        let [local, source] = self.ends()?;
         let home = match offer.is_connected() {
             false => Some(self.origin.name),
-            true if layers.need_joins() => self.domain.listen_on(self.local_ip()?),
+            true if layers.need_joins() => self.domain.listen_on(local.ip()),
             true => None,
         };
         let mailbox = Mailbox::open();
-        let mut terms = Terms::new(layers, streams, rails.len(), home, mailbox.name());
+        let mut terms = Terms::new(layers, streams, rails.len(), home, mailbox.name()).with_source_port(source.port());
         if layers.has(Layers::ENCRYPT) {
             let (keys, exchange) = encrypt::respond(self.key_to_encrypt()?.bytes(), offer.binding(), &offer.exchange)?;
             (self.exchange, terms.exchange) = (Exchange::Answered(keys), exchange);
@@ -157,7 +161,7 @@ impl Opening {
         if missing.has(Layers::ENCRYPT) {
             return Err(Fault::Unencrypted);
         }
-        let (local, remote) = (self.local_ip()?, self.remote_ip().ok_or(Fault::Closed)?);
+        let [local, remote] = self.ends()?.map(|end| end.ip());
         if missing != Layers::NONE {
             log::warn!("the link to {remote} goes without {missing}, which the peer does not have on");
         }
@@ -181,6 +185,7 @@ impl Opening {
                     peers_home: theirs.home.get(),
                     own_rails: if theirs.rails > 0 { said.rails } else { Vec::new() },
                     is_connected: offer.is_connected(),
+                    is_relayed: offer.shows_relay(&answer),
                     dialled: self.origin.dialled,
                     local,
                     remote,
@@ -281,6 +286,11 @@ impl Link for Opening {
 
     fn notify(&mut self) {
         self.tcp.iter_mut().for_each(TcpLink::notify);
+    }
+
+    /// It may be a join.
+    fn is_urgent(&mut self) -> bool {
+        self.arrival.is_some()
     }
 
     fn os_error(&self) -> Option<i32> {

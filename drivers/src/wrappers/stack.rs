@@ -19,13 +19,13 @@ pub(super) fn alone(first: Connection, domain: &Domain) -> Result<Inner, Fault> 
 }
 
 pub(super) fn joinable(first: Connection, joiner: Joiner, domain: &Arc<Domain>) -> Result<Inner, Fault> {
-    let (layers, is_dialler, peer) = (joiner.layers(), joiner.is_leader(), joiner.peer());
+    let (layers, is_relayed, peer) = (joiner.layers(), joiner.is_relayed(), joiner.peer());
     let joins = Joins { joiner: Arc::new(Mutex::new(joiner)), domain: Arc::clone(domain), layers, generation: 0 };
     let link = joins.carrier(first)?;
     if !layers.has(Layers::RESUME) {
         return Ok(link);
     }
-    let terms = resume::Terms { is_dialler, timeout: domain.timeout, peer };
+    let terms = resume::Terms { is_relayed, timeout: domain.timeout, peer };
     Ok(Box::new(Resumable::new(link, Box::new(joins), terms, &domain.store)))
 }
 
@@ -88,9 +88,11 @@ impl Redial for Joins {
         let resumption = lock(&self.joiner).next_resumption()?;
         let Resumption::Joined { connection, generation } = resumption else { return Some(Redialled::Gone) };
         self.generation = generation;
-        let Ok(link) = self.carrier(*connection) else { return Some(Redialled::Unreachable) };
+        Some(self.carrier(*connection).map_or(Redialled::Unreachable, Redialled::Joined))
+    }
+
+    fn note_resumed(&mut self) {
         self.domain.counts.note_resumption();
-        Some(Redialled::Joined(link))
     }
 }
 

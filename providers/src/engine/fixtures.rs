@@ -90,6 +90,7 @@ pub(super) fn request(ops: &mut Pool<Small>, kind: Option<OneSided>, flags: Flag
         is_in_flight: false,
         is_timed: false,
         is_owed: false,
+        follows_break: false,
         clearance: super::op::Clearance::Final,
     };
     ops.post(Role::Request(request)).unwrap()

@@ -1,7 +1,7 @@
 //! Watching over domains whose links resume, so that a broken connection is replaced while their owner computes.
 //!
-//! The owner is told nothing and pays nothing. The thread sleeps on the domains' descriptors. Once one stirs it looks every
-//! 20 ms, until all are quiet again, and drives those that have work waiting.
+//! The owner is told nothing and pays nothing. The thread sleeps on the domains' descriptors. Once one stirs it looks
+//! now and then, until all are quiet again, and tends those that have work waiting.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,10 +10,12 @@ use std::time::{Duration, Instant};
 use ringfab_std::sys::wait_readable;
 
 use super::Account;
-use crate::raw::shared::{Shared, State};
+use crate::raw::shared::Shared;
 
-/// Work is left to the owner for this long.
-const PERIOD: Duration = Duration::from_millis(20);
+/// The time until the first look, and between two while a link needs them.
+const SOON: Duration = Duration::from_millis(20);
+/// The time between two looks while a domain is only busy, or has input that its owner leaves unread.
+const LATER: Duration = Duration::from_millis(100);
 
 /// Receives may have had their buffers on the stack of `main`. Relaxed: it publishes nothing.
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
@@ -27,7 +29,7 @@ pub(super) struct Vigil {
     domains: Vec<Arc<Shared>>,
     /// There is no such time while the thread may sleep on the descriptors.
     next_look: Option<Instant>,
-    /// A domain may have had more to do at the last look, which its descriptor may not show.
+    /// A domain had more to do at the last look, which its descriptor may not show.
     is_behind: bool,
 }
 
@@ -41,15 +43,15 @@ impl Vigil {
             return;
         }
         let now = Instant::now();
-        if now < *self.next_look.get_or_insert(now + PERIOD) {
+        if now < *self.next_look.get_or_insert(now + SOON) {
             return;
         }
         let (was_behind, mut has_stirred) = (std::mem::take(&mut self.is_behind), false);
         for domain in self.domains.iter().filter(|domain| was_behind || has_work(domain)) {
             has_stirred = true;
-            self.is_behind |= domain.visit(serve) != Some(true);
+            self.is_behind |= domain.visit(|state| state.engine.tend()) != Some(false);
         }
-        self.next_look = has_stirred.then_some(now + PERIOD);
+        self.next_look = has_stirred.then_some(now + if self.is_behind { SOON } else { LATER });
     }
 
     /// The domains to sleep on.
@@ -68,10 +70,4 @@ impl Vigil {
 
 fn has_work(domain: &Shared) -> bool {
     wait_readable(domain, Some(Instant::now())).unwrap_or(true)
-}
-
-/// Says whether the domain's descriptor will show its next work.
-fn serve(state: &mut State) -> bool {
-    state.drive();
-    state.engine.arm()
 }

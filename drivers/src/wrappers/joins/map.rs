@@ -12,6 +12,7 @@ use crate::os::socket::source_towards;
 pub(super) struct Map {
     /// On the leader, the first is the one that it dialled. None is ever removed.
     pub(super) routes: Vec<Route>,
+    pub(super) is_relayed: bool,
     local: IpAddr,
     remote: IpAddr,
     streams: usize,
@@ -22,15 +23,17 @@ pub(super) struct Map {
 
 impl Map {
     pub(super) fn new(meeting: Meeting) -> Self {
-        let Meeting { local, remote, streams, own_rails: rails, peers_home, .. } = meeting;
-        let mut map = Self { routes: Vec::new(), local, remote, streams, rails, paths: None };
+        let Meeting { local, remote, streams, own_rails: rails, peers_home, is_relayed, .. } = meeting;
+        let mut map = Self { routes: Vec::new(), is_relayed, local, remote, streams, rails, paths: None };
         if let Some((source, to)) = meeting.dialled {
-            let (end, standing) = match meeting.is_connected {
-                true => (End::Listener, Standing::Connected),
-                false => (if peers_home == Some(to) { End::Peer } else { End::Forwarder }, Standing::Connected),
+            let end = match () {
+                () if meeting.is_connected => End::Listener,
+                () if peers_home == Some(to) => End::Peer,
+                () if is_relayed => End::Relay,
+                () => End::Forwarder,
             };
             let path = Path { source: source.map(|source| source.ip()), device: None, to };
-            map.routes.push(Route::new(path, end, standing));
+            map.routes.push(Route::new(path, end, Standing::Connected));
         }
         if let Some(to) = peers_home.filter(|to| map.may_dial(*to) && map.routes.iter().all(|it| it.path.to != *to)) {
             let is_alike = local.is_ipv4() == to.is_ipv4() && !local.is_loopback() && !to.ip().is_loopback();

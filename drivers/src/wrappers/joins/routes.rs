@@ -13,7 +13,9 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 const FIRST_PATIENCE: Duration = Duration::from_millis(500);
 /// A firewall's reset looks like a dead peer's, so refusals must last this long. It also gives a peer that has
 /// stopped listening, in order to close, the time to dial.
-const REFUSALS_LAST: Duration = Duration::from_secs(1);
+const REFUSALS_LAST: Duration = Duration::from_millis(700);
+/// A relay refuses by hanging up, but it also does so while its own way is broken.
+const HANG_UPS_LAST: Duration = Duration::from_secs(5);
 const LEAST_REFUSALS: u32 = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,8 +30,10 @@ pub(super) struct Path {
 pub(super) enum End {
     /// The peer says that it does, for as long as the link lives.
     Peer,
-    /// Something that passed a connection on to the peer, such as a forwarded port or a proxy.
+    /// Something that passed the packets on to the peer, such as a forwarded port.
     Forwarder,
+    /// A proxy or a tunnel, which may itself be down while the peer lives.
+    Relay,
     /// The listener that made a connected endpoint. It may close, or be another process by now.
     Listener,
 }
@@ -53,8 +57,8 @@ pub(super) struct Route {
     /// When to dial it next, in a search.
     due: Option<Duration>,
     failures: u32,
-    /// The first of the refusals in a row, and their number.
-    refusals: Option<(Duration, u32)>,
+    /// How the latest dials have failed, when the first of them did, and their number.
+    refusals: Option<(Fault, Duration, u32)>,
 }
 
 impl Route {
@@ -85,14 +89,18 @@ impl Route {
     }
 
     /// Notes a dial's failure, and says whether the route now shows the peer to be gone.
-    pub(super) fn note_failure(&mut self, fault: Fault, now: Duration) -> bool {
+    pub(super) fn note_failure(&mut self, fault: Fault, is_relayed: bool, now: Duration) -> bool {
         self.due = Some(now + LONGEST_PAUSE.min(FIRST_PAUSE * (1 << self.failures.min(8))));
         self.failures = self.failures.saturating_add(1);
-        let (since, count) = self.refusals.unwrap_or((now, 0));
-        // A reset may have hit the dial itself, and a dead peer's host would not have taken the connection.
-        self.refusals = (fault == Fault::Refused).then_some((since, count.saturating_add(1)));
-        let is_lasting = |(since, count)| count >= LEAST_REFUSALS && now >= since + REFUSALS_LAST;
-        self.speaks_for_peer() && self.refusals.is_some_and(is_lasting)
+        let (_, since, count) = self.refusals.filter(|(last, ..)| *last == fault).unwrap_or((fault, now, 0));
+        self.refusals = Some((fault, since, count.saturating_add(1)));
+        let lasts = match fault {
+            Fault::Refused if self.end != End::Relay => REFUSALS_LAST,
+            // With no relay, a dead peer's host would not have taken the connection.
+            Fault::Reset if is_relayed => HANG_UPS_LAST,
+            _ => return false,
+        };
+        self.speaks_for_peer() && count >= LEAST_REFUSALS - 1 && now >= since + lasts
     }
 }
 
@@ -107,7 +115,7 @@ mod tests {
         loop {
             let now = route.due().filter(|now| now.as_secs() < 10)?;
             assert!(route.take_turn(now).is_some() && route.take_turn(now).is_none());
-            if route.note_failure(fault_at(now.as_millis()), now) {
+            if route.note_failure(fault_at(now.as_millis()), end == End::Relay, now) {
                 return Some(now.as_millis());
             }
         }
@@ -116,8 +124,9 @@ mod tests {
     #[test]
     fn lasting_refusals_on_a_route_that_has_worked_are_death() {
         for end in [End::Peer, End::Forwarder] {
-            assert!(matches!(verdict(end, Standing::Connected, |_| Fault::Refused), Some(1000..=1250)));
+            assert!(matches!(verdict(end, Standing::Connected, |_| Fault::Refused), Some(700..=800)));
         }
+        assert!(matches!(verdict(End::Relay, Standing::Connected, |_| Fault::Reset), Some(5000..=5250)));
     }
 
     #[test]
@@ -125,7 +134,9 @@ mod tests {
         assert_eq!(verdict(End::Peer, Standing::Untried, |_| Fault::Refused), None);
         assert_eq!(verdict(End::Listener, Standing::Answered, |_| Fault::Refused), None);
         assert_eq!(verdict(End::Peer, Standing::Answered, |_| Fault::Unreachable), None);
-        let now_and_then = |millis| if millis % 1000 < 700 { Fault::Refused } else { Fault::Reset };
+        assert_eq!(verdict(End::Relay, Standing::Answered, |_| Fault::Refused), None);
+        assert_eq!(verdict(End::Peer, Standing::Answered, |_| Fault::Reset), None);
+        let now_and_then = |millis| if millis % 1000 < 600 { Fault::Refused } else { Fault::Reset };
         assert_eq!(verdict(End::Peer, Standing::Answered, now_and_then), None);
     }
 }

@@ -24,7 +24,9 @@ fn hex(bytes: &[u8]) -> String {
 fn an_offer_and_its_secret_keep_their_bytes() {
     let layers = Layers::RESUME.with(Layers::ENCRYPT, true);
     let terms = Terms::new(layers, 3, 2, Some(([10, 0, 1, 2], 7000).into()), [9; 16]).for_connected_endpoint(true);
-    let expected = format!("570105030201581b00000000000000000000ffff0a000102{}{}", "09".repeat(16), "00".repeat(48));
+    let terms = terms.with_source_port(0x1234);
+    let expected =
+        format!("570105030201581b00000000000000000000ffff0a000102{}3412{}", "09".repeat(16), "00".repeat(48));
     assert_eq!(hex(terms.as_bytes()), expected);
     assert_eq!(
         hex(Secret::of_link(Some(Secret::new([7; 32])), b"offer", b"answer").bytes()),

@@ -31,7 +31,7 @@ pub fn resume(bytes: &[u8]) {
     let Some((&choices, bytes)) = bytes.split_first() else { return };
     let mut scripts = bytes.split(|byte| *byte == BREAK).map(<[u8]>::to_vec).collect::<Vec<_>>().into_iter();
     let first = Box::new(Script { bytes: scripts.next().unwrap_or_default(), at_hand: 0 });
-    let terms = Terms { is_dialler: choices & 1 == 0, timeout: Duration::MAX, peer: ([127, 0, 0, 1], 1).into() };
+    let terms = Terms { is_relayed: choices & 1 == 0, timeout: Duration::MAX, peer: ([127, 0, 0, 1], 1).into() };
     let store = Arc::<Store>::default();
     let (mut link, mut received) = (Resumable::new(first, Box::new(Scripts(scripts, 0)), terms, &store), 0);
     for round in 0..2 * bytes.len() {
@@ -143,7 +143,7 @@ fn no_records_cause_a_panic_or_unbounded_memory() {
     for _ in 0..500 {
         let mut bytes = vec![random.u8(..)];
         for _ in 0..random.usize(..12) {
-            let (kind, number) = (random.u8(1..8), random.u8(..4) / 2 * random.u8(..4));
+            let (kind, number) = (random.u8(1..6), random.u8(..4) / 2 * random.u8(..4));
             bytes.extend([kind, number, 0, 0, random.u8(..4) / 2 * random.u8(..8), 0, 0, 0]);
             bytes.extend((0..if kind == 1 { number } else { 0 }).chain(random.bool().then_some(BREAK)));
         }

@@ -22,6 +22,8 @@ pub(super) struct Incoming {
     told: u64,
     /// The peer is to be told once `taken` has come this far.
     due: u64,
+    /// How far that is from `told`.
+    gap: u64,
     /// The count that the peer has asked for.
     asked: u64,
     /// Input that the owner left unread, and that was in the way of the records behind it. It is not acknowledged, so
@@ -33,8 +35,10 @@ pub(super) struct Incoming {
 }
 
 impl Incoming {
-    pub(super) fn new(store: Arc<Store>) -> Self {
-        Self { taken: 0, told: 0, due: BUSY_GAP, asked: 0, aside: VecDeque::new(), ignored: (0, 0), store }
+    /// Behind a relay only our count tells the peer that it may close, and this process may exit at any time.
+    pub(super) fn new(store: Arc<Store>, is_relayed: bool) -> Self {
+        let gap = if is_relayed { 1 } else { BUSY_GAP };
+        Self { taken: 0, told: 0, due: gap, gap, asked: 0, aside: VecDeque::new(), ignored: (0, 0), store }
     }
 
     /// The bytes that need not be sent again.
@@ -57,7 +61,7 @@ impl Incoming {
     #[inline]
     pub(super) fn tell(&mut self) -> Count {
         self.told = self.taken.max(self.told);
-        self.due = if self.asked > self.told { self.asked.min(self.told + BUSY_GAP) } else { self.told + BUSY_GAP };
+        self.due = if self.asked > self.told { self.asked.min(self.told + self.gap) } else { self.told + self.gap };
         self.told as Count
     }
 

@@ -17,15 +17,11 @@ use super::{Redial, Store};
 use crate::os::Watcher;
 use crate::wrappers::{Inner, Watched};
 
-/// How long a close or a flush waits for the peer's own count, before it is content with that of the peer's kernel.
-/// The two differ if a relay on the way has the bytes.
-const COUNT_PATIENCE: Duration = Duration::from_millis(200);
-
 /// What a link is told when it is made.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Terms {
-    /// Whether this side dialled the first connection. It then chooses among the later ones.
-    pub(crate) is_dialler: bool,
+    /// Something on the way ends the connection and opens another, so the kernel's acknowledgements are not the peer's.
+    pub(crate) is_relayed: bool,
     /// The peer time-out.
     pub(crate) timeout: Duration,
     /// Names the peer in the log.
@@ -41,8 +37,6 @@ pub(crate) struct Resumable {
     end: Option<Fault>,
     /// How many of the last bytes the peer's kernel may have lacked when the last connection went.
     at_risk: usize,
-    /// The length of the stream and its unacknowledged bytes as a drain last found them, and since when.
-    awaited: Option<((u64, usize), Duration)>,
     os_error: Option<i32>,
     remote_ip: Option<IpAddr>,
     has_warned: bool,
@@ -57,11 +51,10 @@ impl Resumable {
             remote_ip: first.remote_ip(),
             connection: Some(Connection::new(first)),
             outgoing: Outgoing::new(store.clone()),
-            incoming: Incoming::new(store.clone()),
+            incoming: Incoming::new(store.clone(), terms.is_relayed),
             recovery: Recovery::new(redial, terms),
             end: None,
             at_risk: 0,
-            awaited: None,
             os_error: None,
             has_warned: false,
             process: std::process::id(),
@@ -71,6 +64,10 @@ impl Resumable {
     #[cfg(test)]
     pub(super) fn is_in_outage(&self) -> bool {
         self.connection.is_none()
+    }
+
+    fn is_relayed(&self) -> bool {
+        self.recovery.terms().is_relayed
     }
 
     /// Handles the records at hand, up to the next data.
@@ -129,7 +126,7 @@ impl Resumable {
 
     fn drop_connection(&mut self) {
         if let Some(mut connection) = self.connection.take() {
-            self.at_risk = self.outgoing.not_with_peer(&mut connection);
+            self.at_risk = if self.is_relayed() { usize::MAX } else { self.outgoing.not_with_peer(&mut connection) };
             self.os_error = connection.inner.os_error();
         }
     }
@@ -184,7 +181,7 @@ impl Resumable {
             return self.finish(fault);
         }
         self.incoming.note_resumed();
-        (self.connection, self.awaited, self.os_error) = (Some(connection), None, None);
+        (self.connection, self.os_error) = (Some(connection), None);
         self.flush();
         self.recovery.report();
     }
@@ -208,18 +205,14 @@ impl Resumable {
         }
     }
 
-    /// Asks the peer for its count, and looks for the answer. Says whether that is still worth waiting for.
-    fn awaits_count(&mut self) -> bool {
-        self.outgoing.ask();
+    /// Takes in the peer's counts, for an owner that waits for them and may read nothing.
+    fn look_for_count(&mut self) {
         self.flush();
         let before = self.outgoing.unacknowledged();
         self.receive();
-        let (state, now) = ((self.outgoing.end(), self.outgoing.unacknowledged()), self.recovery.now());
-        if state.1 != before || self.has_data() {
+        if self.outgoing.unacknowledged() != before || self.has_data() {
             self.recovery.report();
         }
-        self.awaited = self.awaited.filter(|(known, _)| *known == state).or(Some((state, now)));
-        self.awaited.is_some_and(|(_, since)| now < since + COUNT_PATIENCE)
     }
 }
 
@@ -269,9 +262,13 @@ impl Link for Resumable {
         count
     }
 
-    /// Only reading to the end of a connection tells whether the peer closed it.
     fn has_hung_up(&mut self) -> bool {
-        self.connection.as_mut().map_or(self.end.is_some(), |connection| connection.inner.has_hung_up())
+        self.connection.as_mut().is_none_or(|connection| connection.inner.has_hung_up())
+    }
+
+    /// Only reading to the end of a connection tells whether the peer closed it.
+    fn is_urgent(&mut self) -> bool {
+        self.has_hung_up() || (self.is_relayed() && (self.fetch().is_err() || !self.input().is_empty()))
     }
 
     fn flush(&mut self) -> bool {
@@ -362,14 +359,19 @@ impl Link for Resumable {
     }
 
     fn is_drained(&mut self) -> bool {
+        // The connection wakes an owner that waits for its kernel.
+        self.connection.iter_mut().for_each(|connection| _ = connection.inner.is_drained());
         self.undelivered() == Some(0) || self.end.is_some()
     }
 
     fn undelivered(&mut self) -> Option<usize> {
-        let awaits_count = self.outgoing.unacknowledged() > 0 && self.end.is_none() && self.awaits_count();
-        let all = self.outgoing.unacknowledged();
+        let needs_count = self.is_relayed() || self.has_hung_up();
+        if needs_count && self.outgoing.unacknowledged() > 0 && self.end.is_none() {
+            self.look_for_count();
+        }
+        let (all, is_relayed) = (self.outgoing.unacknowledged(), self.is_relayed());
         Some(match &mut self.connection {
-            Some(connection) if !awaits_count => self.outgoing.not_with_peer(connection),
+            Some(connection) if !is_relayed => self.outgoing.not_with_peer(connection),
             // A peer that ends without a word has not counted the last bytes that it read.
             None if self.end == Some(Fault::Reset) => self.at_risk.min(all),
             _ => all,

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use ringfab_core::Fault;
 
-/// The side that dialled first gets this long to do so again, so that dials seldom cross.
-const HEAD_START: Duration = Duration::from_millis(10);
+/// After a connection that has failed before it resumed anything.
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
@@ -22,10 +21,9 @@ pub(super) struct Outage {
 }
 
 impl Outage {
-    pub(super) fn new(now: Duration, cause: Fault, patience: Duration, is_dialler: bool) -> Self {
-        let next_dial = if is_dialler { now } else { now + HEAD_START };
+    pub(super) fn new(now: Duration, cause: Fault, patience: Duration) -> Self {
         let (silence, pause) = (Duration::ZERO, FIRST_PAUSE);
-        Self { cause, started: now, silence, patience, last_look: now, next_dial, pause }
+        Self { cause, started: now, silence, patience, last_look: now, next_dial: now, pause }
     }
 
     pub(super) fn cause(&self) -> Fault {

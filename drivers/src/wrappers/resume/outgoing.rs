@@ -35,7 +35,7 @@ impl Outgoing {
     }
 
     /// The length of the stream.
-    pub(super) fn end(&self) -> u64 {
+    fn end(&self) -> u64 {
         self.acknowledged + self.kept.len() as u64
     }
 
@@ -73,7 +73,7 @@ impl Outgoing {
     }
 
     /// Has the peer acknowledge all that there is so far.
-    pub(super) fn ask(&mut self) {
+    fn ask(&mut self) {
         self.must_ask |= self.asked_at.replace(self.end()) != self.asked_at;
     }
 

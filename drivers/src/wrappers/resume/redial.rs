@@ -8,7 +8,8 @@ use crate::wrappers::Inner;
 
 /// What has come of dials, by either side.
 pub(crate) enum Redialled {
-    /// A new connection to the same incarnation, proved and ready for bytes. The peer is given its other end.
+    /// A new connection to the same incarnation, proved and ready for bytes. The peer is given its other end. Both
+    /// sides get theirs in the same order, and each replaces all that came before.
     Joined(Inner),
     /// The link has ended at the peer, or the peer is dead or has restarted.
     Gone,
@@ -37,6 +38,9 @@ pub(crate) trait Redial: Send {
     /// Moves the attempt on, and takes the next news. It is called whenever the token is reported, so it should be
     /// cheap when there is none.
     fn next(&mut self) -> Option<Redialled>;
+
+    /// The link has gone on over the latest connection.
+    fn note_resumed(&mut self) {}
 
     /// The clock that the link's alarms go by.
     fn now(&self) -> Duration {

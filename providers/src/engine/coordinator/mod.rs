@@ -28,6 +28,8 @@ mod room;
 mod send;
 mod stall;
 mod teardown;
+#[cfg(not(target_os = "none"))]
+mod tending;
 
 use ringfab_core::link::{Network, Transport};
 

@@ -142,13 +142,7 @@ impl<P: Platform> Engine<P> {
                 Token::Port(number) => self.service_port(PortId::at(number as usize)),
                 Token::Link(number) => {
                     let id = LinkId::at(number as usize);
-                    self.links.get_mut(id).map(Link::notify).is_some_and(|()| {
-                        if self.schedule.is_costly(id) != self.links[id].is_costly() {
-                            self.follow_link(id);
-                        }
-                        self.schedule.activate(id);
-                        self.service(id)
-                    })
+                    self.notify_link(id) && self.service(id)
                 }
             };
         }
@@ -158,10 +152,22 @@ impl<P: Platform> Engine<P> {
         is_busy
     }
 
+    /// Passes on the network's report, and says whether the link is still there.
+    #[inline(always)]
+    pub(super) fn notify_link(&mut self, id: LinkId) -> bool {
+        let Some(link) = self.links.get_mut(id) else { return false };
+        link.notify();
+        if self.schedule.is_costly(id) != link.is_costly() {
+            self.follow_link(id);
+        }
+        self.schedule.activate(id);
+        true
+    }
+
     /// Charges the budget for what links keep to send again.
     #[cfg(not(target_os = "none"))]
     #[inline(always)]
-    fn renew_grant(&mut self) {
+    pub(super) fn renew_grant(&mut self) {
         let (Self { network, budget, limits, .. }, mut has_relief) = (&mut *self, false);
         network.renew_grant(|kept| {
             let granted = budget.grant_to_links(limits, kept);

@@ -106,9 +106,14 @@ impl<P: Platform> Engine<P> {
             && let Some(link) = known.and_then(|peer| Some(self.directory.peer(peer).session()?.link))
             && self.links[link].has_hung_up()
             && self.directory.name_at(vector, to).is_some()
-            && self.read_out(link)
         {
-            return self.launch(id, refusal);
+            if self.read_out(link) {
+                return self.launch(id, refusal);
+            }
+            #[cfg(not(target_os = "none"))]
+            {
+                self.ops[id].request_mut().follows_break = true;
+            }
         }
         let Some(peer) =
             known.or_else(|| self.add_peer(root, self.directory.name_at(vector.filter(|_| !Self::MINIMAL), to)?).ok())

@@ -238,7 +238,12 @@ impl<P: Platform> Engine<P> {
                 self.matcher.complete(&mut self.ops, message, Some(fault));
             }
         }
+        let mut has_successor = false;
         while let Some(op) = self.directory.peer(id).next_under_way() {
+            has_successor = was_open && self.is_for_successor(id, op, fault);
+            if has_successor {
+                break;
+            }
             self.cut_off(id, op, fault);
         }
         #[cfg(not(target_os = "none"))]
@@ -265,6 +270,27 @@ impl<P: Platform> Engine<P> {
         if !matches!(fault, Fault::Closed | Fault::Canceled) {
             log::warn!("{} {name}: {fault}", if was_open { "lost the link to" } else { "cannot reach" });
         }
+        if has_successor && self.directory.peer(id).is_idle() {
+            self.dial(id);
+        }
+    }
+
+    /// Whether a request, and those behind it, wait for a new link to the peer's name when this one ends so.
+    #[cfg(not(target_os = "none"))]
+    fn is_for_successor(&mut self, peer: PeerId, id: OpId, fault: Fault) -> bool {
+        let is_kept = self.ops[id].stage == Stage::Queued
+            && self.ops[id].request().follows_break
+            && matches!(fault, Fault::Reset | Fault::Closed)
+            && self.directory.identity(peer).address.index().is_some();
+        if is_kept {
+            self.directory.peer(peer).backlog.forget_break(&mut self.ops);
+        }
+        is_kept
+    }
+
+    #[cfg(target_os = "none")]
+    fn is_for_successor(&self, _: PeerId, _: OpId, _: Fault) -> bool {
+        false
     }
 
     /// Ends an operation whose link is gone. A request that may have taken effect is never called cancelled.

@@ -74,6 +74,9 @@ pub(crate) struct Request {
     pub(crate) is_timed: bool,
     /// It is an inject that did not leave in its call, and counts as a debt.
     pub(crate) is_owed: bool,
+    /// It was posted after its link had hung up, so if that does not resume it is for the peer's successor.
+    #[cfg(not(target_os = "none"))]
+    pub(crate) follows_break: bool,
     pub(crate) clearance: Clearance,
 }
 
@@ -143,6 +146,8 @@ impl Request {
             is_in_flight: false,
             is_timed: false,
             is_owed: false,
+            #[cfg(not(target_os = "none"))]
+            follows_break: false,
             clearance: Clearance::Final,
         }
     }

@@ -39,6 +39,15 @@ impl Backlog {
         self.requests.insert_after(ops, previous, id);
     }
 
+    #[cfg(not(target_os = "none"))]
+    pub(crate) fn forget_break(&self, ops: &mut [Op]) {
+        let mut next = self.first();
+        while let Some(id) = next {
+            ops[id].request_mut().follows_break = false;
+            next = List::<MAIN>::after(ops, id);
+        }
+    }
+
     pub(crate) fn remove(&mut self, ops: &mut [Op], id: OpId) {
         (ops[id].stage, self.len) = (Stage::Loose, self.len - 1);
         self.requests.remove(ops, id);

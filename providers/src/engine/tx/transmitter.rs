@@ -155,6 +155,10 @@ impl<P: Platform> Transmitter<'_, P> {
         if flow.is_due() && self.start_credit() {
             return Step::Moved;
         }
+        #[cfg(not(target_os = "none"))]
+        if self.peer.backlog.first().is_some_and(|id| self.ops[id].request().follows_break) && self.is_still_broken() {
+            return Step::Blocked;
+        }
         let request = self.peer.backlog.first().filter(|id| {
             may_leave::<P::Storage>(self.ops[*id].request(), self.peer.session)
                 || (has_write_runs::<P>() && self.may_join_run(*id))
@@ -174,6 +178,17 @@ impl<P: Platform> Transmitter<'_, P> {
             _ => return Step::Idle,
         }
         Step::Moved
+    }
+
+    /// Once the link has resumed, the requests that have waited for that are like any others.
+    #[cfg(not(target_os = "none"))]
+    #[cold]
+    fn is_still_broken(&mut self) -> bool {
+        let is_broken = self.link.has_hung_up();
+        if !is_broken {
+            self.peer.backlog.forget_break(self.ops);
+        }
+        is_broken
     }
 
     /// `false` if there is nothing to say.

@@ -82,9 +82,15 @@ fn a_drain_goes_on_through_a_reset() {
 }
 
 #[test]
-fn a_drain_is_soon_content_with_the_kernel_of_a_peer_that_is_stopped() {
-    let (world, mut sides) = after_a_send();
-    assert!(!sides[0].link.is_drained());
-    run_for(&world, &mut sides[..1], SECOND / 4);
-    assert_eq!(sides[0].link.undelivered(), Some(0));
+fn a_drain_is_content_with_a_stopped_peers_kernel_but_not_with_a_relays() {
+    for (is_relayed, undelivered) in [(false, 0), (true, 1000)] {
+        let world = World::new(1);
+        world.state().is_relayed = is_relayed;
+        let mut sides = Side::pair(&world, AMPLE);
+        sides[0].post(1000);
+        run_for(&world, &mut sides[..1], SECOND);
+        assert_eq!(sides[0].link.undelivered(), Some(undelivered));
+        settle(&world, &mut sides);
+        assert!(sides[0].link.is_drained());
+    }
 }

@@ -53,6 +53,7 @@ pub(super) struct State {
     pub(super) writes: usize,
     pub(super) dials: usize,
     pub(super) is_rough: bool,
+    pub(super) is_relayed: bool,
     now: Duration,
     ends: Vec<End>,
     is_dialling: [bool; 2],
@@ -146,6 +147,7 @@ impl World {
             writes: 0,
             dials: 0,
             is_rough: false,
+            is_relayed: false,
             // So far ahead that no real alarm rings.
             now: monotonic() + Duration::from_secs(1 << 20),
             ends: Vec::new(),
@@ -164,6 +166,7 @@ impl World {
         let (side, capacity) = (random.usize(..2), [50, 3000, 100_000, 1 << 20][random.usize(..4)].max(bytes / 300));
         (state.routes[side], state.capacity, state.is_rough) = (closed, capacity, true);
         (state.cuts_left, state.fuse) = (cuts, 1 + 2 * bytes / cuts);
+        state.is_relayed = seed % 5 == 4;
         drop(state);
         world
     }
@@ -190,7 +193,8 @@ impl World {
         [0, 1].map(|side| {
             let (store, poller) = (Arc::<Store>::default(), Poller::new().unwrap());
             store.renew(|_| allowed);
-            let terms = Terms { is_dialler: side == 0, timeout: TIMEOUT, peer: ([127, 0, 0, 1], 1).into() };
+            let is_relayed = self.state().is_relayed;
+            let terms = Terms { is_relayed, timeout: TIMEOUT, peer: ([127, 0, 0, 1], 1).into() };
             let mut link =
                 Resumable::new(self.pipe(first + side), Box::new(Dialler(self.clone(), side)), terms, &store);
             link.watch(&poller.watcher(Token::Link(0))).unwrap();
