@@ -24,6 +24,7 @@ RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --all-features --no-de
 for features in std std,tokio bytes memmap2 std,defmt,smoltcp; do
     cargo check --locked -p ringfab --no-default-features --features "$features"
 done
+cargo clippy --locked -p ringfab-cipher --all-targets -- -D warnings
 need_bare_metal
 for features in '' defmt smoltcp; do
     cargo clippy --locked -p ringfab --no-default-features --features "$features" \

@@ -10,6 +10,7 @@ rm -rf "$WORK"
 mkdir -p "$WORK"
 
 cargo test -q -p ringfab-ofi --lib --test headers
+cargo test -q -p ringfab-cipher --features ring --lib
 scripts/install-plugin "$WORK/providers"
 cargo build -q --example spmd
 cp "$TARGET/debug/examples/spmd" "$WORK"

@@ -8,7 +8,7 @@
 checkout=$PWD
 outside=$(mktemp -d)
 trap 'rm -rf "$outside"' EXIT
-libraries=(ringfab-core ringfab-providers ringfab-std ringfab-drivers ringfab)
+libraries=(ringfab-core ringfab-providers ringfab-std ringfab-cipher ringfab-drivers ringfab)
 
 rm -rf "$TARGET/package"
 cargo package -q --locked --allow-dirty --no-verify "${libraries[@]/#/--package=}" --package=ringfab-cli
@@ -23,9 +23,9 @@ for crate in "${libraries[@]}" ringfab-cli; do
     [ "$crate" = ringfab-cli ] || echo "$crate.path = '$outside/$crate'" >>"$outside/.cargo/config.toml"
 done
 
-# The builds below share their dependencies. They check packaging and not speed, so they optimise little.
+# The builds below share their dependencies. They check packaging and not speed, so they do not optimise.
 export CARGO_TARGET_DIR=$TARGET/outside
-export CARGO_PROFILE_RELEASE_OPT_LEVEL=1 CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16
+export CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16
 
 runs_main_job() {
     local table

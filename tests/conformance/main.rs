@@ -6,12 +6,10 @@
 //! | variable | meaning | default |
 //! |---|---|---|
 //! | `RINGFAB_TEST_TRANSPORTS` | the links, separated by commas | `local,tcp,shm` |
-//! | `RINGFAB_TEST_WRAPPERS` | the wrappers over TCP: sets such as `resume+encrypt`, separated by commas | a share of the cases over each, and over all three |
+//! | `RINGFAB_TEST_WRAPPERS` | the wrappers over TCP: sets such as `resume+encrypt`, separated by commas | each, and all three |
 //! | `RINGFAB_TEST_ADDRESS` | the IP address to listen on | `127.0.0.1` |
 //! | `RINGFAB_TEST_VERBS` | verbs drivers, separated by commas, that a case's domains take in turn | |
 //! | `RINGFAB_TEST_SLOW` | if set, fewer rounds, shorter messages and longer time-outs | |
-//!
-//! With `RINGFAB_TEST_WRAPPERS` every case runs. For a set with `encrypt`, add `--profile quick`.
 
 mod addresses;
 mod atomics;
@@ -58,18 +56,11 @@ macro_rules! cases {
 }
 use cases;
 
-/// Unoptimised, the cipher moves two megabytes in a second, so it then gets only the areas that move few.
-fn usual_wrappers(name: &str, number: usize, kind: Kind) -> Vec<&'static str> {
-    let light = ["addresses", "atomics", "connections", "peers", "triggers"];
-    let may_encrypt = !cfg!(debug_assertions) || light.iter().any(|area| name.starts_with(area));
-    let turn = number + kind as usize;
-    let mut sets = vec![["resume", "rails"][turn % 2]];
-    if may_encrypt {
-        sets.push(["encrypt", "resume+rails+encrypt"][turn % 2]);
-    } else if turn.is_multiple_of(2) {
-        sets.push("resume+rails");
-    }
-    sets
+/// A case has all four sets, and shares them out if it has two types of endpoint with links.
+fn usual_wrappers(number: usize, kinds: &[Kind], kind: Kind) -> Vec<&'static str> {
+    let halves = [["resume", "encrypt"], ["rails", "resume+rails+encrypt"]];
+    let has_both = LINKED.iter().all(|linked| kinds.contains(linked));
+    if has_both { halves[(number + kind as usize) % 2].into() } else { halves.concat() }
 }
 
 fn main() {
@@ -115,7 +106,7 @@ fn main() {
             }
             // The hooks lie above the engine and the wrappers beneath it, so they need not be tried together.
             let sets =
-                chosen.as_ref().map_or(usual_wrappers(name, number, kind), |it| it.split_terminator(',').collect());
+                chosen.as_ref().map_or(usual_wrappers(number, kinds, kind), |it| it.split_terminator(',').collect());
             for label in sets.into_iter().filter(|_| kind != Kind::Datagram && links.contains(&Transport::Tcp)) {
                 let wrappers = Wrappers::named(label);
                 trials.push(Trial::test(format!("{label}/{kind:?}/plain/{name}").to_lowercase(), move || {

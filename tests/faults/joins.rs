@@ -74,6 +74,17 @@ pub fn a_restarted_peer_is_a_new_one(transport: Transport) {
     }
 }
 
+/// As on plain TCP, though here the break is not yet known to be a death when the request is posted.
+pub fn a_first_request_after_a_restart_reaches_the_successor(transport: Transport) {
+    let mut station = Station::open(resuming(transport), ANY_PORT.into(), Way::Queue);
+    let first = Process::start(transport, &[RESUME]);
+    let (server, same_name) = (station.meet(first.name), format!("bind={}", first.name));
+    drop(first);
+    let _successor = Process::start(transport, &[&same_name, RESUME]);
+    station.endpoint.send(server, Buffer::zeroed(8)).tag(UNEXPECTED).level(Level::Delivery).wait(PATIENCE).unwrap();
+    assert_eq!((station.ask(server, Command::Echo, 3), resumptions(&station)), (3, 0));
+}
+
 pub fn a_fallback_is_logged(transport: Transport) {
     let process = Process::start(transport, &[RESUME, "FI_RINGFAB_STREAMS=2"]);
     Station::new(transport).meet(process.name);

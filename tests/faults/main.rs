@@ -75,6 +75,7 @@ fn main() {
         access::unfinished_handshakes_cannot_starve_a_real_peer,
         joins::a_killed_peer_is_reported_promptly_whichever_side_dialled,
         joins::a_restarted_peer_is_a_new_one,
+        joins::a_first_request_after_a_restart_reaches_the_successor,
         joins::a_fallback_is_logged,
         joins::a_computing_peer_resumes_after_the_time_out,
         joins::either_side_alone_can_redial,

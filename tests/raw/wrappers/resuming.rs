@@ -45,6 +45,22 @@ fn a_close_goes_on_through_a_reset_though_the_receiver_computes() {
 }
 
 #[test]
+fn a_close_does_not_take_a_relays_word_for_the_peers() {
+    for is_swallowed in [false, true] {
+        let [near, far] = [computing(), computing()].map(Side::open);
+        let relay = Relay::to(far.endpoint.name());
+        let peer = near.at(relay.name);
+        near.tell(peer, &far);
+        if is_swallowed {
+            relay.swallow();
+        }
+        near.endpoint.send(peer, WORDS).wait(PATIENCE).unwrap();
+        let closed = near.endpoint.close(if is_swallowed { Duration::from_millis(500) } else { PATIENCE });
+        assert_eq!(closed.is_err(), is_swallowed);
+    }
+}
+
+#[test]
 fn messages_arrive_once_and_in_order_through_resets() {
     const RESETS: u64 = 25;
     let message = |number: usize| vec![number as u8; [9, 5000, 300_000][number % 3]];

@@ -1,11 +1,11 @@
 //! A record: a header with its length, then a Noise transport message, which is the ciphertext and a tag.
 
-use aes_gcm::aead::inout::InOutBuf;
-use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
+pub(super) use ringfab_cipher::Forged;
+use ringfab_cipher::{Aead, Nonce, Tag};
 use zeroize::Zeroizing;
 
 pub(super) const HEADER: usize = 4;
-pub(super) const TAG: usize = 16;
+pub(super) const TAG: usize = size_of::<Tag>();
 /// How much longer a record is than its text.
 pub(super) const OVERHEAD: usize = HEADER + TAG;
 /// Longer records would be no faster, and none of one can be used until all of it has come.
@@ -13,10 +13,6 @@ pub(super) const MAX_TEXT: usize = 16 * 1024;
 pub(super) const MAX_RECORD: usize = MAX_TEXT + OVERHEAD;
 /// That is at most 1 GiB. TLS 1.3 allows 360 times as much under one AES-GCM key.
 pub(super) const RECORDS_PER_KEY: u64 = 1 << 16;
-
-/// A record is not the next one that the peer sealed.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct Forged;
 
 /// The tag covers the length, but a damaged length could leave the reader waiting for that tag. So it goes twice.
 fn header(len: usize) -> [u8; HEADER] {
@@ -32,13 +28,13 @@ pub(super) fn text_len(start: [u8; HEADER]) -> Result<usize, Forged> {
 
 /// The key and the count of records in one direction.
 pub(super) struct Cipher {
-    aead: Box<Aes256Gcm>,
+    aead: Box<Aead>,
     count: u64,
 }
 
 impl Cipher {
     pub(super) fn new(key: &[u8; 32]) -> Self {
-        Self { aead: Box::new(Aes256Gcm::new(key.into())), count: 0 }
+        Self { aead: Box::new(Aead::new(key)), count: 0 }
     }
 
     /// Makes `record` of `text`, or else of the text that is in its place already. It is `OVERHEAD` longer.
@@ -46,30 +42,18 @@ impl Cipher {
         let len = record.len() - OVERHEAD;
         let (start, rest) = record.split_at_mut(HEADER);
         let (place, tag) = rest.split_at_mut(len);
-        let text = match text {
-            Some(text) => InOutBuf::new(text, place).expect("the record fits the text"),
-            None => place.into(),
-        };
         start.copy_from_slice(&header(len));
-        tag.copy_from_slice(&self.encrypt(self.count, text));
+        tag.copy_from_slice(&self.aead.seal(nonce(self.count), text, place));
         self.advance();
     }
 
-    /// Puts the text of `record` in `into`, which is just as long, or else leaves it in its place. The tag is checked
-    /// first, so nothing is written for a forged one.
+    /// Puts the text of `record` in `into`, which is just as long, or else leaves it in its place. `into` gets
+    /// nothing of a forged one.
     pub(super) fn open(&mut self, record: &mut [u8], into: Option<&mut [u8]>) -> Result<(), Forged> {
         let (place, tag) = record[HEADER..].split_last_chunk_mut::<TAG>().ok_or(Forged)?;
-        let text = match into {
-            Some(into) => InOutBuf::new(place, into).expect("the text fits its destination"),
-            None => place.into(),
-        };
-        self.aead.decrypt_inout_detached(&nonce(self.count).into(), &[], text, (&*tag).into()).or(Err(Forged))?;
+        self.aead.open(nonce(self.count), place, *tag, into)?;
         self.advance();
         Ok(())
-    }
-
-    fn encrypt(&self, count: u64, text: InOutBuf<'_, '_, u8>) -> [u8; TAG] {
-        self.aead.encrypt_inout_detached(&nonce(count).into(), &[], text).expect("the text is short").into()
     }
 
     fn advance(&mut self) {
@@ -83,8 +67,8 @@ impl Cipher {
     #[cold]
     fn rekey(&mut self) {
         let mut key = Zeroizing::new([0; 32]);
-        self.encrypt(u64::MAX, key.as_mut_slice().into());
-        *self.aead = Aes256Gcm::new((&*key).into());
+        self.aead.seal(nonce(u64::MAX), None, key.as_mut_slice());
+        *self.aead = Aead::new(&key);
     }
 
     #[cfg(test)]
@@ -93,7 +77,7 @@ impl Cipher {
     }
 }
 
-fn nonce(count: u64) -> [u8; 12] {
+fn nonce(count: u64) -> Nonce {
     let mut nonce = [0; 12];
     nonce[4..].copy_from_slice(&count.to_be_bytes());
     nonce

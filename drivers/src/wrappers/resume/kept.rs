@@ -31,6 +31,11 @@ impl Kept {
         self.held <= FLOOR && self.store.is_short()
     }
 
+    /// Whether it has about half of what it could have.
+    pub(super) fn is_filling(&self) -> bool {
+        3 * self.len > self.store.limit()
+    }
+
     /// Makes room for up to `wanted` bytes, and says for how many.
     #[inline]
     pub(super) fn reserve(&mut self, wanted: usize) -> usize {

@@ -97,7 +97,7 @@ impl Outgoing {
         is_taken
     }
 
-    /// Takes at most one record. It goes from the caller's memory, and is then copied while it is in the cache.
+    /// Takes at most one record. It goes from the caller's memory, and is copied while it is on its way.
     pub(super) fn write(&mut self, to: &mut Connection, back: &mut Incoming, head: &[u8], body: &[u8]) -> usize {
         let (head, body) = if head.len() > MAX_HEAD { (&[][..], head) } else { (head, body) };
         let wanted = MAX_DATA.min(head.len() + body.len());
@@ -116,6 +116,10 @@ impl Outgoing {
         let Some(sent) = to.write(Record::Data(len, back.count()), head, body) else { return 0 };
         self.keep(back, head, body);
         self.unsent = len - sent;
+        // The answer then comes while there is still room.
+        if self.asked_at.is_none_or(|at| at <= self.acknowledged) && self.kept.is_filling() {
+            self.ask();
+        }
         len
     }
 

@@ -3,8 +3,8 @@
 use ringfab_core::Fault;
 
 pub(super) const HEADER: usize = 8;
-/// The most bytes that follow one header.
-pub(super) const MAX_DATA: usize = 256 * 1024;
+/// The most bytes that follow one header. Each record is a system call, so the longest frame fits in one.
+pub(super) const MAX_DATA: usize = 2 << 20;
 
 /// The lower half of a count of bytes. Far fewer than 2³² are ever unacknowledged.
 pub(super) type Count = u32;
@@ -62,6 +62,6 @@ mod tests {
         for (record, bytes) in golden {
             assert_eq!((record.to_bytes(), Record::parse(bytes)), (bytes, Ok(record)));
         }
-        assert_eq!(Record::parse([1, 1, 0, 4, 0, 0, 0, 0]), Err(Fault::Protocol));
+        assert_eq!(Record::parse([1, 1, 0, 0x20, 0, 0, 0, 0]), Err(Fault::Protocol));
     }
 }

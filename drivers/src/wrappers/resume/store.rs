@@ -43,6 +43,10 @@ impl Ledger {
         self.allowed.saturating_sub(self.taken)
     }
 
+    fn limit(&self) -> usize {
+        self.left().clamp(FLOOR, CEILING)
+    }
+
     fn trim(&mut self) {
         self.free.truncate(MAX_FREE.min(self.left() / LARGE));
     }
@@ -62,10 +66,15 @@ impl Store {
         lock(&self.0).is_short
     }
 
+    /// The most that a link may have now. It falls as the link takes more.
+    pub(super) fn limit(&self) -> usize {
+        lock(&self.0).limit()
+    }
+
     /// An empty chunk of `size` bytes, for a link that has `held` already.
     pub(super) fn take(&self, size: usize, held: usize) -> Option<Chunk> {
         let mut ledger = lock(&self.0);
-        if held + size > ledger.left().clamp(FLOOR, CEILING) {
+        if held + size > ledger.limit() {
             return None;
         }
         let used = if size == LARGE { ledger.free.pop() } else { None };

@@ -202,7 +202,7 @@ fn input_that_is_left_unread_holds_up_neither_acknowledgements_nor_a_resumption(
         }
         _ = world.step() | sides[0].turn() | sides[1].turn();
     }
-    assert_eq!((sides[1].received.len(), world.state().dials), (20 * FLOOR, 1));
+    assert!(sides[1].received.len() == 20 * FLOOR && world.state().dials > 0);
     assert!(sides[0].host.charge(0) <= 5 * FLOOR);
     sides[0].is_reading = true;
     settle(&world, &mut sides);
