@@ -9,8 +9,9 @@ pub(super) const TAG: usize = size_of::<Tag>();
 /// How much longer a record is than its text.
 pub(super) const OVERHEAD: usize = HEADER + TAG;
 /// Longer records would be no faster, and none of one can be used until all of it has come.
-pub(super) const MAX_TEXT: usize = 16 * 1024;
-pub(super) const MAX_RECORD: usize = MAX_TEXT + OVERHEAD;
+pub(super) const MAX_RECORD: usize = 16 * 1024;
+/// It is no multiple of a page. A copy is several times slower while its two ends are at nearly one offset in theirs.
+pub(super) const MAX_TEXT: usize = MAX_RECORD - OVERHEAD;
 /// That is at most 1 GiB. TLS 1.3 allows 360 times as much under one AES-GCM key.
 pub(super) const RECORDS_PER_KEY: u64 = 1 << 16;
 
