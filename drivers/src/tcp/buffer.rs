@@ -7,17 +7,17 @@ use ringfab_std::{BufferPool, PooledBuffer};
 
 use crate::queue::ByteQueue;
 
-/// A buffer that is lent to a link for one burst.
-const LARGE: usize = 128 * 1024;
+/// The usual size of a buffer that is lent to a link for one burst.
+const BURST: usize = 128 * 1024;
 /// The most large buffers of one network. A link that gets none makes more system calls.
 const MAX_LARGE: usize = 8;
 
-pub(crate) enum Storage {
+pub(crate) enum Storage<const LARGE: usize> {
     Own(Box<[u8]>),
     Lent(PooledBuffer<LARGE>),
 }
 
-impl AsRef<[u8]> for Storage {
+impl<const LARGE: usize> AsRef<[u8]> for Storage<LARGE> {
     #[inline]
     fn as_ref(&self) -> &[u8] {
         match self {
@@ -27,7 +27,7 @@ impl AsRef<[u8]> for Storage {
     }
 }
 
-impl AsMut<[u8]> for Storage {
+impl<const LARGE: usize> AsMut<[u8]> for Storage<LARGE> {
     #[inline]
     fn as_mut(&mut self) -> &mut [u8] {
         match self {
@@ -39,16 +39,16 @@ impl AsMut<[u8]> for Storage {
 
 /// The large buffers that a network's links share, made at the first burst.
 #[derive(Default)]
-pub(crate) struct Spares(OnceLock<BufferPool<LARGE, MAX_LARGE>>);
+pub(crate) struct Spares<const LARGE: usize = BURST>(OnceLock<BufferPool<LARGE, MAX_LARGE>>);
 
-impl std::fmt::Debug for Spares {
+impl<const LARGE: usize> std::fmt::Debug for Spares<LARGE> {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.debug_struct("Spares").finish_non_exhaustive()
     }
 }
 
-impl Spares {
-    fn take(&self) -> Option<Storage> {
+impl<const LARGE: usize> Spares<LARGE> {
+    fn take(&self) -> Option<Storage<LARGE>> {
         if self.0.get().is_none() {
             _ = self.0.set(BufferPool::new().ok()?);
         }
@@ -64,16 +64,16 @@ pub(crate) fn zeroed(len: usize) -> Option<Box<[u8]>> {
     Some(bytes.into())
 }
 
-pub(crate) struct Buffer {
-    current: ByteQueue<Storage>,
+pub(crate) struct Buffer<const LARGE: usize = BURST> {
+    current: ByteQueue<Storage<LARGE>>,
     /// The link's own buffer, while `current` is a large one.
-    set_aside: Option<ByteQueue<Storage>>,
-    spares: Arc<Spares>,
+    set_aside: Option<ByteQueue<Storage<LARGE>>>,
+    spares: Arc<Spares<LARGE>>,
 }
 
-impl Buffer {
+impl<const LARGE: usize> Buffer<LARGE> {
     /// `None` if memory has run out.
-    pub(crate) fn new(len: usize, spares: &Arc<Spares>) -> Option<Self> {
+    pub(crate) fn new(len: usize, spares: &Arc<Spares<LARGE>>) -> Option<Self> {
         Some(Self { current: ByteQueue::new(Storage::Own(zeroed(len)?)), set_aside: None, spares: spares.clone() })
     }
 
@@ -97,7 +97,7 @@ impl Buffer {
         self.room().len() >= len
     }
 
-    fn grow(&mut self, find: impl FnOnce(&Spares) -> Option<Storage>) {
+    fn grow(&mut self, find: impl FnOnce(&Spares<LARGE>) -> Option<Storage<LARGE>>) {
         if !self.is_large()
             && let Some(mut large) = find(&self.spares).map(ByteQueue::new)
         {
@@ -119,8 +119,8 @@ impl Buffer {
     }
 }
 
-impl Deref for Buffer {
-    type Target = ByteQueue<Storage>;
+impl<const LARGE: usize> Deref for Buffer<LARGE> {
+    type Target = ByteQueue<Storage<LARGE>>;
 
     #[inline]
     fn deref(&self) -> &Self::Target {
@@ -128,7 +128,7 @@ impl Deref for Buffer {
     }
 }
 
-impl DerefMut for Buffer {
+impl<const LARGE: usize> DerefMut for Buffer<LARGE> {
     #[inline]
     fn deref_mut(&mut self) -> &mut Self::Target {
         &mut self.current

@@ -5,10 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::Layers;
 use super::counts::Counts;
 use super::joins::{Listeners, Rail};
 use super::resume::Store;
+use super::{Layers, encrypt};
 use crate::os::lock;
 use crate::tcp::Spares;
 
@@ -17,6 +17,7 @@ pub(crate) struct Domain {
     pub(super) streams: u8,
     pub(super) timeout: Duration,
     pub(super) spares: Arc<Spares>,
+    pub(super) record_spares: Arc<encrypt::Spares>,
     pub(crate) store: Arc<Store>,
     pub(crate) counts: Counts,
     listeners: Mutex<Listeners>,
@@ -35,6 +36,7 @@ impl Domain {
             streams,
             timeout,
             spares,
+            record_spares: Arc::default(),
             store: Arc::default(),
             counts: Counts::default(),
             listeners: Mutex::new(listeners),

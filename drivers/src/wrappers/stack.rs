@@ -31,7 +31,7 @@ pub(super) fn joinable(first: Connection, joiner: Joiner, domain: &Arc<Domain>) 
 
 fn encrypted(link: Inner, keys: Option<Keys>, domain: &Domain) -> Result<Inner, Fault> {
     match keys {
-        Some(keys) => Ok(Box::new(Encrypted::new(link, keys, &domain.spares)?)),
+        Some(keys) => Ok(Box::new(Encrypted::new(link, keys, &domain.record_spares)?)),
         None => Ok(link),
     }
 }

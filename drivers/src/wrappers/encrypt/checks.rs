@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use ringfab_core::Fault;
 use ringfab_core::link::{Inbound, Link, Transport};
 
+use super::Spares;
 use super::record::{Cipher, MAX_TEXT, OVERHEAD};
 use super::{Encrypted, Keys};
 use crate::os::Watcher;
-use crate::tcp::Spares;
 use crate::wrappers::Watched;
 
 /// What a link has written and is to read, for a test to carry across.

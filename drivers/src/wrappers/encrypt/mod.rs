@@ -33,10 +33,15 @@ use writer::Writer;
 
 use super::{Inner, Watched};
 use crate::os::Watcher;
-use crate::tcp::{Buffer, Burst, Socket, Spares, TcpLink};
+use crate::tcp::{self, Burst, Socket, TcpLink};
+
+pub(crate) type Spares = tcp::Spares<LARGE>;
+type Buffer = tcp::Buffer<LARGE>;
 
 /// A link's own buffer for each direction.
 const SMALL: usize = 2 * 1024;
+/// One system call sends as much. With a quarter of it, long transfers are a third slower.
+const LARGE: usize = 512 * 1024;
 /// What a link allocates for long records while no spare is free.
 const STOPGAP: usize = 2 * record::MAX_RECORD;
 

@@ -4,8 +4,7 @@ use ringfab_core::link::Link;
 use ringfab_core::{Fault, log};
 
 use super::record::{self, Cipher, Forged, HEADER, MAX_RECORD, MAX_TEXT, OVERHEAD, TAG};
-use super::{SMALL, STOPGAP};
-use crate::tcp::Buffer;
+use super::{Buffer, SMALL, STOPGAP};
 
 pub(super) struct Reader {
     cipher: Cipher,

@@ -5,8 +5,9 @@ use ringfab_core::link::Link;
 
 use super::checks::{End, encrypted_records};
 use super::record::{HEADER, MAX_TEXT, OVERHEAD, RECORDS_PER_KEY};
+use super::{Buffer, Spares};
 use super::{EXCHANGE_LEN, Initiator, respond};
-use crate::tcp::{Buffer, Socket, Spares};
+use crate::tcp::Socket;
 
 const KEY: [u8; 32] = [7; 32];
 const TEXTS: [&[u8]; 3] = [b"the first record", b"the second one, which is longer", b"and the last"];

@@ -2,10 +2,9 @@
 
 use ringfab_core::link::Link;
 
-use super::STOPGAP;
 use super::ledger::Ledger;
 use super::record::{Cipher, HEADER, MAX_RECORD, MAX_TEXT, OVERHEAD, TAG};
-use crate::tcp::Buffer;
+use super::{Buffer, STOPGAP};
 
 pub(super) struct Writer {
     cipher: Cipher,
