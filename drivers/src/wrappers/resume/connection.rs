@@ -9,6 +9,9 @@ use crate::wrappers::Inner;
 /// The longest head that can share a write with a header. No frame has a longer one.
 pub(super) const MAX_HEAD: usize = 248;
 
+/// So many bytes of empty records may go before a long one.
+const PADDING: usize = 4 * HEADER;
+
 pub(super) struct Connection {
     pub(super) inner: Inner,
     header: [u8; HEADER],
@@ -107,26 +110,33 @@ impl Connection {
     /// Offers a whole record. The connection must be clear.
     #[inline]
     pub(super) fn write_whole(&mut self, record: Record, head: &[u8], body: &[u8]) -> bool {
-        with_header(record, head, |head| self.inner.write_whole(head, body))
+        let mut start = [0; HEADER + MAX_HEAD];
+        start[..HEADER].copy_from_slice(&record.to_bytes());
+        start[HEADER..][..head.len()].copy_from_slice(head);
+        self.inner.write_whole(&start[..HEADER + head.len()], body)
     }
 
     /// Begins a record straight from the caller's memory, and says how much of its data went. After `None` nothing has
     /// changed. The connection must be clear.
     pub(super) fn write(&mut self, record: Record, head: &[u8], body: &[u8]) -> Option<usize> {
-        let count = with_header(record, head, |head| self.inner.write(head, body));
+        let mut start = [0; PADDING + HEADER + MAX_HEAD];
+        let headers = HEADER + padding_for(HEADER + head.len(), body);
+        start[..headers].as_chunks_mut().0.fill(record.without_data().to_bytes());
+        start[headers - HEADER..headers].copy_from_slice(&record.to_bytes());
+        start[headers..][..head.len()].copy_from_slice(head);
+        let count = self.inner.write(&start[..headers + head.len()], body);
         (count > 0).then(|| {
-            let of_data = count.saturating_sub(HEADER);
-            self.pending.extend(&record.to_bytes()[count - of_data..]);
+            let of_data = count.saturating_sub(headers);
+            self.pending.extend(&start[count - of_data..headers]);
             self.unwritten = head.len() + body.len() - of_data;
             of_data
         })
     }
 }
 
-#[inline]
-fn with_header<R>(record: Record, head: &[u8], write: impl FnOnce(&[u8]) -> R) -> R {
-    let mut both = [0; HEADER + MAX_HEAD];
-    both[..HEADER].copy_from_slice(&record.to_bytes());
-    both[HEADER..][..head.len()].copy_from_slice(head);
-    write(&both[..HEADER + head.len()])
+/// The kernel often starts a send on a fresh page. AMD's processors then copy fifteen times slower if the body lands
+/// less than 32 bytes further into its page than it lies in the caller's, as it would from a large allocation.
+fn padding_for(before: usize, body: &[u8]) -> usize {
+    let ahead = before.wrapping_sub(body.as_ptr().addr()) % 4096;
+    if body.len() >= 4096 && (1..PADDING).contains(&ahead) { PADDING } else { 0 }
 }

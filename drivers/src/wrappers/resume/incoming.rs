@@ -9,7 +9,7 @@ use super::record::Count;
 use super::store::{CEILING, SMALL, Store};
 
 /// With no data to ride on, an acknowledgement goes alone after this many bytes...
-const BUSY_GAP: u64 = 1 << 20;
+pub(super) const BUSY_GAP: u64 = 1 << 20;
 /// ...or after this many, if the link is going idle.
 const IDLE_GAP: u64 = SMALL as u64 / 2;
 /// After this many fetches with input at hand and none taken, the owner has stopped reading.

@@ -31,9 +31,10 @@ impl Kept {
         self.held <= FLOOR && self.store.is_short()
     }
 
-    /// Whether it has about half of what it could have.
-    pub(super) fn is_filling(&self) -> bool {
-        3 * self.len > self.store.limit()
+    /// Whether it has about half of what it could have, and that is less than twice `gap`.
+    pub(super) fn is_filling(&self, gap: usize) -> bool {
+        let limit = self.store.limit();
+        limit < 2 * gap && 3 * self.len > limit
     }
 
     /// Makes room for up to `wanted` bytes, and says for how many.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ringfab_core::Fault;
 
 use super::connection::{Connection, MAX_HEAD};
-use super::incoming::Incoming;
+use super::incoming::{BUSY_GAP, Incoming};
 use super::kept::Kept;
 use super::record::{Count, MAX_DATA, Record};
 use super::store::Store;
@@ -117,7 +117,7 @@ impl Outgoing {
         self.keep(back, head, body);
         self.unsent = len - sent;
         // The answer then comes while there is still room.
-        if self.asked_at.is_none_or(|at| at <= self.acknowledged) && self.kept.is_filling() {
+        if self.asked_at.is_none_or(|at| at <= self.acknowledged) && self.kept.is_filling(BUSY_GAP as usize) {
             self.ask();
         }
         len

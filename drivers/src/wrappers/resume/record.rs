@@ -23,6 +23,10 @@ pub(super) enum Record {
 }
 
 impl Record {
+    pub(super) fn without_data(self) -> Self {
+        if let Self::Data(_, count) = self { Self::Data(0, count) } else { self }
+    }
+
     #[inline]
     pub(super) fn to_bytes(self) -> [u8; HEADER] {
         let (kind, number, count) = match self {
