@@ -4,10 +4,9 @@
 #![allow(unsafe_code)]
 
 use core::hint::black_box as unknown;
-use core::net::{Ipv4Addr, SocketAddr};
 
-use probes::{Board, SLEEP};
-use ringfab::device::{Addr, Endpoint, Fault, Request, VerbsNetwork, Window, WindowNetwork};
+use probes::Board;
+use ringfab::device::{Endpoint, Fault, VerbsNetwork, WindowNetwork};
 use ringfab::verbs::{Limits, LocalPort, MmioDoorbell, NewPair, Nic, Route, mlx5};
 use static_cell::StaticCell;
 
@@ -44,20 +43,10 @@ type Device = Endpoint<VerbsNetwork<'static, WindowNetwork<'static, Board, 1>, C
 
 #[unsafe(no_mangle)]
 extern "C" fn _start() -> ! {
-    static WINDOW: StaticCell<Window<Board>> = StaticCell::new();
     static ENDPOINT: StaticCell<Device> = StaticCell::new();
 
-    // SAFETY: this image is never run.
-    let window = WINDOW.init(unsafe { Window::new(unknown(core::ptr::null_mut()), unknown(0), Board) });
-    let inner = WindowNetwork::new([window]);
-    let port = inner.port(unknown(SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), 0)));
-    let Ok(endpoint) = Device::open(ENDPOINT.uninit(), VerbsNetwork::new(inner, &Card), port) else { panic!() };
-    loop {
-        let request = unknown(Request::new(Addr::ANY));
-        let _ = unknown(endpoint.receive(request, unknown(&mut [])));
-        let _ = unknown(endpoint.send(request, unknown(&mut []), unknown(0)));
-        let _ = unknown(endpoint.inject(request, unknown(&[])));
-        unknown(endpoint.cancel(unknown(0)));
-        unknown(endpoint.wait(&SLEEP, unknown(None)));
-    }
+    let network = probes::window();
+    let port = network.port(probes::name());
+    let Ok(endpoint) = Device::open(ENDPOINT.uninit(), VerbsNetwork::new(network, &Card), port) else { panic!() };
+    probes::use_all!(endpoint)
 }
