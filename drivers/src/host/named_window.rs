@@ -99,10 +99,7 @@ fn interrupt_failed(path: &std::path::Path, error: std::io::Error) -> SetupError
 }
 
 fn parse_bytes(text: &str) -> Result<u64, String> {
-    let number = match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
-        Some(digits) => u64::from_str_radix(&digits.replace('_', ""), 16).ok(),
-        None => typed::size(text),
-    };
+    let number = typed::hexadecimal(text).or_else(|| typed::size(text));
     number.ok_or_else(|| format!("{text} is not a number of bytes, such as 4096, 64K or 0x10000"))
 }
 

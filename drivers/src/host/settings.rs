@@ -393,9 +393,8 @@ fn unless_auto(text: &str) -> Option<&str> {
 }
 
 fn parse_byte(text: &str, range: RangeInclusive<u8>) -> Result<u8, SetupError> {
-    let hexadecimal = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"));
-    let number = hexadecimal.map_or_else(|| text.parse(), |digits| u8::from_str_radix(digits, 16));
-    number.ok().filter(|number| range.contains(number)).ok_or_else(|| {
+    let number = typed::hexadecimal(text).map_or_else(|| text.parse().ok(), |number| number.try_into().ok());
+    number.filter(|number| range.contains(number)).ok_or_else(|| {
         SetupError::invalid(format!("`{text}` is not a number from {} to {}", range.start(), range.end()))
     })
 }

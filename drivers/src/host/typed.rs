@@ -1,4 +1,4 @@
-//! Sizes and durations as people type them.
+//! Numbers, sizes and durations as people type them.
 
 use std::time::Duration;
 
@@ -10,6 +10,12 @@ pub fn size(text: &str) -> Option<u64> {
 /// A duration with its unit, such as `30s`, `500 MS` or `1min 30s`.
 pub fn duration(text: &str) -> Option<Duration> {
     humantime::parse_duration(&bounded(text)?.to_lowercase()).ok()
+}
+
+/// A number such as `0x10` or `0X1_0000`.
+pub(crate) fn hexadecimal(text: &str) -> Option<u64> {
+    let digits = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"))?;
+    u64::from_str_radix(&digits.replace('_', ""), 16).ok()
 }
 
 /// Both parsers can overflow on more digits than 64 bits have, and neither takes a sign.
