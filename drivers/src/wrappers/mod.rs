@@ -9,6 +9,8 @@ mod link;
 mod opening;
 pub(crate) mod rails;
 pub(crate) mod resume;
+#[cfg(any(test, fuzzing))]
+mod script;
 mod stack;
 
 use std::io;

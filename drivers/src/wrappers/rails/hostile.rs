@@ -1,65 +1,12 @@
 //! Any bytes on three connections, for the fuzzer and the seeded tests.
 
-use ringfab_core::Fault;
-use ringfab_core::link::{Inbound, Link, Transport};
+use ringfab_core::link::Link;
 
 use super::reader::{Inflow, Reader, Source};
 use super::wire::HEADER;
+use crate::wrappers::script::Script;
 
-/// Gives its bytes a few at a time, and then hangs up.
-struct Replay<'a> {
-    bytes: &'a [u8],
-    at_hand: usize,
-    step: usize,
-}
-
-impl Link for Replay<'_> {
-    fn transport(&self) -> Transport {
-        Transport::Tcp
-    }
-
-    fn is_costly(&self) -> bool {
-        true
-    }
-
-    fn write_whole(&mut self, _: &[u8], _: &[u8]) -> bool {
-        false
-    }
-
-    fn write(&mut self, _: &[u8], _: &[u8]) -> usize {
-        0
-    }
-
-    fn flush(&mut self) -> bool {
-        true
-    }
-
-    fn fetch(&mut self) -> Result<(), Fault> {
-        self.at_hand = self.step.min(self.bytes.len());
-        if self.bytes.is_empty() { Err(Fault::Reset) } else { Ok(()) }
-    }
-
-    fn input(&mut self) -> Inbound<'_> {
-        Inbound::new(&self.bytes[..self.at_hand])
-    }
-
-    fn consume(&mut self, count: usize) {
-        (self.bytes, self.at_hand) = (&self.bytes[count..], self.at_hand - count);
-    }
-
-    fn read(&mut self, into: &mut [u8]) -> Result<usize, Fault> {
-        self.fetch()?;
-        let count = self.input().copy_to(into);
-        self.consume(count);
-        Ok(count)
-    }
-
-    fn arm(&mut self, _: bool) -> bool {
-        false
-    }
-}
-
-impl Source for (Replay<'_>, Inflow) {
+impl Source for (Script, Inflow) {
     fn parts(&mut self) -> (&mut dyn Link, &mut Inflow) {
         (&mut self.0, &mut self.1)
     }
@@ -82,7 +29,7 @@ pub fn segments(bytes: &[u8]) -> usize {
     let (first, rest) = bytes.split_at(bytes.len().min(first.into()));
     let (second, third) = rest.split_at(rest.len().min(second.into()));
     let (inputs, step) = ([first, second, third], usize::from(step) + 1);
-    let mut sources = inputs.map(|bytes| (Replay { bytes, at_hand: 0, step }, Inflow::default()));
+    let mut sources = inputs.map(|bytes| (Script::new(bytes, step), Inflow::default()));
     let mut expected = inputs.map(|bytes| bodies(bytes).into_iter());
     let (mut reader, mut next, mut total) = (Reader::new(), 0, 0);
     for round in 0..bytes.len() + 2 {

@@ -4,22 +4,16 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringfab_core::Fault;
-use ringfab_core::link::{Inbound, Link, Transport};
+use ringfab_core::link::Link;
 
 use super::store::FLOOR;
 use super::{Redial, Redialled, Resumable, Store, Terms};
 use crate::os::Watcher;
-use crate::wrappers::Watched;
+use crate::wrappers::script::Script;
 
 /// Parts the bytes of one connection from those of the next.
 const BREAK: u8 = 0xff;
-
-/// A connection that brings its bytes a few at a time, and then fails.
-struct Script {
-    bytes: Vec<u8>,
-    at_hand: usize,
-}
+const STEP: usize = 11;
 
 struct Scripts(std::vec::IntoIter<Vec<u8>>, u32);
 
@@ -30,7 +24,7 @@ struct Scripts(std::vec::IntoIter<Vec<u8>>, u32);
 pub fn resume(bytes: &[u8]) {
     let Some((&choices, bytes)) = bytes.split_first() else { return };
     let mut scripts = bytes.split(|byte| *byte == BREAK).map(<[u8]>::to_vec).collect::<Vec<_>>().into_iter();
-    let first = Box::new(Script { bytes: scripts.next().unwrap_or_default(), at_hand: 0 });
+    let first = Box::new(Script::new(&scripts.next().unwrap_or_default(), STEP));
     let terms = Terms { is_relayed: choices & 1 == 0, timeout: Duration::MAX, peer: ([127, 0, 0, 1], 1).into() };
     let store = Arc::<Store>::default();
     let (mut link, mut received) = (Resumable::new(first, Box::new(Scripts(scripts, 0)), terms, &store), 0);
@@ -78,62 +72,7 @@ impl Redial for Scripts {
     fn next(&mut self) -> Option<Redialled> {
         self.1 += 1;
         let bytes = self.1.is_multiple_of(12).then(|| self.0.next())??;
-        Some(Redialled::Joined(Box::new(Script { bytes, at_hand: 0 })))
-    }
-}
-
-impl Watched for Script {
-    fn watch(&mut self, _: &Watcher) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn unwatch(&mut self) {}
-}
-
-impl Link for Script {
-    fn transport(&self) -> Transport {
-        Transport::Tcp
-    }
-
-    fn is_costly(&self) -> bool {
-        true
-    }
-
-    fn write_whole(&mut self, _: &[u8], _: &[u8]) -> bool {
-        false
-    }
-
-    fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
-        (head.len() + body.len()).min(500)
-    }
-
-    fn flush(&mut self) -> bool {
-        true
-    }
-
-    fn fetch(&mut self) -> Result<(), Fault> {
-        self.at_hand = self.bytes.len().min(11);
-        if self.bytes.is_empty() { Err(Fault::Reset) } else { Ok(()) }
-    }
-
-    fn input(&mut self) -> Inbound<'_> {
-        Inbound::new(&self.bytes[..self.at_hand])
-    }
-
-    fn consume(&mut self, count: usize) {
-        self.at_hand -= count;
-        self.bytes.drain(..count);
-    }
-
-    fn read(&mut self, into: &mut [u8]) -> Result<usize, Fault> {
-        self.fetch()?;
-        let count = self.input().copy_to(into);
-        self.consume(count);
-        Ok(count)
-    }
-
-    fn arm(&mut self, _: bool) -> bool {
-        false
+        Some(Redialled::Joined(Box::new(Script::new(&bytes, STEP))))
     }
 }
 
