@@ -82,6 +82,8 @@ fn main() {
         joins::rails_on_one_subnet_take_their_own_interfaces,
         load::a_crowd_with_a_job_key_gets_through_few_handshake_slots,
         peers::a_silent_peer_is_given_up_in_time_and_may_return,
+        rails::streams_leave_descriptors_for_new_peers,
+        rails::a_rail_that_loses_long_packets_is_rested,
         rails::an_encrypted_link_finds_its_last_rail,
         rails::a_rail_that_is_missing_holds_up_nothing_and_joins_later,
         rails::a_lost_rail_loses_nothing_and_is_used_again(rails::Trouble::Cut),

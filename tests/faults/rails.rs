@@ -7,7 +7,7 @@ use ringfab::{Addr, Buffer, Transport};
 use crate::hosts::TwoHosts;
 use crate::process::Process;
 use crate::server::{ANSWER, Command, LONGEST};
-use crate::support::{PATIENCE, Station, Way, sleepy};
+use crate::support::{PATIENCE, Station, Way, eventually, sleepy};
 
 const CABLES: usize = 4;
 const RAILS: &str = "10.0.0.0/16";
@@ -105,9 +105,11 @@ impl Client {
 pub fn a_rail_that_is_missing_holds_up_nothing_and_joins_later(_: Transport) {
     let hosts = TwoHosts::new(CABLES);
     hosts.visit(|| {
+        Trouble::Cut.set(&hosts, 2, true);
         Trouble::Silence.set(&hosts, 3, true);
         let mut client = Client::new(&hosts, false, false);
-        client.spread_over(0..3);
+        client.spread_over(0..2);
+        Trouble::Cut.set(&hosts, 2, false);
         Trouble::Silence.set(&hosts, 3, false);
         client.spread_over(0..CABLES);
         client.process.await_log("rail 10.0.3.2 -> 10.0.3.1 has joined");
@@ -129,6 +131,32 @@ pub fn a_lost_rail_loses_nothing_and_is_used_again(_: Transport, trouble: Troubl
             trouble.set(&hosts, lost, false);
         }
         client.spread_over(0..CABLES);
+    });
+}
+
+pub fn a_rail_that_loses_long_packets_is_rested(_: Transport) {
+    let hosts = TwoHosts::new(CABLES);
+    hosts.visit(|| {
+        let mut client = Client::new(&hosts, true, false);
+        // A packet that is longer than the burst is dropped.
+        hosts.tc(1, "qdisc replace dev cable1 root tbf rate 200mbit burst 1000 latency 20ms");
+        eventually("the rail rests", || {
+            client.echo(LONGEST, || ());
+            client.process.log().contains("rail 10.0.1.2 -> 10.0.1.1 keeps going silent")
+        });
+        client.spread_over([0, 2, 3].into_iter());
+    });
+}
+
+pub fn streams_leave_descriptors_for_new_peers(transport: Transport) {
+    let process = Process::start(transport, &["FI_RINGFAB_STREAMS=16"]);
+    let quarter = process.descriptors() / 3 + 3;
+    process.limit_descriptors(4 * quarter);
+    let mut station = Station::open(sleepy(transport).streams(16), ([127, 0, 0, 1], 0).into(), Way::Queue);
+    let server = station.meet(process.name);
+    eventually("the streams have stopped short of the limit", || {
+        assert_eq!(station.ask(server, Command::Echo, 1), 1);
+        process.log().contains("links go without some rails") && process.descriptors() < 4 * quarter - 3
     });
 }
 

@@ -67,15 +67,24 @@ impl Standing {
 
 /// Every address that a peer could be given, best first. There is at least one.
 pub(super) fn all() -> Result<Vec<LocalAddress>, SetupError> {
-    let all = ranked().map_err(|error| SetupError::system("list the network interfaces", error))?;
+    on_devices(|device| device.is_working)
+}
+
+/// The same, with the addresses of interfaces that are down or have no carrier.
+pub(super) fn configured() -> Result<Vec<LocalAddress>, SetupError> {
+    on_devices(|_| true)
+}
+
+fn on_devices(counts: fn(&Device) -> bool) -> Result<Vec<LocalAddress>, SetupError> {
+    let all = ranked(counts).map_err(|error| SetupError::system("list the network interfaces", error))?;
     let why = "no network interface is up and has an address, not even loopback";
     if all.is_empty() { Err(SetupError::new(io::ErrorKind::AddrNotAvailable, why)) } else { Ok(all) }
 }
 
-fn ranked() -> io::Result<Vec<LocalAddress>> {
+fn ranked(counts: fn(&Device) -> bool) -> io::Result<Vec<LocalAddress>> {
     let devices = netlink::devices()?;
     let usable = |address: Address| {
-        let device = devices.iter().find(|device| device.index == address.device && device.is_working)?;
+        let device = devices.iter().find(|device| device.index == address.device && counts(device))?;
         // It means nothing without a scope, which another host numbers differently.
         let needs_scope = matches!(address.ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
         (!needs_scope && !address.ip.is_multicast()).then_some((address, device))

@@ -448,6 +448,7 @@ mod tests {
             assert_eq!(with(ENCRYPT, text).unwrap().encrypts(), is_on);
             assert_eq!(with(RESUME, text).unwrap().describe_wrappers().unwrap().len(), usize::from(is_on));
         }
+        assert!(with(RAILS, "None").unwrap().describe_wrappers().unwrap().is_empty());
         assert_eq!(with(RAILS, "LO").unwrap().describe_wrappers().unwrap(), ["rail: lo 127.0.0.1/8"]);
         assert!(with(RAILS, "off").unwrap().describe_wrappers().unwrap().is_empty());
         assert_eq!(with(STREAMS, "4").unwrap().describe_wrappers().unwrap(), ["4 streams on each rail"]);

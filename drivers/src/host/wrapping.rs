@@ -70,11 +70,12 @@ impl Wrapping {
         }
     }
 
-    /// One address for each subnet of each interface, in the family that the interface has first.
+    /// One address for each subnet of each interface, in the family that the interface has first. One that is down
+    /// counts, so that links use it when it returns.
     pub(super) fn rail_addresses(&self) -> Result<Vec<LocalAddress>, SetupError> {
         let Some(choice) = &self.rails else { return Ok(Vec::new()) };
         let mut rails: Vec<LocalAddress> = Vec::new();
-        for address in choice.pick_from(&ranking::all()?).map_err(|error| error.within(RAILS))? {
+        for address in choice.pick_from(&ranking::configured()?).map_err(|error| error.within(RAILS))? {
             let rail = rail_at(&address);
             let is_covered = |known: &LocalAddress| {
                 let known = rail_at(known);
@@ -107,6 +108,7 @@ pub(super) fn parse_switch(text: &str) -> Result<bool, SetupError> {
 pub(super) fn parse_rails(text: &str) -> Result<Option<Interface>, SetupError> {
     match parse_switch(text) {
         Ok(false) => Ok(None),
+        Err(_) if text.eq_ignore_ascii_case("none") => Ok(None),
         Err(_) if !text.bytes().all(|byte| byte.is_ascii_digit()) => text.parse().map(Some),
         _ => {
             Err(SetupError::invalid(format!("`{text}` names no rails; list interfaces or subnets, such as eth0,eth1")))
@@ -158,7 +160,11 @@ impl NetworkSettings {
     pub(super) fn describe_wrappers(&self) -> Result<Vec<String>, SetupError> {
         let Wrapping { resumes, streams, encrypts, .. } = self.wrapping;
         let rails = self.wrapping.rail_addresses()?;
-        let rails = rails.iter().map(|rail| format!("rail: {} {}/{}", rail.interface, rail.ip, rail.prefix));
+        let working = if rails.is_empty() { Vec::new() } else { ranking::all()? };
+        let rails = rails.iter().map(|LocalAddress { interface, ip, prefix, .. }| {
+            let is_up = working.iter().any(|it| it.ip == *ip && it.interface == *interface);
+            format!("rail: {interface} {ip}/{prefix}{}", if is_up { "" } else { ", which is down" })
+        });
         let others = [
             (streams > 1).then(|| format!("{streams} streams on each rail")),
             resumes.then(|| "links resume".into()),

@@ -7,7 +7,7 @@ use ringfab_core::link::Link;
 use ringfab_core::{Fault, log};
 
 use super::encrypt::{Encrypted, Keys};
-use super::joins::{Connection, Joiner, RailNews, Resumption};
+use super::joins::{Connection, Joiner, RailNews, Resumption, rail_name};
 use super::rails::{self, News, Striped, Supply};
 use super::resume::{self, Redial, Redialled, Resumable};
 use super::{Domain, Inner, Layers};
@@ -57,7 +57,7 @@ impl Joins {
 
     fn on_rail(&self, Connection { tcp, keys }: Connection, place: Option<usize>) -> Result<rails::Connection, Fault> {
         let local = tcp.local_addr().map_err(|error| fault("name a socket", error))?.ip();
-        let rail = format!("{local} -> {}", tcp.remote_ip().ok_or(Fault::Reset)?);
+        let rail = rail_name(local, tcp.remote_ip().ok_or(Fault::Reset)?);
         let link = encrypted(Box::new(self.domain.counts.count(tcp, local)), keys, &self.domain)?;
         Ok(rails::Connection { link, place, rail })
     }
@@ -104,6 +104,10 @@ impl Supply for Joins {
 
     fn dial(&mut self, place: usize) {
         lock(&self.joiner).dial_rail(self.generation, place);
+    }
+
+    fn note_silence(&mut self, rail: &str, has_worked: bool) {
+        lock(&self.joiner).note_silence(rail, has_worked);
     }
 
     fn next(&mut self) -> Option<News> {

@@ -11,12 +11,12 @@ use std::time::Duration;
 use ringfab_core::{Fault, log};
 use ringfab_std::sys::monotonic;
 
-use super::Meeting;
 use super::handshake::{Connection, Credentials, Handshake};
 use super::mailbox::{MAX_JOINS, Mailbox};
 use super::map::Map;
 use super::routes::{Path, Standing};
 use super::wire::{Knock, Purpose, Rails};
+use super::{Meeting, allowance};
 use crate::os::{Alarm, Watcher, fault};
 use crate::tcp::TcpLink;
 use crate::wrappers::{Domain, Layers};
@@ -149,8 +149,7 @@ impl Joiner {
     pub(in crate::wrappers) fn seek(&mut self) {
         if !self.is_seeking && self.resumption.is_none() {
             self.is_seeking = true;
-            let (now, is_leader) = (monotonic(), self.is_leader());
-            self.map.routes.iter_mut().enumerate().for_each(|(at, it)| it.begin_search(now, is_leader && at == 0));
+            self.map.begin_search(monotonic(), self.is_leader());
             self.advance();
         }
     }
@@ -182,6 +181,15 @@ impl Joiner {
                 self.survey(Standing::Answered);
             }
             self.advance();
+        }
+    }
+
+    pub(in crate::wrappers) fn note_silence(&mut self, rail: &str, has_worked: bool) {
+        let rest = self.map.penalties.note_silence(rail, has_worked, monotonic());
+        if !rest.is_zero() {
+            log::warn!(
+                "rail {rail} keeps going silent, and rests for {rest:?}; check its cable and the MTU on its way"
+            );
         }
     }
 
@@ -251,6 +259,10 @@ impl Joiner {
         }
         for place in std::mem::take(&mut self.unmapped) {
             match self.map.path_of(place) {
+                Some(_) if self.map.penalties.is_resting(&self.map.name_of(place), monotonic()) => {
+                    self.note_failure(Aim::Rail(place), Fault::Unreachable);
+                }
+                Some(_) if !allowance::has_room() => self.note_failure(Aim::Rail(place), Fault::NoResources),
                 Some(path) => self.dial(Aim::Rail(place), &path, PATIENCE),
                 // The peer has no rail for it, and never will have.
                 None if is_known => {}
@@ -270,7 +282,11 @@ impl Joiner {
         let serial_of = |join: &Join| if let Aim::Answer { serial, .. } = join.aim { Some(serial) } else { None };
         let answered: Vec<_> = self.joins.iter().filter_map(serial_of).collect();
         let oldest = answered.iter().min().copied().filter(|_| answered.len() >= MAX_JOINS);
-        if !is_wanted || answered.contains(&serial) || oldest > Some(serial) {
+        if !is_wanted
+            || self.map.shuns(&tcp, purpose, monotonic())
+            || answered.contains(&serial)
+            || oldest > Some(serial)
+        {
             return Err(Fault::Closed);
         }
         self.joins.retain(|join| oldest.is_none() || serial_of(join) != oldest);

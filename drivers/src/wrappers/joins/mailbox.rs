@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 use ringfab_core::link::Link;
 use ringfab_core::log;
 
-use super::wire::{Knock, MAX_RAILS, Name, UNKNOWN};
+use super::allowance;
+use super::wire::{Knock, MAX_RAILS, Name, Purpose, UNKNOWN};
 use crate::os::{Watcher, lock, sys};
 use crate::tcp::TcpLink;
 use crate::wrappers::MAX_STREAMS;
@@ -63,6 +64,9 @@ pub(in crate::wrappers) fn deliver(mut tcp: TcpLink, knock: &Knock) {
         _ = tcp.write_whole(&UNKNOWN, &[]) && tcp.flush();
         return;
     };
+    if knock.purpose() == Some(Purpose::Rail) && !allowance::covers(&tcp) {
+        return;
+    }
     let mut contents = lock(&contents);
     if contents.joins.len() < MAX_JOINS {
         contents.joins.push((tcp, *knock));

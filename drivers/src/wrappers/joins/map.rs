@@ -1,18 +1,32 @@
 //! Where a link's joins go: the routes for a resumption, and the path of each place on the rails.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use ringfab_core::log;
 
 use super::pairing::pair;
+use super::penalties::Penalties;
 use super::routes::{End, Path, Route, Standing};
+use super::wire::Purpose;
 use super::{Meeting, Rail};
 use crate::os::socket::source_towards;
+use crate::tcp::TcpLink;
+
+/// The name that a rail's streams share.
+pub(in crate::wrappers) fn rail_name(from: IpAddr, to: IpAddr) -> String {
+    format!("{from} -> {to}")
+}
+
+fn is_on_this_host(address: SocketAddr) -> bool {
+    source_towards(address).is_ok_and(|source| source == address.ip())
+}
 
 pub(super) struct Map {
     /// On the leader, the first is the one that it dialled. None is ever removed.
     pub(super) routes: Vec<Route>,
     pub(super) is_relayed: bool,
+    pub(super) penalties: Penalties,
     local: IpAddr,
     remote: IpAddr,
     streams: usize,
@@ -24,7 +38,8 @@ pub(super) struct Map {
 impl Map {
     pub(super) fn new(meeting: Meeting) -> Self {
         let Meeting { local, remote, streams, own_rails: rails, peers_home, is_relayed, .. } = meeting;
-        let mut map = Self { routes: Vec::new(), is_relayed, local, remote, streams, rails, paths: None };
+        let (routes, penalties) = Default::default();
+        let mut map = Self { routes, penalties, is_relayed, local, remote, streams, rails, paths: None };
         if let Some((source, to)) = meeting.dialled {
             let end = match () {
                 () if meeting.is_connected => End::Listener,
@@ -74,13 +89,15 @@ impl Map {
         if self.paths.is_some() {
             return;
         }
-        theirs.retain(|to| self.may_dial(*to));
+        // Hosts share addresses such as that of `docker0`.
+        let is_near = self.remote.is_loopback() || is_on_this_host(SocketAddr::new(self.remote, 9));
+        theirs.retain(|to| self.may_dial(*to) && (is_near || !is_on_this_host(*to)));
         let path = |(rail, to): (&Rail, Option<SocketAddr>)| {
             let Some(to) = to else {
                 log::info!("the rail {} leads to none of {}", rail.address.ip(), self.peer());
                 return None;
             };
-            let stays_here = source_towards(to).is_ok_and(|source| source == to.ip());
+            let stays_here = is_near && is_on_this_host(to);
             Some(Path { source: Some(rail.address.ip()), device: rail.device.clone().filter(|_| !stays_here), to })
         };
         let paths: Vec<_> = self.rails.iter().zip(pair(&self.rails, &theirs)).map(path).collect();
@@ -123,6 +140,25 @@ impl Map {
 
     pub(super) fn name_of(&self, place: usize) -> String {
         let from = self.rails.get(place / self.streams).map_or(self.local, |rail| rail.address.ip());
-        format!("{from} -> {}", self.path_of(place).map_or(self.remote, |path| path.to.ip()))
+        rail_name(from, self.path_of(place).map_or(self.remote, |path| path.to.ip()))
+    }
+
+    /// The leader's first route has a head start, and a resting rail comes last.
+    pub(super) fn begin_search(&mut self, now: Duration, is_leader: bool) {
+        for (at, route) in self.routes.iter_mut().enumerate() {
+            let rail = rail_name(route.path.source.unwrap_or(self.local), route.path.to.ip());
+            route.begin_search(self.penalties.may_resume_at(&rail, now), is_leader && at == 0);
+        }
+    }
+
+    /// Whether the peer's dial has come by a rail that rests. Only one side may have seen its silences.
+    pub(super) fn shuns(&self, tcp: &TcpLink, purpose: Purpose, now: Duration) -> bool {
+        let Ok(local) = tcp.local_addr() else { return false };
+        let rail = rail_name(local.ip(), tcp.peer_addr().ip());
+        match purpose {
+            Purpose::Survey => false,
+            Purpose::Resume => self.penalties.may_resume_at(&rail, now) > now,
+            Purpose::Rail => self.penalties.is_resting(&rail, now),
+        }
     }
 }

@@ -3,6 +3,7 @@
 //! Either side may dial one. It names the link, and both sides prove that they know the link's secret. The side that
 //! dialled the first connection, the leader, has the last word on each, so two that cross never both count.
 
+mod allowance;
 mod arrival;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod checks;
@@ -13,6 +14,7 @@ mod mailbox;
 mod map;
 mod meeting;
 mod pairing;
+mod penalties;
 mod routes;
 mod secret;
 #[cfg(test)]
@@ -24,6 +26,7 @@ pub(super) use handshake::Connection;
 pub(super) use joiner::{Joiner, RailNews, Resumption};
 pub(crate) use listeners::Listeners;
 pub(super) use mailbox::{Mailbox, deliver};
+pub(super) use map::rail_name;
 pub(super) use meeting::Meeting;
 pub(crate) use pairing::Rail;
 pub(crate) use secret::Secret;

@@ -20,7 +20,6 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    #[cfg(test)]
     pub(super) fn written(&self) -> u64 {
         self.written
     }

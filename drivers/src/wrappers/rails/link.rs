@@ -19,7 +19,8 @@ use crate::wrappers::Watched;
 
 /// How often a link that can be resumed looks for silence, while it waits for acknowledgements.
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
-/// How long such a link, once a connection has hung up, waits for input that does not come.
+/// How long such a link, once a connection has hung up, waits for input that does not come. A peer that closes
+/// first waits until our kernel has its bytes, so only a killed one's can come later.
 const LAST_WAIT: Duration = Duration::from_millis(600);
 /// How long input on the expected connection may excuse a look at all the others.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(2);
@@ -111,7 +112,10 @@ impl Striped {
 
     #[cold]
     fn leave(&mut self, index: usize) {
-        log::warn!("rail {} is silent, and is left", self.rails[index].name);
+        let name = self.rails[index].name.clone();
+        log::warn!("rail {name} is silent, and is left");
+        let has_worked = self.rails.iter_mut().any(|rail| rail.name == name && rail.has_worked());
+        self.roster.note_silence(&name, has_worked);
         // The peer may have nothing to send, and then only these tell it.
         for rail in self.rails.iter_mut().filter(|rail| !rail.is_suspect()) {
             rail.control(|socket| socket.reset_on_close());

@@ -18,6 +18,8 @@ pub(super) const MAX_HEAD: usize = 184;
 const INPUT_AHEAD: usize = 4 << 20;
 /// How long retransmissions may go unanswered on a link that can be resumed.
 const MAX_SILENCE: Duration = Duration::from_millis(900);
+/// The delivered bytes that show a connection to pass long packets.
+const LEAST_WORK: u64 = 32 << 10;
 
 pub(super) struct Rail {
     pub(super) name: String,
@@ -179,6 +181,10 @@ impl Rail {
         let is_suspect = silence.is_some_and(|silence| silence.unanswered >= 2 && silence.length >= MAX_SILENCE);
         let is_silent = std::mem::replace(&mut self.is_suspect, is_suspect) && is_suspect;
         silence.map(|_| is_silent)
+    }
+
+    pub(super) fn has_worked(&mut self) -> bool {
+        self.undelivered().is_some_and(|undelivered| self.ledger.written() >= undelivered as u64 + LEAST_WORK)
     }
 
     pub(super) fn is_suspect(&self) -> bool {

@@ -9,7 +9,7 @@ use super::wire::{HELLO, Partial};
 use super::{Connection, News, Supply};
 use crate::os::Watcher;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const FIRST_PAUSE: Duration = Duration::from_millis(125);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 /// The most connections of one link, whatever a peer dials.
 const MAX_CONNECTIONS: usize = 256;
@@ -91,6 +91,10 @@ impl Roster {
         }
     }
 
+    pub(super) fn note_silence(&mut self, rail: &str, has_worked: bool) {
+        self.supply.note_silence(rail, has_worked);
+    }
+
     pub(super) fn has_newcomers(&self) -> bool {
         !self.newcomers.is_empty()
     }
@@ -128,8 +132,10 @@ impl Roster {
 
     fn miss(&mut self, place: Option<usize>, rail: String, cause: &dyn std::fmt::Display, now: Duration) {
         let Some(place) = place.and_then(|index| self.places.get_mut(index)) else { return };
+        // A first dial may overtake the resumption that it belongs to, or meet the peer's close.
+        let is_first = place.pause == FIRST_PAUSE;
         (place.due, place.pause) = (Some(now + place.pause), (place.pause * 2).min(LONGEST_PAUSE));
-        if !self.missed.contains(&rail) && self.missed.len() < MAX_CONNECTIONS {
+        if !is_first && !self.missed.contains(&rail) && self.missed.len() < MAX_CONNECTIONS {
             log::warn!("rail {rail} is not in use, and will be dialled again: {cause}");
             self.missed.push(rail);
         }

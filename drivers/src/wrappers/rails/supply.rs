@@ -30,6 +30,10 @@ pub(crate) trait Supply: Send {
     /// Starts a dial, which must end in one piece of [`News`] within a few seconds. The link asks again after a miss.
     fn dial(&mut self, place: usize);
 
+    /// The link is about to fail for this rail's silence, which its successors should not meet again and again.
+    /// It `has_worked` if it has delivered more than a few short packets.
+    fn note_silence(&mut self, _rail: &str, _has_worked: bool) {}
+
     /// Moves the dials on. It is called until `None` whenever the token is reported.
     fn next(&mut self) -> Option<News>;
 

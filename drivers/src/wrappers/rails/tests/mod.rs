@@ -314,7 +314,7 @@ fn a_missing_rail_is_dialled_again_ever_less_often_and_holds_up_nothing() {
         }
         pass(Duration::from_millis(100), &[]);
     }
-    assert_eq!((dials, link.write(b"a", b"b"), link.fetch()), (8, 2, Ok(())));
+    assert_eq!((dials, link.write(b"a", b"b"), link.fetch()), (9, 2, Ok(())));
 }
 
 #[test]
