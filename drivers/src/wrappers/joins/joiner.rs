@@ -220,7 +220,11 @@ impl Joiner {
         let (source, Domain { timeout, spares, .. }) = (path.source.map(|ip| SocketAddr::new(ip, 0)), &*self.domain);
         let outcome = TcpLink::dial_through(path.device.as_deref(), source, path.to, *timeout, spares)
             .and_then(|tcp| Handshake::knock(tcp, &self.ours, purpose, self.serials.0, self.generation.0))
-            .and_then(|handshake| self.add(Join { handshake, aim, connect_by: monotonic() + patience }));
+            .and_then(|mut handshake| {
+                // A dial that has connected within its call is never reported for that.
+                handshake.send_knock()?;
+                self.add(Join { handshake, aim, connect_by: monotonic() + patience })
+            });
         outcome.unwrap_or_else(|fault| self.note_failure(aim, fault));
     }
 

@@ -1,3 +1,7 @@
+use std::io::Read;
+use std::net::TcpListener;
+use std::time::Duration;
+
 use ringfab_core::Fault;
 use ringfab_core::link::{Link, MAX_UPGRADE, Network, Port, Transport};
 use zerocopy::{FromBytes, IntoBytes};
@@ -8,7 +12,7 @@ use super::wire::{Knock, Purpose};
 use super::{Arrival, Arrived, Secret};
 use crate::wrappers::Layers;
 use crate::wrappers::agreement::Terms;
-use crate::{HostNetwork, NetworkSettings, PortKind};
+use crate::{HostNetwork, HostPort, NetworkSettings, PortKind};
 
 fn take(wire: &mut Wire) -> Vec<u8> {
     let mut bytes = vec![0; 2048];
@@ -88,16 +92,36 @@ fn no_bytes_pass_for_the_peers() {
     }
 }
 
+fn resuming(encrypts: bool) -> (HostNetwork, HostPort) {
+    let settings = NetworkSettings::default().with_interface("lo".parse().unwrap()).with_transports(Transport::Tcp);
+    let mut network = HostNetwork::new(settings.with_resume(true).with_encryption(encrypts)).unwrap();
+    let mut port = network.open_port(PortKind::Listener, None, None).unwrap();
+    port.set_link_secret(Some([1; 32])).unwrap();
+    (network, port)
+}
+
 /// Firmware and earlier releases answer any offer with nothing.
 #[test]
 fn a_peer_that_ignores_the_offer_gets_plain_tcp_or_no_link() {
     for (encrypts, outcome) in [(false, Ok(())), (true, Err(Fault::Unencrypted))] {
-        let settings = NetworkSettings::default().with_interface("lo".parse().unwrap()).with_transports(Transport::Tcp);
-        let mut network = HostNetwork::new(settings.with_resume(true).with_encryption(encrypts)).unwrap();
-        let [mut near, far] = [(); 2].map(|()| network.open_port(PortKind::Listener, None, None).unwrap());
-        near.set_link_secret(Some([1; 32])).unwrap();
+        let (mut network, mut near) = resuming(encrypts);
+        let far = network.open_port(PortKind::Listener, None, None).unwrap();
         let mut link = network.dial(&mut near, far.name(), 0).unwrap();
         assert_eq!(link.offer_upgrade(&mut [0; MAX_UPGRADE]), size_of::<Terms>());
         assert_eq!(link.finish_upgrade(&[]), outcome);
     }
+}
+
+/// On loopback a dial connects within its call, and no report follows.
+#[test]
+fn a_join_that_connects_at_once_knocks_at_once() {
+    let [first, home] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let (mut network, mut port) = resuming(false);
+    let mut link = network.dial(&mut port, first.local_addr().unwrap(), 0).unwrap();
+    let answer = Terms::new(Layers::RESUME, 1, 0, home.local_addr().ok(), [9; 16]);
+    link.finish_upgrade(answer.as_bytes()).unwrap();
+    let (mut join, mut knock) = (home.accept().unwrap().0, [0; size_of::<Knock>()]);
+    join.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+    join.read_exact(&mut knock).unwrap();
+    assert_eq!(Knock::read_from_bytes(&knock).unwrap().purpose(), Some(Purpose::Survey));
 }

@@ -14,9 +14,12 @@ const HALF_LIFE: f64 = 0.25;
 const MANY_SHORT: u32 = 64;
 /// The rate of every connection until one has been measured.
 pub(super) const FIRST_GUESS: f64 = 100e6;
+/// Too much on a slow connection holds up all the others, and too little costs only its own small share. So one with
+/// a tenth of the best rate is trusted with 0.7 of its own.
+const CAUTION: f64 = 0.15;
 
 const MIN_SEGMENT: usize = 4 << 10;
-pub(super) const MAX_SEGMENT: usize = 256 << 10;
+const MAX_SEGMENT: usize = 256 << 10;
 /// A connection that has not been measured may be very slow, so it is trusted with little.
 const TRIAL_SEGMENT: usize = 16 << 10;
 const TRIAL_UNSENT: usize = 32 << 10;
@@ -96,7 +99,8 @@ impl Pace {
     /// connection that was once slow is tried again.
     pub(super) fn plan(&mut self, best: f64) {
         let doubt = (SAMPLE.as_secs_f64() / 2.0 / self.seconds).max(1.0);
-        self.rate = self.measured().map_or(best, |rate| (rate * doubt).min(best));
+        let rate = self.measured().map_or(best, |rate| (rate * doubt).min(best));
+        self.rate = rate * (rate / best).powf(CAUTION);
     }
 
     pub(super) fn rate(&self) -> f64 {
@@ -134,6 +138,6 @@ impl Pace {
 
     /// How much the kernel may hold unsent. What it holds can no longer be given to a faster connection.
     pub(super) fn unsent_limit(&self) -> usize {
-        self.bytes_in(15e-3, TRIAL_UNSENT, 1 << 30).unwrap_or(TRIAL_UNSENT).next_power_of_two()
+        self.bytes_in(8e-3, TRIAL_UNSENT, 1 << 30).unwrap_or(TRIAL_UNSENT).next_power_of_two()
     }
 }

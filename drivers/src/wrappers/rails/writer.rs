@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::pace::{FIRST_GUESS, MAX_SEGMENT};
+use super::pace::FIRST_GUESS;
 use super::rail::{MAX_HEAD, Rail};
 use super::wire::Header;
 use crate::queue::prefix;
@@ -94,9 +94,6 @@ impl Writer {
     /// The connection on which the next of `left` bytes would arrive first, and how many to give it so that all
     /// connections finish together. `None` if it is better to wait for one that is full.
     fn choose(&self, rails: &[Rail], left: usize) -> Option<(usize, usize)> {
-        if let [only] = rails {
-            return (!only.is_full).then_some((0, MAX_SEGMENT));
-        }
         let queued: f64 = rails.iter().map(|rail| rail.pace.queued() as f64).sum();
         let finish = (queued + left as f64) / rails.iter().map(|rail| rail.pace.rate()).sum::<f64>();
         let arrival = |rail: &Rail| rail.pace.arrival(rail.pace.least_segment().min(left));
@@ -113,7 +110,7 @@ impl Writer {
     }
 
     fn measure_if_due(&mut self, rails: &mut [Rail], now: Duration) {
-        if rails.len() > 1 && now >= self.next_measure {
+        if now >= self.next_measure {
             self.next_measure = now + MEASURE_INTERVAL * rails.len() as u32;
             let worked = rails.iter_mut().map(Rail::measure).max().unwrap_or_default();
             rails.iter_mut().for_each(|rail| rail.pace.age(worked));
