@@ -103,7 +103,7 @@ fn the_framing_is_pinned() {
     let hex = |bytes: Vec<u8>| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
     assert_eq!(hex(sender.record(b"ringfab")), "0700f8ffcd5cf6bb135a61d1eb8b04121ac117b2b843e99fe84ab9");
     assert_eq!(hex(sender.record(b"ringfab")), "0700f8ffc9b3fee0ba5f1b55fb081a8cc60345559236358bcf078f");
-    assert_eq!(hex(sender.record(&[0; MAX_TEXT]))[..8], *"0040ffbf");
+    assert_eq!(hex(sender.record(&[0; MAX_TEXT]))[..8], *"ec3f13c0");
     assert_eq!(RECORDS_PER_KEY, 65_536);
 }
 

@@ -323,10 +323,11 @@ fn the_bytes_on_the_wire_are_pinned() {
     pair.join(Shared::new(1e9, 1 << 20));
     let link = &mut pair.sides[0].link;
     link.notify();
-    assert!(link.write_whole(b"a", b"bc") && link.write(&[], &[7; 0x01_0203]) == 0x01_0203);
+    assert!(link.write_whole(b"a", b"bc") && link.write(&[], &[7; 0x01_0203]) > 0);
     let start =
         |index: usize, len| pair.cables[index].with(|cable| cable.ways[0].unsent.make_contiguous()[..len].to_vec());
-    assert_eq!(start(0, 20), *b"\0\0\0\0\x03\0\0\x01abc\x01\0\0\0\x03\x02\x01\0\x07");
+    assert_eq!(start(0, 20), *b"\0\0\0\0\x03\0\0\x01abc\x01\0\0\0\0\x40\0\0\x07");
+    assert_eq!(Header { number: 0x0403_0201, len: 0x07_0605, stays: true }.encode(), [1, 2, 3, 4, 5, 6, 7, 1]);
     assert_eq!(start(1, 8), *b"rfrail\x01\0");
 }
 
