@@ -40,6 +40,8 @@ pub(crate) struct Resumable {
     os_error: Option<i32>,
     remote_ip: Option<IpAddr>,
     has_warned: bool,
+    /// What was posted during an outage may still wait to be written.
+    has_resumed: bool,
     /// A forked child that drops its copy must not end the link.
     process: u32,
 }
@@ -57,6 +59,7 @@ impl Resumable {
             at_risk: 0,
             os_error: None,
             has_warned: false,
+            has_resumed: false,
             process: std::process::id(),
         }
     }
@@ -181,7 +184,7 @@ impl Resumable {
             return self.finish(fault);
         }
         self.incoming.note_resumed();
-        (self.connection, self.os_error) = (Some(connection), None);
+        (self.connection, self.os_error, self.has_resumed) = (Some(connection), None, true);
         self.flush();
         self.recovery.report();
     }
@@ -268,7 +271,9 @@ impl Link for Resumable {
 
     /// Only reading to the end of a connection tells whether the peer closed it.
     fn is_urgent(&mut self) -> bool {
-        self.has_hung_up() || (self.is_relayed() && (self.fetch().is_err() || !self.input().is_empty()))
+        std::mem::take(&mut self.has_resumed)
+            || self.has_hung_up()
+            || (self.is_relayed() && (self.fetch().is_err() || !self.input().is_empty()))
     }
 
     fn flush(&mut self) -> bool {
