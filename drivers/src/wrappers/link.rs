@@ -8,7 +8,7 @@ use ringfab_core::Fault;
 use ringfab_core::link::{Link, MAX_UPGRADE, Transport};
 
 use super::opening::{Opening, Origin};
-use super::{Domain, Inner, Watched};
+use super::{Domain, Inner, Layers, Watched};
 use crate::os::{Watcher, lock};
 use crate::tcp::TcpLink;
 
@@ -52,7 +52,8 @@ enum Stage {
 impl WrappedLink {
     pub(crate) fn new(tcp: TcpLink, domain: &Arc<Domain>, origin: Origin) -> Result<Self, Fault> {
         let opening = Box::new(Opening::new(tcp, Arc::clone(domain), origin)?);
-        Ok(Self { stage: Mutex::new(Stage::Opening(opening)), may_have_lost_welcome: false })
+        let may_have_lost_welcome = domain.layers.has(Layers::RESUME);
+        Ok(Self { stage: Mutex::new(Stage::Opening(opening)), may_have_lost_welcome })
     }
 
     /// A link that a listener has accepted moves to the network of its endpoint.
@@ -83,6 +84,10 @@ impl WrappedLink {
         }
     }
 
+    fn is_opening(&mut self) -> bool {
+        matches!(self.stage(), Stage::Opening(_))
+    }
+
     fn ask<R>(&self, ask: impl FnOnce(&dyn Watched) -> R) -> R {
         match &*lock(&self.stage) {
             Stage::Opening(opening) => ask(&**opening),
@@ -106,7 +111,7 @@ impl Link for WrappedLink {
     /// The peer's first frame gives credit, and so is read this way.
     #[inline]
     fn consume(&mut self, count: usize) {
-        self.may_have_lost_welcome &= count == 0;
+        self.may_have_lost_welcome = self.may_have_lost_welcome && (count == 0 || self.is_opening());
         self.inner().consume(count);
     }
 

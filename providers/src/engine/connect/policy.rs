@@ -128,8 +128,9 @@ pub(crate) fn judge(endpoint: &Endpoint, peer: &State, hello: &Terms, called: So
 }
 
 /// Whether to dial again after a link has failed. The other side hangs up in the handshake when it has too many.
-pub(crate) fn should_redial(peer: &Peer, kind: EndpointKind, fault: Fault) -> bool {
-    let (is_reliable, has_work) = (kind == EndpointKind::Reliable, peer.backlog.len() > 0 || peer.is_wanted());
+pub(crate) fn should_redial(peer: &Peer, kind: EndpointKind, fault: Fault, is_awaited: bool) -> bool {
+    let is_reliable = kind == EndpointKind::Reliable;
+    let has_work = peer.backlog.len() > 0 || peer.is_wanted() || is_awaited;
     let is_worth_it = match peer.state() {
         State::Dialling(_) => fault == Fault::Reset && (has_work || !is_reliable),
         State::Accepting(..) => fault != Fault::Canceled && is_reliable && has_work,

@@ -193,7 +193,10 @@ impl<P: Platform> Engine<P> {
         // A peer that hangs up on our goodbye has not failed: it is we who end what is pending.
         let has_said_goodbye = peer.session().is_some_and(|session| session.writer.shutdown() == Shutdown::Started);
         let fault = if fault == Fault::Reset && has_said_goodbye { Fault::Canceled } else { fault };
-        if policy::should_redial(peer, self.directory.endpoint_of(id).kind::<P::Storage>(), fault) {
+        let endpoint = self.directory.endpoint_of(id);
+        // Receives that name a peer which has died wait for this link, to learn whether it is back.
+        let is_awaited = may_start_over && self.directory.has_died(endpoint, self.directory.identity(id).address);
+        if policy::should_redial(peer, endpoint.kind::<P::Storage>(), fault, is_awaited) {
             return self.redial(id);
         }
         let is_dialling = matches!(peer.state(), State::Dialling(_));
@@ -217,7 +220,7 @@ impl<P: Platform> Engine<P> {
     fn start_over(&mut self, id: PeerId) -> bool {
         let (peer, endpoint) = (self.directory.peer(id), self.directory.endpoint_of(id));
         let is_plain = endpoint.kind == EndpointKind::Reliable && self.directory.identity(id).address.index().is_some();
-        if !is_plain || peer.next_under_way() != peer.backlog.first() {
+        if !is_plain || peer.session().is_none() || peer.next_under_way() != peer.backlog.first() {
             return false;
         }
         self.budget.change_promise(self.directory.peer_mut(id).close(Fault::Reset), Credit::NONE);
