@@ -72,8 +72,8 @@ impl Redial for Joins {
         lock(&self.joiner).unwatch();
     }
 
-    fn dial(&mut self) {
-        lock(&self.joiner).seek();
+    fn dial(&mut self, has_heard: bool) {
+        lock(&self.joiner).seek(has_heard);
     }
 
     fn cancel(&mut self) {

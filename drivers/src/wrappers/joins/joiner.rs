@@ -146,7 +146,8 @@ impl Joiner {
     }
 
     /// Dials every route, again and again, until there is a [`Resumption`].
-    pub(in crate::wrappers) fn seek(&mut self) {
+    pub(in crate::wrappers) fn seek(&mut self, has_heard: bool) {
+        self.map.has_heard |= has_heard;
         if !self.is_seeking && self.resumption.is_none() {
             self.is_seeking = true;
             self.map.begin_search(monotonic(), self.is_leader());
@@ -246,7 +247,10 @@ impl Joiner {
             self.joins.pop_front().into_iter().for_each(|join| self.take_turn(join));
         }
         for at in 0..if self.is_seeking { self.map.routes.len() } else { 0 } {
-            if let Some(patience) = self.map.routes[at].take_turn(monotonic()) {
+            if let Some(patience) = self.map.routes[at].take_turn(self.map.is_relayed, monotonic()) {
+                // The oldest dial stays, since the peer may only be slow.
+                let mut has_oldest = false;
+                self.joins.retain(|join| join.aim != Aim::Resume(at) || !std::mem::replace(&mut has_oldest, true));
                 self.dial(Aim::Resume(at), &self.map.routes[at].path.clone(), patience);
             }
         }

@@ -27,6 +27,8 @@ pub(super) struct Map {
     pub(super) routes: Vec<Route>,
     pub(super) is_relayed: bool,
     pub(super) penalties: Penalties,
+    /// The peer is known to have had the link. One that has lost the welcome answers as a stranger does.
+    pub(super) has_heard: bool,
     local: IpAddr,
     remote: IpAddr,
     streams: usize,
@@ -38,8 +40,8 @@ pub(super) struct Map {
 impl Map {
     pub(super) fn new(meeting: Meeting) -> Self {
         let Meeting { local, remote, streams, own_rails: rails, peers_home, is_relayed, .. } = meeting;
-        let (routes, penalties) = Default::default();
-        let mut map = Self { routes, penalties, is_relayed, local, remote, streams, rails, paths: None };
+        let ((routes, penalties), has_heard) = (Default::default(), meeting.dialled.is_some());
+        let mut map = Self { routes, penalties, is_relayed, has_heard, local, remote, streams, rails, paths: None };
         if let Some((source, to)) = meeting.dialled {
             let end = match () {
                 () if meeting.is_connected => End::Listener,
@@ -72,9 +74,12 @@ impl Map {
     pub(super) fn note_connected(&mut self, at: usize, leads_elsewhere: bool) {
         let route = &mut self.routes[at];
         if leads_elsewhere && route.end == End::Peer {
-            route.standing = Standing::Untried;
-        } else if route.path.to.ip() == self.remote {
-            route.standing = route.standing.max(Standing::Connected);
+            // The host that a relayed link came from is the relay's, and may have an endpoint under the peer's name.
+            route.standing = if self.is_relayed { Standing::Elsewhere } else { Standing::Untried };
+        } else if route.path.to.ip() == self.remote
+            && (route.standing == Standing::Untried || (route.standing == Standing::Elsewhere && !self.has_heard))
+        {
+            route.standing = Standing::Connected;
         }
     }
 
@@ -122,18 +127,18 @@ impl Map {
 
     /// Whether [`path_of`](Self::path_of) has its final answers. A survey brings them.
     pub(super) fn knows_places(&self) -> bool {
-        if self.rails.is_empty() { self.usual_route().is_some() } else { self.paths.is_some() }
+        if self.rails.is_empty() { self.usual().is_some() } else { self.paths.is_some() }
     }
 
     /// A connected endpoint's listener may have nobody to drive it, so it is the last choice.
-    fn usual_route(&self) -> Option<&Route> {
-        let first = self.routes.first().filter(|route| route.end != End::Listener);
-        first.or_else(|| self.routes.iter().rfind(|route| route.standing == Standing::Answered))
+    pub(super) fn usual(&self) -> Option<usize> {
+        let first = self.routes.first().filter(|route| route.end != End::Listener).map(|_| 0);
+        first.or_else(|| self.routes.iter().rposition(|route| route.standing == Standing::Answered))
     }
 
     pub(super) fn path_of(&self, place: usize) -> Option<Path> {
         if self.rails.is_empty() {
-            return self.usual_route().map(|route| route.path.clone());
+            return self.usual().map(|at| self.routes[at].path.clone());
         }
         self.paths.as_ref()?.get(place / self.streams)?.clone()
     }
@@ -143,11 +148,12 @@ impl Map {
         rail_name(from, self.path_of(place).map_or(self.remote, |path| path.to.ip()))
     }
 
-    /// The leader's first route has a head start, and a resting rail comes last.
+    /// The leader's usual route has a head start, and a resting rail comes last.
     pub(super) fn begin_search(&mut self, now: Duration, is_leader: bool) {
+        let first = is_leader.then(|| self.usual().unwrap_or(0));
         for (at, route) in self.routes.iter_mut().enumerate() {
             let rail = rail_name(route.path.source.unwrap_or(self.local), route.path.to.ip());
-            route.begin_search(self.penalties.may_resume_at(&rail, now), is_leader && at == 0);
+            route.begin_search(self.penalties.may_resume_at(&rail, now), first == Some(at));
         }
     }
 
@@ -159,6 +165,36 @@ impl Map {
             Purpose::Survey => false,
             Purpose::Resume => self.penalties.may_resume_at(&rail, now) > now,
             Purpose::Rail => self.penalties.is_resting(&rail, now),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wrappers::{Layers, Secret};
+
+    #[test]
+    fn an_endpoint_at_this_end_of_a_tunnel_does_not_speak_for_its_namesake() {
+        for has_heard in [false, true] {
+            let home = SocketAddr::from(([127, 0, 0, 1], 7000));
+            let mut map = Map::new(Meeting {
+                layers: Layers::RESUME,
+                streams: 1,
+                secret: Secret::of_link(None, &[], &[]),
+                peers_name: Default::default(),
+                peers_home: Some(home),
+                own_rails: Vec::new(),
+                is_connected: false,
+                is_relayed: true,
+                dialled: None,
+                local: home.ip(),
+                remote: home.ip(),
+            });
+            map.note_connected(0, true);
+            map.has_heard = has_heard;
+            map.note_connected(0, false);
+            assert_eq!(map.routes[0].speaks_for_peer(), !has_heard);
         }
     }
 }

@@ -11,6 +11,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// It doubles twice, for distant peers. A new dial then finds a mended route sooner than the kernel's retries would.
 const FIRST_PATIENCE: Duration = Duration::from_millis(500);
+/// A relay may take a connection and never pass it on, so another dial follows. This doubles three times.
+const FIRST_DOUBT: Duration = Duration::from_secs(1);
 /// A firewall's reset looks like a dead peer's, so refusals must last this long. It also gives a peer that has
 /// stopped listening, in order to close, the time to dial.
 const REFUSALS_LAST: Duration = Duration::from_millis(700);
@@ -41,6 +43,8 @@ pub(super) enum End {
 /// What is known of a route, in rising order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Standing {
+    /// A stranger has answered a survey there, behind a relay.
+    Elsewhere,
     /// A name is only a claim, and a firewall may refuse all that comes this way: its failures prove nothing.
     Untried,
     /// The host that the link came from has taken a connection there.
@@ -57,17 +61,20 @@ pub(super) struct Route {
     /// When to dial it next, in a search.
     due: Option<Duration>,
     failures: u32,
+    /// The dials since the last failure.
+    unanswered: u32,
     /// How the latest dials have failed, when the first of them did, and their number.
     refusals: Option<(Fault, Duration, u32)>,
 }
 
 impl Route {
     pub(super) fn new(path: Path, end: End, standing: Standing) -> Self {
-        Self { path, end, standing, due: None, failures: 0, refusals: None }
+        Self { path, end, standing, due: None, failures: 0, unanswered: 0, refusals: None }
     }
 
     pub(super) fn begin_search(&mut self, now: Duration, is_first: bool) {
         (self.due, self.failures, self.refusals) = (Some(if is_first { now } else { now + HEAD_START }), 0, None);
+        self.unanswered = 0;
     }
 
     pub(super) fn end_search(&mut self) {
@@ -79,8 +86,12 @@ impl Route {
     }
 
     /// If it is to be dialled now: how long the dial may take to connect.
-    pub(super) fn take_turn(&mut self, now: Duration) -> Option<Duration> {
-        self.due.take_if(|due| *due <= now).map(|_| FIRST_PATIENCE * (1 << self.failures.min(2)))
+    pub(super) fn take_turn(&mut self, is_relayed: bool, now: Duration) -> Option<Duration> {
+        self.due.take_if(|due| *due <= now)?;
+        let patience = FIRST_PATIENCE * (1 << self.failures.min(2));
+        self.due = is_relayed.then(|| now + patience.max(FIRST_DOUBT * (1 << self.unanswered.min(3))));
+        self.unanswered = self.unanswered.saturating_add(1);
+        Some(patience)
     }
 
     /// Whether what happens at its end tells of the peer's life.
@@ -91,7 +102,7 @@ impl Route {
     /// Notes a dial's failure, and says whether the route now shows the peer to be gone.
     pub(super) fn note_failure(&mut self, fault: Fault, is_relayed: bool, now: Duration) -> bool {
         self.due = Some(now + LONGEST_PAUSE.min(FIRST_PAUSE * (1 << self.failures.min(8))));
-        self.failures = self.failures.saturating_add(1);
+        (self.failures, self.unanswered) = (self.failures.saturating_add(1), 0);
         let (_, since, count) = self.refusals.filter(|(last, ..)| *last == fault).unwrap_or((fault, now, 0));
         self.refusals = Some((fault, since, count.saturating_add(1)));
         let lasts = match fault {
@@ -108,14 +119,19 @@ impl Route {
 mod tests {
     use super::*;
 
-    /// The milliseconds after which a route that fails like this shows the peer to be gone, if within ten seconds.
-    fn verdict(end: End, standing: Standing, fault_at: impl Fn(u128) -> Fault) -> Option<u128> {
+    fn searching(end: End, standing: Standing) -> Route {
         let mut route = Route::new(Path { source: None, device: None, to: ([127, 0, 0, 1], 1).into() }, end, standing);
         route.begin_search(Duration::ZERO, true);
+        route
+    }
+
+    /// The milliseconds after which a route that fails like this shows the peer to be gone, if within ten seconds.
+    fn verdict(end: End, standing: Standing, fault_at: impl Fn(u128) -> Fault) -> Option<u128> {
+        let (mut route, is_relayed) = (searching(end, standing), end == End::Relay);
         loop {
             let now = route.due().filter(|now| now.as_secs() < 10)?;
-            assert!(route.take_turn(now).is_some() && route.take_turn(now).is_none());
-            if route.note_failure(fault_at(now.as_millis()), end == End::Relay, now) {
+            assert!(route.take_turn(is_relayed, now).is_some() && route.take_turn(is_relayed, now).is_none());
+            if route.note_failure(fault_at(now.as_millis()), is_relayed, now) {
                 return Some(now.as_millis());
             }
         }
@@ -127,6 +143,15 @@ mod tests {
             assert!(matches!(verdict(end, Standing::Connected, |_| Fault::Refused), Some(700..=800)));
         }
         assert!(matches!(verdict(End::Relay, Standing::Connected, |_| Fault::Reset), Some(5000..=5250)));
+    }
+
+    #[test]
+    fn only_behind_a_relay_is_an_unanswered_dial_followed_by_others() {
+        for (is_relayed, seconds) in [(false, &[0][..]), (true, &[0, 1, 3, 7, 15, 23])] {
+            let mut route = searching(End::Relay, Standing::Connected);
+            let dials = std::iter::from_fn(|| route.due().inspect(|now| _ = route.take_turn(is_relayed, *now)));
+            assert_eq!(dials.take(6).map(|now| now.as_secs()).collect::<Vec<_>>(), seconds);
+        }
     }
 
     #[test]

@@ -61,7 +61,7 @@ impl Redial for Scripts {
 
     fn unwatch(&mut self) {}
 
-    fn dial(&mut self) {}
+    fn dial(&mut self, _: bool) {}
 
     fn cancel(&mut self) {}
 

@@ -90,7 +90,7 @@ impl Recovery {
         if self.outage.is_none() {
             return self.fresh.is_some().then_some(News::Broken);
         }
-        self.exchange_counts().or_else(|| self.pursue(is_gone).map(News::Ended))
+        self.exchange_counts().or_else(|| self.pursue(is_gone, received != 0).map(News::Ended))
     }
 
     /// Says whether the peer is known to be gone.
@@ -149,13 +149,13 @@ impl Recovery {
     }
 
     /// Dials if it is time to, and returns the fault once it is time to give up.
-    fn pursue(&mut self, is_gone: bool) -> Option<Fault> {
+    fn pursue(&mut self, is_gone: bool, has_heard: bool) -> Option<Fault> {
         let (now, has_connection) = (self.redial.now(), self.fresh.is_some());
         let outage = self.outage.as_mut()?;
         outage.look(now, self.is_in_touch);
         if !has_connection && !self.is_dialling && !is_gone && !outage.is_too_long() && outage.may_dial(now) {
             self.is_dialling = true;
-            self.redial.dial();
+            self.redial.dial(has_heard);
             // The attempt may have ended at once.
             self.watch.iter().for_each(|(watcher, _)| watcher.post());
         }

@@ -27,7 +27,8 @@ pub(crate) trait Redial: Send {
 
     /// Starts one attempt, on any route that may work, unless one is under way. It ends in one [`Redialled`]. An
     /// attempt that has connected waits for a peer that computes. The caller paces the attempts and keeps the time-out.
-    fn dial(&mut self);
+    /// `has_heard` says whether the peer has ever sent anything on the link.
+    fn dial(&mut self, has_heard: bool);
 
     /// Gives up the attempt under way, if any.
     fn cancel(&mut self);

@@ -266,7 +266,7 @@ impl Redial for Dialler {
 
     fn unwatch(&mut self) {}
 
-    fn dial(&mut self) {
+    fn dial(&mut self, _: bool) {
         let state = &mut *self.0.state();
         (state.is_dialling[self.1], state.dials) = (true, state.dials + 1);
     }
