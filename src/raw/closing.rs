@@ -121,7 +121,8 @@ impl Drain {
         };
         let patience = match left.promised {
             Promised::NONE if is_drained => Duration::ZERO,
-            Promised::NONE if left.unwritten == 0 => GOODBYE_STALL,
+            // The peer of a link that is being resumed may be waiting to hear how much has arrived.
+            Promised::NONE if left.unwritten == 0 && !state.is_resuming() => GOODBYE_STALL,
             Promised::NONE => UNREPORTED_STALL,
             Promised { bytes: 0, injects, .. } if injects == left.injects_to_closing => UNREPORTED_STALL,
             _ => Duration::MAX,

@@ -272,6 +272,11 @@ impl State {
         self.engine.network().has_parents_device() && !self.account.is_listed()
     }
 
+    /// Tends the links that resume, and says whether any needs more of that.
+    pub(super) fn is_resuming(&mut self) -> bool {
+        self.account.resumes && self.engine.tend()
+    }
+
     /// Arms the engine, and has whoever undoes that raise `signal`. `false` if there is more to do first.
     pub(super) fn arm(&mut self, signal: &FdSignal) -> bool {
         self.sleepers.retain(|known| known.upgrade().is_some_and(|known| known != *signal));
