@@ -160,7 +160,8 @@ pub trait Link {
     }
 
     /// Whether its failure may only mean that the welcome was lost: it would have resumed, and is in its greeting, or
-    /// was accepted and has heard nothing since. The engine then keeps the operations that have not left, for the next link.
+    /// was accepted and has heard nothing since. The engine then keeps the operations that have not left, for the next
+    /// link.
     fn may_have_lost_welcome(&self) -> bool {
         false
     }
