@@ -110,10 +110,7 @@ impl<P: Platform> Engine<P> {
             if self.read_out(link) {
                 return self.launch(id, refusal);
             }
-            #[cfg(not(target_os = "none"))]
-            {
-                self.ops[id].request_mut().follows_break = true;
-            }
+            self.ops[id].request_mut().note_break();
         }
         let Some(peer) =
             known.or_else(|| self.add_peer(root, self.directory.name_at(vector.filter(|_| !Self::MINIMAL), to)?).ok())

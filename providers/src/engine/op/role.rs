@@ -152,6 +152,13 @@ impl Request {
         }
     }
 
+    pub(crate) fn note_break(&mut self) {
+        #[cfg(not(target_os = "none"))]
+        {
+            self.follows_break = true;
+        }
+    }
+
     /// Whether a send waits for its peer's acknowledgement.
     #[inline]
     pub(crate) fn wants_ack(&self) -> bool {
