@@ -12,14 +12,12 @@ need_bare_metal() {
     (($#)) || targets=("${BARE_METAL_TARGETS[@]}")
     commit=$(rustc -vV | sed -n 's/^commit-hash: //p')
     sysroot=$CACHE/sysroot-$commit${1:+-$(cksum <<<"$*" | cut -d' ' -f1)}
-    if [ ! -d "$sysroot" ] && ! has_targets "${targets[@]}"; then
-        timeout 60 rustup target add "${targets[@]}" &>/dev/null || true
-    fi
-    has_targets "${targets[@]}" && return
     (
         flock 9
-        [ -d "$sysroot" ] || build_sysroot "$sysroot" "${targets[@]}"
+        [ -d "$sysroot" ] || has_targets "${targets[@]}" || timeout 60 rustup target add "${targets[@]}" &>/dev/null || true
+        [ -d "$sysroot" ] || has_targets "${targets[@]}" || build_sysroot "$sysroot" "${targets[@]}"
     ) 9>"$CACHE/sysroot.lock"
+    has_targets "${targets[@]}" && return
     for target in "${targets[@]}"; do
         variable=${target^^}
         export "CARGO_TARGET_${variable//[-.]/_}_RUSTFLAGS=--sysroot=$sysroot"
