@@ -133,7 +133,8 @@ impl Relay {
     /// Sends a reset to both ends of each call, where [`cut`](Self::cut) closes them in order.
     fn reset(&self) {
         for end in self.calls.lock().unwrap().drain(..).flat_map(|call| call.ends) {
-            _ = rustix::net::connect_unspec(&*end);
+            // ThreadSanitizer takes a connect for the birth of its descriptor, which other threads must not use.
+            _ = rustix::net::connect_unspec(end.try_clone().unwrap());
             _ = end.shutdown(Shutdown::Both);
         }
     }
