@@ -40,19 +40,28 @@ impl Wake for Bell {
 
 /// The future must come to rest unfinished, and finish by its waker alone once `make_room` has run.
 fn sleeps_until<R>(future: impl IntoFuture<Output = R>, make_room: impl FnOnce()) -> R {
+    try_to_sleep_until(future, make_room).unwrap_or_else(|_| panic!("the future did not have to wait"))
+}
+
+/// An error has the output of a future that finished before it came to rest.
+fn try_to_sleep_until<R>(future: impl IntoFuture<Output = R>, make_room: impl FnOnce()) -> Result<R, R> {
     let (bell, rung) = mpsc::channel();
     let (mut future, waker) = (pin!(future.into_future()), Waker::from(Arc::new(Bell(bell))));
     let mut poll = || future.as_mut().poll(&mut Context::from_waker(&waker));
-    let rests = (0..10).any(|_| {
-        assert!(poll().is_pending());
-        rung.recv_timeout(BRIEFLY).is_err()
-    });
-    assert!(rests, "the future keeps waking");
+    for wakes in 0.. {
+        assert!(wakes < 10, "the future keeps waking");
+        if let Poll::Ready(output) = poll() {
+            return Err(output);
+        }
+        if rung.recv_timeout(BRIEFLY).is_err() {
+            break;
+        }
+    }
     make_room();
     loop {
         rung.recv_timeout(PATIENCE).expect("room wakes the future");
         if let Poll::Ready(result) = poll() {
-            return result;
+            return Ok(result);
         }
     }
 }
@@ -93,8 +102,16 @@ fn a_future_sleeps_until_a_full_peer_takes_some() {
             while endpoint.inject(address, &[7; 4096]).post(BRIEFLY).is_ok() {
                 sent += 1;
             }
-            let take_all = || (0..sent).for_each(|_| drop(peer.receive(Buffer::zeroed(4096)).wait(PATIENCE).unwrap()));
-            sleeps_until(endpoint.inject(address, &[7; 4096]), take_all).unwrap();
+            let take =
+                |count| (0..count).for_each(|_| drop(peer.receive(Buffer::zeroed(4096)).wait(PATIENCE).unwrap()));
+            // A post also times out if the progress thread has had no turn, and room may then still come by itself.
+            while let Err(early) =
+                try_to_sleep_until(endpoint.inject(address, &[7; 4096]), || take(sent)).map(Result::unwrap)
+            {
+                early.unwrap();
+                sent += 1;
+                assert!(sent < 100_000, "the peer is never full");
+            }
         }
     });
 }
