@@ -6,11 +6,3 @@ pub mod hostile;
 pub mod memory;
 #[path = "../providers/tests/engine/sim/mod.rs"]
 mod sim;
-
-#[allow(dead_code)]
-#[path = "../drivers/src/wrappers/rails"]
-pub mod rails {
-    pub mod hostile;
-    mod reader;
-    mod wire;
-}

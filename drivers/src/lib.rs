@@ -50,5 +50,7 @@ pub use wrappers::encrypt::checks::encrypted_records as fuzz_encrypt;
 #[cfg(all(feature = "std", fuzzing))]
 pub use wrappers::joins::checks::joins as fuzz_joins;
 #[cfg(all(feature = "std", fuzzing))]
+pub use wrappers::rails::hostile::segments as fuzz_rails;
+#[cfg(all(feature = "std", fuzzing))]
 pub use wrappers::resume::hostile::resume as fuzz_resume;
 pub mod verbs;

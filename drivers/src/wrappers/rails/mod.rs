@@ -3,8 +3,8 @@
 //! The stream is cut into numbered segments. The receiver reads from whichever connection has the next one and leaves
 //! the rest in the kernel, so nothing is buffered for reordering. The link fails as a whole when a connection does.
 
-#[cfg(test)]
-mod hostile;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod hostile;
 mod ledger;
 mod link;
 mod pace;
