@@ -164,7 +164,7 @@ pub fn encrypted_records(script: &[u8]) {
     let Some((lengths, scribble)) = rest.split_at_checked(usize::from(count % 8)) else { return };
     let spares = Arc::default();
     let (mut sender, mut receiver) = (End::keyed(1, 2, &spares), End::keyed(2, 1, &spares));
-    let length = |code: u8| (usize::from(code).pow(3) / 1012).max(1);
+    let length = |code: u8| (usize::from(code).pow(3) / 1012).clamp(1, MAX_TEXT);
     let texts: Vec<_> = lengths.iter().map(|code| vec![*code; length(*code)]).collect();
     let genuine = texts.iter().map(|text| sender.record(text)).collect::<Vec<_>>().concat();
 
