@@ -122,6 +122,7 @@ impl End {
     }
 
     /// An end whose keys are these bytes, repeated.
+    #[cfg(test)]
     pub(super) fn keyed(sending: u8, receiving: u8, spares: &Arc<Spares>) -> Self {
         Self::new(Keys { sending: Cipher::new(&[sending; 32]), receiving: Cipher::new(&[receiving; 32]) }, spares)
     }
@@ -163,7 +164,10 @@ pub fn encrypted_records(script: &[u8]) {
     let Some(([count, step, piece, place @ ..], rest)) = script.split_first_chunk::<5>() else { return };
     let Some((lengths, scribble)) = rest.split_at_checked(usize::from(count % 8)) else { return };
     let spares = Arc::default();
-    let (mut sender, mut receiver) = (End::keyed(1, 2, &spares), End::keyed(2, 1, &spares));
+    // Under one key, a fuzzer would learn genuine records from other scripts.
+    let key = std::array::from_fn(|at| lengths.get(at).copied().unwrap_or(count % 8));
+    let end = || End::new(Keys { sending: Cipher::new(&key), receiving: Cipher::new(&key) }, &spares);
+    let (mut sender, mut receiver) = (end(), end());
     let length = |code: u8| (usize::from(code).pow(3) / 1012).clamp(1, MAX_TEXT);
     let texts: Vec<_> = lengths.iter().map(|code| vec![*code; length(*code)]).collect();
     let genuine = texts.iter().map(|text| sender.record(text)).collect::<Vec<_>>().concat();
