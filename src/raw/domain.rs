@@ -205,8 +205,8 @@ impl Waitable for Arc<Shared> {
 
 fn stats_of(shared: &Shared) -> Option<Stats> {
     let mut stats = shared.hooks.as_ref()?.with(|stats: &mut Stats| stats.clone())?;
-    let mut inside = shared.enter();
-    let network = inside.engine.network_mut();
+    let inside = shared.enter();
+    let network = inside.engine.network();
     stats.resumptions = network.resumptions();
     network.rail_counts().into_iter().for_each(|(address, counts)| stats.add_rail(address, counts));
     for &transport in Transport::ALL {

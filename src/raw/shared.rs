@@ -274,7 +274,7 @@ impl State {
 
     /// Tends the links that resume, and says whether any needs more of that.
     pub(super) fn is_resuming(&mut self) -> bool {
-        self.account.resumes && self.engine.tend()
+        self.engine.network().settings().resumes() && self.engine.tend()
     }
 
     /// Arms the engine, and has whoever undoes that raise `signal`. `false` if there is more to do first.

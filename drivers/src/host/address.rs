@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use super::settings::IFACE;
 use super::{LocalAddress, NetworkSettings, ranking};
 use crate::os::SetupError;
-pub(super) use crate::os::socket::{common_bits, source_towards, wildcard};
+pub(super) use crate::os::socket::{common_bits, is_local, source_towards, wildcard};
 
 impl NetworkSettings {
     /// The usable addresses that these settings allow, best first.
@@ -45,13 +45,6 @@ pub(super) fn is_link_local(ip: IpAddr) -> bool {
 pub(super) fn canonical(mut address: SocketAddr) -> SocketAddr {
     address.set_ip(address.ip().to_canonical());
     address
-}
-
-/// Whether packets to `address` stay in this network namespace. It asks the routing table, and sends nothing.
-pub(super) fn is_local(address: SocketAddr) -> bool {
-    address.ip().is_loopback()
-        || address.ip().is_unspecified()
-        || source_towards(address).is_ok_and(|source| source == address.ip())
 }
 
 /// Whether a socket of this network namespace holds the TCP port at `address`.

@@ -39,6 +39,13 @@ pub(crate) fn source_towards(address: SocketAddr) -> io::Result<IpAddr> {
     Ok(socket.local_addr()?.ip())
 }
 
+/// Whether packets to `address` stay in this network namespace. It asks the routing table, and sends nothing.
+pub(crate) fn is_local(address: SocketAddr) -> bool {
+    address.ip().is_loopback()
+        || address.ip().is_unspecified()
+        || source_towards(address).is_ok_and(|source| source == address.ip())
+}
+
 /// How many leading bits two addresses share, if they are of one family.
 pub(crate) fn common_bits(a: IpAddr, b: IpAddr) -> Option<u32> {
     match (a, b) {

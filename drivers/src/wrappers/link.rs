@@ -38,6 +38,14 @@ macro_rules! pass_on {
 }
 pub(super) use pass_on;
 
+/// [`Link::read`] for a link that has no way past its own buffer.
+pub(super) fn read_fetched(link: &mut impl Link, into: &mut [u8]) -> Result<usize, Fault> {
+    link.fetch()?;
+    let count = link.input().copy_to(into);
+    link.consume(count);
+    Ok(count)
+}
+
 pub(crate) struct WrappedLink {
     /// The mutex is never contended. It keeps a `HostLink` `Sync` and unwind safe, whatever the layers hold.
     stage: Mutex<Stage>,

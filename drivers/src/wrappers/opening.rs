@@ -11,6 +11,7 @@ use zerocopy::IntoBytes;
 use super::agreement::Terms;
 use super::encrypt::{self, Initiator, Keys};
 use super::joins::{self, Arrival, Joiner, Mailbox, Meeting, Rail, Secret};
+use super::link::read_fetched;
 use super::{Domain, Inner, Layers, Watched, stack};
 use crate::os::{Watcher, fault};
 use crate::tcp::TcpLink;
@@ -274,10 +275,7 @@ impl Link for Opening {
     }
 
     fn read(&mut self, into: &mut [u8]) -> Result<usize, Fault> {
-        self.fetch()?;
-        let count = self.input().copy_to(into);
-        self.consume(count);
-        Ok(count)
+        read_fetched(self, into)
     }
 
     fn arm(&mut self, wants_room: bool) -> bool {

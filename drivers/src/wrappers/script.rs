@@ -7,6 +7,7 @@ use ringfab_core::link::{Inbound, Link, Transport};
 
 use super::Watched;
 use crate::os::Watcher;
+use crate::wrappers::link::read_fetched;
 
 /// Gives its bytes `step` at a time, and then hangs up. It takes up to 500 bytes of each write, and forgets them.
 pub(super) struct Script {
@@ -65,10 +66,7 @@ impl Link for Script {
     }
 
     fn read(&mut self, into: &mut [u8]) -> Result<usize, Fault> {
-        self.fetch()?;
-        let count = self.input().copy_to(into);
-        self.consume(count);
-        Ok(count)
+        read_fetched(self, into)
     }
 
     fn arm(&mut self, _: bool) -> bool {

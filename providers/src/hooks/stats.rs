@@ -66,7 +66,7 @@ pub struct Stats {
     high_water: heapless::Vec<(Object, usize), QUEUES>,
     timed: [Option<Timed>; 1 << TIMED_BITS],
     rails: heapless::Vec<RailStats, RAILS>,
-    /// Times that a link was given a new connection, in place of one that broke.
+    /// Times that a link has gone on over a new connection, after one broke.
     pub resumptions: u64,
     /// Times that the user added to a counter or set it.
     pub counter_updates: u64,

@@ -59,7 +59,7 @@ struct Registry {
 pub(super) struct Account {
     domain: Weak<Shared>,
     /// Its links resume.
-    pub(super) resumes: bool,
+    resumes: bool,
     /// In nanoseconds, or 0 for no debt. Relaxed: it is stored inside the domain, and [`REGISTRY`] shows a new debt
     /// to the thread.
     owes_since: AtomicU64,

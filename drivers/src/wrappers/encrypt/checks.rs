@@ -11,6 +11,7 @@ use super::record::{Cipher, MAX_TEXT, OVERHEAD};
 use super::{Encrypted, Keys};
 use crate::os::Watcher;
 use crate::wrappers::Watched;
+use crate::wrappers::link::read_fetched;
 
 /// What a link has written and is to read, for a test to carry across.
 #[derive(Default)]
@@ -81,10 +82,7 @@ impl Link for Connection {
     }
 
     fn read(&mut self, into: &mut [u8]) -> Result<usize, Fault> {
-        self.fetch()?;
-        let count = self.input().copy_to(into);
-        self.consume(count);
-        Ok(count)
+        read_fetched(self, into)
     }
 
     fn arm(&mut self, wants_room: bool) -> bool {

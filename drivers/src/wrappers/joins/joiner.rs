@@ -14,7 +14,7 @@ use ringfab_std::sys::monotonic;
 use super::handshake::{Connection, Credentials, Handshake};
 use super::mailbox::{MAX_JOINS, Mailbox};
 use super::map::Map;
-use super::routes::{Path, Standing};
+use super::routes::{Path, Route, Standing};
 use super::wire::{Knock, Purpose, Rails};
 use super::{Meeting, allowance};
 use crate::os::{Alarm, Watcher, fault};
@@ -163,8 +163,13 @@ impl Joiner {
 
     /// Whether the peer's kernel holds a join open, so that the peer lives, and may only be computing.
     pub(in crate::wrappers) fn is_waiting_for_peer(&self) -> bool {
+        self.has_open_resumption(|route| route.standing > Standing::Untried)
+    }
+
+    /// Whether the peer has knocked to resume, or our own dial has connected on a route that `counts`.
+    fn has_open_resumption(&self, counts: fn(&Route) -> bool) -> bool {
         self.joins.iter().any(|join| match join.aim {
-            Aim::Resume(at) => join.handshake.has_connected() && self.map.routes[at].standing > Standing::Untried,
+            Aim::Resume(at) => join.handshake.has_connected() && counts(&self.map.routes[at]),
             Aim::Answer { purpose, is_fresh, .. } => purpose == Purpose::Resume && is_fresh,
             _ => false,
         })

@@ -10,16 +10,12 @@ use super::penalties::Penalties;
 use super::routes::{End, Path, Route, Standing};
 use super::wire::Purpose;
 use super::{Meeting, Rail};
-use crate::os::socket::source_towards;
+use crate::os::socket::is_local;
 use crate::tcp::TcpLink;
 
 /// The name that a rail's streams share.
 pub(in crate::wrappers) fn rail_name(from: IpAddr, to: IpAddr) -> String {
     format!("{from} -> {to}")
-}
-
-fn is_on_this_host(address: SocketAddr) -> bool {
-    source_towards(address).is_ok_and(|source| source == address.ip())
 }
 
 pub(super) struct Map {
@@ -95,14 +91,14 @@ impl Map {
             return;
         }
         // Hosts share addresses such as that of `docker0`.
-        let is_near = self.remote.is_loopback() || is_on_this_host(SocketAddr::new(self.remote, 9));
-        theirs.retain(|to| self.may_dial(*to) && (is_near || !is_on_this_host(*to)));
+        let is_near = is_local(SocketAddr::new(self.remote, 9));
+        theirs.retain(|to| self.may_dial(*to) && (is_near || !is_local(*to)));
         let path = |(rail, to): (&Rail, Option<SocketAddr>)| {
             let Some(to) = to else {
                 log::info!("the rail {} leads to none of {}", rail.address.ip(), self.peer());
                 return None;
             };
-            let stays_here = is_near && is_on_this_host(to);
+            let stays_here = is_near && is_local(to);
             Some(Path { source: Some(rail.address.ip()), device: rail.device.clone().filter(|_| !stays_here), to })
         };
         let paths: Vec<_> = self.rails.iter().zip(pair(&self.rails, &theirs)).map(path).collect();

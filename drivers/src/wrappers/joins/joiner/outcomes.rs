@@ -126,13 +126,6 @@ impl Joiner {
 
     /// Whether another route belies a refusal.
     fn has_sign_of_life(&self) -> bool {
-        self.joins.iter().any(|join| match join.aim {
-            Aim::Resume(at) => {
-                let route = &self.map.routes[at];
-                join.handshake.has_connected() && route.speaks_for_peer() && route.end != End::Relay
-            }
-            Aim::Answer { purpose, is_fresh, .. } => purpose == Purpose::Resume && is_fresh,
-            _ => false,
-        })
+        self.has_open_resumption(|route| route.speaks_for_peer() && route.end != End::Relay)
     }
 }
